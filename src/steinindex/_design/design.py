@@ -1,0 +1,167 @@
+"""X with row weights, standardised on the fly."""
+
+import copy
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+
+from steinindex._design.storage import TILE_ENTRIES, Columns, Entrywise, storage_for
+from steinindex._typing import Array
+
+ALL = slice(None)
+
+
+@dataclass(frozen=True)
+class Statistics:
+    """Per column, over the rows of positive weight."""
+
+    mean: Array
+    scale: Array  # the standard deviation, or 1 for a constant column
+    varies: Array
+
+
+class Design:
+    """A matrix X of samples in rows, and Z, the same with each column standardised.
+
+    A weight of 2 acts as a repeated row and a weight of 0 as an absent one. Constant columns of Z are zero.
+    `passes` counts the reads of all of X, by this design and by those derived from it.
+    """
+
+    def __init__(self, X: Any, weights: Array | None = None, names: Sequence[str] | None = None) -> None:
+        self._storage = storage_for(X)
+        self._passes = [0]
+        self._bounds: tuple[Array, Array] | None = None
+        self._names = names
+        self.sample_shape: tuple[int, ...] = tuple(X.shape[1:])
+        self.n_rows, self.n_columns = self._storage.shape
+        self.weights: Array = np.ones(self.n_rows) if weights is None else weights
+
+    @property
+    def passes(self) -> int:
+        return self._passes[0]
+
+    @property
+    def total_weight(self) -> float:
+        return float(self.weights.sum())
+
+    def label(self, column: int) -> str:
+        """How a message should name a column."""
+        if self._names is not None:
+            return f"column {str(self._names[column])!r}"
+        if len(self.sample_shape) > 1:
+            return f"entry {tuple(int(i) for i in np.unravel_index(column, self.sample_shape))}"
+        return f"column {column}"
+
+    def reweighted(self, weights: Array) -> Self:
+        """The same Z under other row weights, such as a fold's. It keeps any statistics already computed."""
+        other = copy.copy(self)
+        other.weights = weights
+        return other
+
+    def clipped(self, low: Array, high: Array) -> Self:
+        """The design whose Z standardises X after clipping each column. Methods on X itself do not clip."""
+        other = copy.copy(self)
+        other._bounds = low, high
+        vars(other).pop("statistics", None)
+        return other
+
+    # X itself
+
+    def column_sums(self, entrywise: Entrywise, factors: Sequence[Array]) -> list[Array]:
+        """Σᵢ wᵢ gₐ(xᵢⱼ) factors[a][i], of shape (d, mₐ), for each array gₐ that `entrywise` gives. One pass."""
+        self._passes[0] += 1
+        return self._storage.column_sums(entrywise, [self.weights[:, None] * factor for factor in factors])
+
+    def row_sums(self, entrywise: Entrywise, factor: Array) -> Array:
+        """Σⱼ g(xᵢⱼ) factor[j], of shape (n, m). One pass."""
+        self._passes[0] += 1
+        return self._storage.row_sums(entrywise, factor)
+
+    def map_rows(
+        self, function: Callable[..., Any], *per_row: Array, columns: Columns = ALL, entries: int = TILE_ENTRIES
+    ) -> Iterator[Any]:
+        """`function(block, *slices of per_row)` on dense, read-only blocks of rows, in order. One pass.
+
+        Weights are not applied: pass them in `per_row`.
+        """
+        self._passes[0] += 1
+        return self._storage.map_rows(function, per_row, columns, entries)
+
+    def raw_columns(self, columns: Array) -> Array:
+        """A few columns of X, dense."""
+        return self._storage.take(ALL, columns)
+
+    def raw_rows(self, rows: Array) -> Array:
+        """A few rows of X, dense."""
+        return self._storage.take(rows, ALL)
+
+    @cached_property
+    def extremes(self) -> tuple[Array, Array]:
+        """Each column's least and greatest value. One pass."""
+        self._passes[0] += 1
+        return self._storage.extremes(self.weights > 0)
+
+    def require_finite(self, per_column: Array) -> None:
+        """Name the first column at fault, given any sums over X: NaN and infinity spread to them."""
+        for column in np.flatnonzero(~np.isfinite(per_column.reshape(self.n_columns, -1)).all(axis=1))[:1]:
+            values = self.raw_columns(np.array([column]))[:, 0]
+            for cause, found in (("NaN", np.isnan(values)), ("infinity", np.isinf(values))):
+                if found.any():
+                    raise ValueError(f"X contains {cause} in {self.label(column)}, first in row {found.argmax()}.")
+            raise ValueError(f"X has values too large to square in {self.label(column)}; rescale it.")
+
+    # Z
+
+    @cached_property
+    def statistics(self) -> Statistics:
+        """One pass, which also refuses NaN and infinity."""
+        # Sums about an observed row lose no precision when a column's mean dwarfs its spread.
+        origin = self._clip(self.raw_rows(np.array([self.weights.argmax()]))[0], ALL)
+        share = np.full((self.n_rows, 1), 1 / self.total_weight)
+        with np.errstate(invalid="ignore", over="ignore"):
+            first, second = (sums[:, 0] for sums in self.column_sums(self._powers(origin, 2), [share, share]))
+        self.require_finite(second)
+        variance = second - first**2
+        varies = variance > 1e-12 * second + (1e-15 * origin) ** 2
+        if not varies.all():
+            low, high = self.extremes
+            varies &= low < high
+        return Statistics(origin + first, np.sqrt(np.where(varies, variance, 1.0)), varies)
+
+    def dot(self, coefficients: Array) -> Array:
+        """Z coefficients, of shape (n, m). One pass."""
+        return self.row_sums(self._powers(self.statistics.mean, 1), coefficients * self._inverse_scale[:, None])
+
+    def transpose_dot(self, *factors: Array) -> list[Array]:
+        """Zᵀ W factors[0] and, if a second is given, (Z∘Z)ᵀ W factors[1]. One pass."""
+        sums = self.column_sums(self._powers(self.statistics.mean, len(factors)), factors)
+        return [total * self._inverse_scale[:, None] ** power for power, total in enumerate(sums, 1)]
+
+    def columns(self, columns: Array) -> Array:
+        """A few columns of Z, dense."""
+        return self.standardise(self.raw_columns(columns), columns)
+
+    def standardise(self, values: Array, columns: Columns = ALL) -> Array:
+        """Turn dense rows of these columns of X into rows of Z."""
+        return (self._clip(values, columns) - self.statistics.mean[columns]) * self._inverse_scale[columns]
+
+    @property
+    def _inverse_scale(self) -> Array:
+        return self.statistics.varies / self.statistics.scale
+
+    def _clip(self, values: Array, columns: Columns) -> Array:
+        return values if self._bounds is None else values.clip(self._bounds[0][columns], self._bounds[1][columns])
+
+    def _powers(self, origin: Array, count: int) -> Entrywise:
+        """The first `count` (1 or 2) powers of X − origin."""
+
+        def powers(values: Array, columns: Columns) -> Iterator[Array]:
+            centred = self._clip(values, columns) - origin[columns]
+            yield centred
+            if count == 2:
+                yield np.square(centred, out=centred)
+
+        return powers

@@ -1,0 +1,50 @@
+"""What all estimators share: `transform` projects centred samples on `components_`."""
+
+from typing import Any
+
+import numpy as np
+from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, TransformerMixin
+from sklearn.utils import Tags
+from sklearn.utils.validation import check_is_fitted
+
+from steinindex._design import Design
+from steinindex._estimators.validation import checked_design
+from steinindex._typing import Array
+
+
+class Projection(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
+    """Base of estimators that learn `components_`, shaped (k, *sample shape), and `mean_`, shaped like a sample."""
+
+    components_: Array
+    mean_: Array
+
+    def transform(self, X: Any) -> Array:
+        """The indices (X − mean_) · components_, one column each; one zero column if there are no components."""
+        return self._indices(X)
+
+    def _indices(self, X: Any) -> Array:
+        """`transform`, as an array whatever `set_output` says."""
+        design, mean = self._design_like_training(X), self.mean_.ravel()
+        directions = np.zeros((mean.size, self._n_features_out))
+        directions[:, : len(self.components_)] = self.components_.reshape(-1, mean.size).T
+        with np.errstate(invalid="ignore"):
+            indices = design.row_sums(lambda values, columns: [values - mean[columns]], directions)
+            if not np.isfinite(indices).all():
+                design.require_finite(np.column_stack(design.extremes))
+        return indices
+
+    def _design_like_training(self, X: Any, sample_weight: Any = None) -> Design:
+        check_is_fitted(self, "components_")
+        design = checked_design(self, X, sample_weight, reset=False)
+        if design.sample_shape != self.mean_.shape:
+            raise ValueError(f"Samples of X have shape {design.sample_shape}, but those fitted had {self.mean_.shape}.")
+        return design
+
+    @property
+    def _n_features_out(self) -> int:
+        return max(len(self.components_), 1)
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = True
+        return tags

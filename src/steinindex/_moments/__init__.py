@@ -1,0 +1,1 @@
+"""Stein moments of a response and the score of X."""

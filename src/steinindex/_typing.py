@@ -1,0 +1,7 @@
+"""Array aliases. Shapes are stated where the arrays are used."""
+
+from typing import Any
+
+from numpy.typing import NDArray
+
+Array = NDArray[Any]
