@@ -23,6 +23,17 @@ class Statistics:
     varies: Array
 
 
+@dataclass(frozen=True)
+class Fences:
+    """Per column: a value further than `reach` from `centre` is wild."""
+
+    centre: Array
+    reach: Array
+
+    def exclude(self, values: Array, columns: Columns) -> Array:
+        return np.abs(values - self.centre[columns]) > self.reach[columns]
+
+
 class Design:
     """A matrix X of samples in rows, and Z, the same with each column standardised.
 
@@ -33,7 +44,7 @@ class Design:
     def __init__(self, X: Any, weights: Array | None = None, names: Sequence[str] | None = None) -> None:
         self._storage = storage_for(X)
         self._passes = [0]
-        self._bounds: tuple[Array, Array] | None = None
+        self._fences: Fences | None = None
         self._names = names
         self.sample_shape: tuple[int, ...] = tuple(X.shape[1:])
         self.n_rows, self.n_columns = self._storage.shape
@@ -61,10 +72,15 @@ class Design:
         other.weights = weights
         return other
 
-    def clipped(self, low: Array, high: Array) -> Self:
-        """The design whose Z standardises X after clipping each column. Methods on X itself do not clip."""
+    def unweighted(self) -> Self:
+        """The same Z, for factors that carry their own weights."""
+        _ = self.statistics
+        return self.reweighted(np.ones(self.n_rows))
+
+    def fenced(self, fences: Fences) -> Self:
+        """The design whose Z is made from X with its wild values replaced. Methods on X itself still see them."""
         other = copy.copy(self)
-        other._bounds = low, high
+        other._fences = fences
         vars(other).pop("statistics", None)
         return other
 
@@ -119,7 +135,7 @@ class Design:
     def statistics(self) -> Statistics:
         """One pass, which also refuses NaN and infinity."""
         # Sums about an observed row lose no precision when a column's mean dwarfs its spread.
-        origin = self._clip(self.raw_rows(np.array([self.weights.argmax()]))[0], ALL)
+        origin = self._tamed(self.raw_rows(np.array([self.weights.argmax()]))[0], ALL)
         share = np.full((self.n_rows, 1), 1 / self.total_weight)
         with np.errstate(invalid="ignore", over="ignore"):
             first, second = (sums[:, 0] for sums in self.column_sums(self._powers(origin, 2), [share, share]))
@@ -146,20 +162,28 @@ class Design:
 
     def standardise(self, values: Array, columns: Columns = ALL) -> Array:
         """Turn dense rows of these columns of X into rows of Z."""
-        return (self._clip(values, columns) - self.statistics.mean[columns]) * self._inverse_scale[columns]
+        return (self._tamed(values, columns) - self.statistics.mean[columns]) * self._inverse_scale[columns]
+
+    def wild_rows(self, columns: Array) -> Array:
+        """Mask of the rows in which Z replaces a wild value in one of these columns."""
+        fences = self._fences
+        if fences is None or not len(columns := columns[np.isfinite(fences.reach[columns])]):
+            return np.zeros(self.n_rows, bool)
+        return np.concatenate(list(self.map_rows(lambda x: fences.exclude(x, columns).any(axis=1), columns=columns)))
 
     @property
     def _inverse_scale(self) -> Array:
         return self.statistics.varies / self.statistics.scale
 
-    def _clip(self, values: Array, columns: Columns) -> Array:
-        return values if self._bounds is None else values.clip(self._bounds[0][columns], self._bounds[1][columns])
+    def _tamed(self, values: Array, columns: Columns) -> Array:
+        fences = self._fences
+        return values if fences is None else np.where(fences.exclude(values, columns), fences.centre[columns], values)
 
     def _powers(self, origin: Array, count: int) -> Entrywise:
         """The first `count` (1 or 2) powers of X − origin."""
 
         def powers(values: Array, columns: Columns) -> Iterator[Array]:
-            centred = self._clip(values, columns) - origin[columns]
+            centred = self._tamed(values, columns) - origin[columns]
             yield centred
             if count == 2:
                 yield np.square(centred, out=centred)

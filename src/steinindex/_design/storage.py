@@ -112,10 +112,14 @@ class SparseStorage(Storage):
             yield rows, columns, tile, owners
 
     def _at_zero(self, entrywise: Entrywise) -> list[Array]:
-        """g(0) for each column. Where g is undefined at 0, the column must store every entry, so any value serves."""
+        """g(0) for each column. Where that is undefined it spoils the sums, unless the column stores every entry."""
+        n, d = self.shape
         with np.errstate(all="ignore"):
-            mapped = entrywise(np.zeros(self.shape[1]), np.arange(self.shape[1]))
-            return [np.where(np.isfinite(values), values, 0.0) for values in mapped]
+            mapped = [values.copy() for values in entrywise(np.zeros(d), np.arange(d))]
+        if np.isfinite(mapped).all():
+            return mapped
+        full = sum(np.bincount(owners, minlength=d) for *_, owners in self._tiles()) == n
+        return [np.where(full & ~np.isfinite(values), 0.0, values) for values in mapped]
 
     def column_sums(self, entrywise: Entrywise, factors: Sequence[Array]) -> list[Array]:
         at_zero = self._at_zero(entrywise)

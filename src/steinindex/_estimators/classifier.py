@@ -1,0 +1,91 @@
+"""IndexClassifier."""
+
+from typing import Any, Self
+
+import numpy as np
+from sklearn.base import ClassifierMixin
+from sklearn.utils.multiclass import check_classification_targets
+
+from steinindex._estimators.index_model import LEAST_ROWS, IndexModel
+from steinindex._estimators.validation import checked_design, checked_response, require_rows
+from steinindex._losses import Multinomial
+from steinindex._typing import Array
+
+MOST_CLASSES = 50
+
+
+class IndexClassifier(ClassifierMixin, IndexModel):
+    """Classification on a few linear combinations of the columns, with log odds that are smooth in them.
+
+    The parameters and attributes are those of `IndexRegressor`, without `loss`. There may be up to 50 classes, and
+    `n_components="auto"` goes up to 8 or one fewer than the classes. `link="monotone"` needs two classes.
+
+    Attributes
+    ----------
+    classes_ : array
+        The labels, in the order of the columns of `predict_proba`.
+    link_ : callable
+        Such that `predict_proba(X)` is `link_(transform(X))`.
+
+    Examples
+    --------
+    >>> from steinindex import IndexClassifier
+    >>> from steinindex.datasets import make_index_model
+    >>> X, signal, truth = make_index_model(400, 1000, link=lambda u: u, noise=0.0)
+    >>> model = IndexClassifier().fit(X, signal > 0)  # one bit of each measurement
+    >>> bool((model.support_ == (truth[0] != 0)).all())
+    True
+    """
+
+    def __init__(
+        self,
+        n_components: int | str = "auto",
+        *,
+        structure: str = "auto",
+        link: str = "auto",
+        density: Any = "auto",
+        n_nonzero: int | None = None,
+        rank: int | None = None,
+        always_include: Any = None,
+        cv: Any = None,
+        random_state: Any = 0,
+        verbose: bool = False,
+    ) -> None:
+        self.n_components = n_components
+        self.structure = structure
+        self.link = link
+        self.density = density
+        self.n_nonzero = n_nonzero
+        self.rank = rank
+        self.always_include = always_include
+        self.cv = cv
+        self.random_state = random_state
+        self.verbose = verbose
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
+        """Fit the model to labels y of any type. The other arguments are as for `IndexRegressor.fit`."""
+        design = checked_design(self, X, sample_weight, reset=True)
+        y = checked_response(self, y, design, dtype=None)
+        check_classification_targets(y)
+        require_rows(design, LEAST_ROWS)
+        classes = np.unique(y[design.weights > 0])
+        if len(classes) == 1:
+            raise ValueError(f"y is constant: it has one class ({classes[0]}), and at least two are needed.")
+        if len(classes) > MOST_CLASSES:
+            raise ValueError(
+                f"y has {len(classes)} classes, and the limit is {MOST_CLASSES}. Is it a quantity or an ID?"
+            )
+        codes = np.searchsorted(classes, y).clip(max=len(classes) - 1)
+        self._fit(design, Multinomial(codes, design.weights, len(classes)), "log_loss", groups, [codes])
+        self.classes_ = classes
+        return self
+
+    def predict_proba(self, X: Any) -> Array:
+        """The probability of each class, of shape (n, classes)."""
+        indices = self._indices(X)
+        return self.link_(indices)
+
+    def predict(self, X: Any) -> Array:
+        """The most probable class."""
+        most_probable = self.predict_proba(X).argmax(axis=1)
+        return self.classes_[most_probable]

@@ -1,0 +1,128 @@
+"""Basis functions of standardised indices, arranged so that each block's roughness is its sum of squares."""
+
+from dataclasses import dataclass
+from functools import cache, cached_property
+
+import numpy as np
+from scipy import special
+from scipy.spatial.distance import cdist
+
+from steinindex._linalg import weighted_covariance
+from steinindex._typing import Array
+
+
+@dataclass(frozen=True, eq=False)
+class Radial:
+    """Cubed distances to centres, in some of the indices. In one index these are natural cubic splines."""
+
+    axes: tuple[int, ...]
+    centres: Array  # (centres, axes)
+    mixing: Array  # (centres, functions)
+
+    @classmethod
+    def at(cls, axes: tuple[int, ...], centres: Array) -> "Radial":
+        # The bending energy is a quadratic form in the combinations that are orthogonal to linear functions.
+        linear = np.column_stack([np.ones(len(centres)), centres])
+        free = np.linalg.qr(linear, mode="complete")[0][:, linear.shape[1] :]
+        energies, vectors = np.linalg.eigh(free.T @ cdist(centres, centres) ** 3 @ free)
+        kept = energies > 1e-11 * energies[-1]
+        return cls(axes, centres, free @ vectors[:, kept] / np.sqrt(12 * energies[kept]))
+
+    def values(self, indices: Array) -> Array:
+        distances = self._distances(indices)
+        cubes = distances * distances
+        cubes *= distances
+        return cubes @ self.mixing
+
+    def gradients(self, indices: Array, coefficients: Array) -> Array:
+        """Of shape (n, outputs, axes)."""
+        distances, pulls = self._distances(indices), 3 * self.mixing @ coefficients
+        moments = distances @ (pulls[:, :, None] * self.centres[:, None, :]).reshape(len(pulls), -1)
+        own = (distances @ pulls)[:, :, None] * indices[:, None, self.axes]
+        return own - moments.reshape(own.shape)
+
+    def _distances(self, indices: Array) -> Array:
+        return cdist(indices[:, self.axes], self.centres, "cityblock" if len(self.axes) == 1 else "euclidean")
+
+
+@dataclass(frozen=True, eq=False)
+class Basis:
+    """A constant, the indices, and then the penalised blocks: their products in pairs, and each radial term."""
+
+    n_indices: int
+    quadratic: bool = False
+    radials: tuple[Radial, ...] = ()
+
+    @cached_property
+    def block_sizes(self) -> list[int]:
+        products = [len(_pairs(self.n_indices)[0])] if self.quadratic else []
+        return products + [radial.mixing.shape[1] for radial in self.radials]
+
+    def values(self, indices: Array) -> Array:
+        first, second = _pairs(self.n_indices)
+        products = [indices[:, first] * indices[:, second]] if self.quadratic else []
+        radials = [radial.values(indices) for radial in self.radials]
+        return np.hstack([np.ones((len(indices), 1)), indices, *products, *radials])
+
+    def gradients(self, indices: Array, coefficients: Array) -> Array:
+        """Of `values(indices) @ coefficients`, with shape (n, outputs, indices)."""
+        k, start = self.n_indices, 1 + self.n_indices
+        gradients = np.repeat(coefficients[None, 1:start].mT, len(indices), axis=0)
+        if self.quadratic:
+            half = np.zeros((k, k, coefficients.shape[1]))
+            half[_pairs(k)] = coefficients[start : (start := start + self.block_sizes[0])]
+            gradients += (indices @ (half + half.swapaxes(0, 1)).mT.reshape(k, -1)).reshape(gradients.shape)
+        for radial in self.radials:
+            own = coefficients[start : (start := start + radial.mixing.shape[1])]
+            gradients[:, :, radial.axes] += radial.gradients(indices, own)
+        return gradients
+
+    def slope_bounds(self) -> Array:
+        """Rows A such that A c ≥ 0 makes a spline in one index increase everywhere.
+
+        The slope is quadratic between knots, so it is enough that its Bernstein coefficients are not negative.
+        """
+        knots = self.radials[0].centres if self.radials else np.zeros((1, 1))
+        every = np.eye(2 + sum(self.block_sizes))
+        ends, middles = (self.gradients(points, every)[:, :, 0] for points in (knots, (knots[1:] + knots[:-1]) / 2))
+        return np.vstack([ends, 2 * middles - (ends[1:] + ends[:-1]) / 2])
+
+
+def basis_for(indices: Array, weights: Array, kind: str, n_outputs: int) -> Basis:
+    """A basis that suits these indices: a spline in each, and a smooth interaction if there are several."""
+    k = indices.shape[1]
+    if kind == "linear" or k == 0:
+        return Basis(k)
+    seen = indices[weights > 0]
+    # More outputs and more indices share one budget of coefficients.
+    n_knots = int(np.clip(min(len(seen) / 4, 14 + 1.3 * len(seen) ** (1 / 3), 120 / (k * n_outputs)), 4, 48))
+    knots = [_knots(index, n_knots) for index in seen.T]
+    radials = [Radial.at((axis,), points[:, None]) for axis, points in enumerate(knots) if len(points) > 2]
+    n_centres = int(min(len(seen) / 10, 80 / n_outputs))
+    if k > 1 and n_centres > 2 * k + 2:
+        variances, axes = np.linalg.eigh(weighted_covariance(indices, weights))
+        root = axes * np.sqrt(variances.clip(1e-3)) @ axes.T
+        radials.append(Radial.at(tuple(range(k)), 1.2 * _normal_lattice(n_centres, k) @ root))
+    return Basis(k, kind != "monotone" and (k > 1 or bool(radials)), tuple(radials))
+
+
+def _knots(index: Array, count: int) -> Array:
+    """Quantiles of the distinct values, so that ties do not stack the knots; closer together in the tails."""
+    ordered = np.sort(index)
+    distinct = ordered[np.r_[True, np.diff(ordered) > 1e-7]]
+    if len(distinct) <= count:
+        return distinct
+    levels = (1 - np.cos(np.linspace(0, np.pi, count))) / 2
+    return np.interp(levels, np.linspace(0, 1, len(distinct)), distinct)
+
+
+@cache
+def _normal_lattice(count: int, k: int) -> Array:
+    """Points spread evenly under the standard normal: a Kronecker sequence, whose steps are powers of one root."""
+    root = np.roots([1, *[0] * (k - 1), -1, -1]).real.max()
+    return special.ndtri((0.5 + np.outer(np.arange(count), root ** -np.arange(1.0, k + 1))) % 1)
+
+
+@cache
+def _pairs(k: int) -> tuple[Array, ...]:
+    return np.triu_indices(k)

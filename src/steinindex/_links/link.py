@@ -1,0 +1,77 @@
+"""The fitted link, as users call it."""
+
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+import numpy as np
+from scipy import special
+
+from steinindex._linalg import regularised, weighted_covariance
+from steinindex._links.basis import Basis
+from steinindex._links.smoother import Smooth
+from steinindex._losses import LARGEST_LOG_RATE, class_contrasts
+from steinindex._typing import Array
+
+REACH = 0.25  # of the training range: how far past it the link keeps the slope that it had at the edge
+ROWS_AT_ONCE = 4096
+
+
+@dataclass(frozen=True, eq=False)
+class Link:
+    """A smooth function of k indices. Call it on an (n, k) array, or a vector if k is 1.
+
+    It returns the predicted means, of shape (n,), or a classifier's probabilities, of shape (n, classes).
+    Past the training range it leaves the edge at the slope that it had there and bends to its overall linear trend,
+    so a straight link stays straight and no link grows faster than linearly.
+    """
+
+    basis: Basis
+    coefficients: Array  # (functions, outputs)
+    mixing: Array  # with `offset`, maps the model's indices to the standardised ones of the basis
+    offset: Array
+    low: Array  # the training range of the standardised indices
+    high: Array
+    trend: Array  # (indices, outputs)
+    inverse_link: str
+
+    @classmethod
+    def from_smooth(cls, smooth: Smooth, indices: Array, weights: Array, inverse_link: str) -> Self:
+        k, seen = indices.shape[1], indices[weights > 0]
+        covariance = weighted_covariance(np.hstack([indices, smooth.eta]), weights)
+        trend = np.linalg.solve(regularised(covariance[:k, :k]), covariance[:k, k:]) if k else covariance[:0]
+        return cls(
+            smooth.basis, smooth.coefficients, np.eye(k), np.zeros(k), seen.min(0), seen.max(0), trend, inverse_link
+        )
+
+    def rescaled(self, shift: float, scale: float) -> Self:
+        """The link of shift + scale · η."""
+        coefficients = scale * self.coefficients
+        coefficients[0] += shift
+        return replace(self, coefficients=coefficients, trend=scale * self.trend)
+
+    def __call__(self, indices: Any) -> Array:
+        eta = self.linear_predictor(indices)
+        if self.inverse_link == "softmax":
+            return special.softmax(eta @ class_contrasts(eta.shape[1] + 1), axis=1)
+        return np.exp(eta[:, 0].clip(max=LARGEST_LOG_RATE)) if self.inverse_link == "exp" else eta[:, 0]
+
+    def linear_predictor(self, indices: Any) -> Array:
+        """η, of shape (n, outputs): the mean, the log of a Poisson rate, or log odds."""
+        indices = np.asarray(indices, dtype=np.float64)
+        indices = indices.reshape(-1, 1) if indices.ndim < 2 else indices
+        if indices.shape[1:] != (max(len(self.mixing), 1),):
+            raise ValueError(f"The link takes {max(len(self.mixing), 1)} indices a row; got shape {indices.shape}.")
+        standardised = indices[:, : len(self.mixing)] @ self.mixing + self.offset
+        blocks = np.split(standardised, range(ROWS_AT_ONCE, len(standardised), ROWS_AT_ONCE))
+        return np.vstack([self._extrapolated(block) for block in blocks])
+
+    def _extrapolated(self, indices: Array) -> Array:
+        inside = indices.clip(self.low, self.high)
+        eta = self.basis.values(inside) @ self.coefficients
+        beyond = (indices != inside).any(axis=1)
+        if beyond.any():
+            excess, reach = (indices - inside)[beyond], REACH * (self.high - self.low) + 1e-12
+            near = reach * np.tanh(excess / reach)
+            slopes = self.basis.gradients(inside[beyond], self.coefficients)
+            eta[beyond] += (slopes @ near[:, :, None])[:, :, 0] + (excess - near) @ self.trend
+        return eta

@@ -1,0 +1,129 @@
+"""The whole search: a sparse or low-rank fit first, then shrinkage unless that fit is beyond doubt."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from steinindex._design.wild import without_wild_values
+from steinindex._linalg import weighted_covariance, weighted_mean
+from steinindex._search import constants, noise
+from steinindex._search.blend import blend
+from steinindex._search.heldout import Folds
+from steinindex._search.model import Model
+from steinindex._search.refine import Sensitivity
+from steinindex._search.rotation import sparsest_mixing
+from steinindex._search.shrinkage import LeastSquares, Linear, lasso, ridge
+from steinindex._search.sparse import Sparse, column_worths, score_statistics
+from steinindex._search.structured import Plan, structured_fit
+from steinindex._search.task import Fit, Task
+from steinindex._typing import Array
+
+
+@dataclass(frozen=True, eq=False)
+class Result:
+    model: Model
+    structured: Fit  # the sparse or low-rank fit, whether or not it was chosen
+
+
+@dataclass(frozen=True, eq=False)
+class Validation:
+    """The structured search repeated on each training set."""
+
+    cost: float  # on the held-out rows
+    linear: Array  # the held-out predictions of a straight line through each fold's indices
+
+
+def search(task: Task, plan: Plan, folds: Folds, structure: str, announce: Callable[[str], None]) -> Result:
+    """`structure` is "dense" to insist on shrinkage, "auto" to allow it, and anything else to rule it out."""
+    announce("searching for directions")
+    guarded, validation = replace(task, design=without_wild_values(task.design)), None
+    if folds.dependent:
+        announce("weighing dependent rows")
+        guarded, validation = _tempered(task, guarded, plan, folds)
+    fit = structured_fit(guarded, plan)
+    model = _finished(fit, plan)
+    if structure not in ("auto", "dense") or (structure == "auto" and not folds.dependent and _is_decisive(fit)):
+        return Result(model, fit)
+
+    announce("fitting ridge and lasso")
+    task = task.reweighted(task.loss.weights * ((noise.ordinary_weights(fit) > 0) | (fit.task.loss.weights == 0)))
+    problem = LeastSquares(task, folds)
+    members = [ridge(problem), lasso(problem)]
+    shrunk = blend(problem, members, plan.fewest_indices, plan.most_indices)
+    if shrunk is None or (structure == "auto" and shrunk.gain < constants.DENSE_SIGNAL):
+        return Result(model, fit)
+    if structure == "dense" or not fit.k:
+        return Result(shrunk.model(), fit)
+    if not folds.dependent and _pessimistic_cost(task, fit) < shrunk.cost:
+        return Result(model, fit)
+
+    announce("comparing on held-out rows")
+    validation = _validated(task, guarded, plan.narrowed_to(fit), folds)
+    members.append(
+        Linear(
+            fit.structure.directions(task.design.n_columns) @ _slopes(task, fit.structure.indices), validation.linear
+        )
+    )
+    shrunk = blend(problem, members, plan.fewest_indices, plan.most_indices) or shrunk
+    return Result(model if validation.cost < shrunk.cost + constants.BLEND_PRICE else shrunk.model(), fit)
+
+
+def _finished(fit: Fit, plan: Plan) -> Model:
+    structure = fit.structure
+    unrotated = isinstance(structure, Sparse) and fit.k > 1 and structure.free is None
+    mixing = sparsest_mixing(structure.coefficients) if unrotated and isinstance(structure, Sparse) else None
+    fit = fit if plan.loss == "robust" else noise.for_the_mean(fit)
+    return Model.from_fit(fit, mixing)
+
+
+def _is_decisive(fit: Fit) -> bool:
+    """Whether every column chosen is far above the price, and the others together show no more than noise."""
+    if not fit.k or not isinstance(fit.structure, Sparse):
+        return False
+    task = fit.task
+    if column_worths(fit)[~np.isin(fit.structure.columns, task.forced)].min(initial=np.inf) < constants.DECISIVE:
+        return False
+    (statistics,) = score_statistics(task.design, [Sensitivity.of(fit)])
+    count = max(task.n_varying - len(fit.structure.columns), 1) * fit.k
+    return bool(statistics.sum() / fit.dispersion < count + 3 * np.sqrt(2 * count))
+
+
+def _pessimistic_cost(task: Task, fit: Fit) -> float:
+    """The fit's cost on its own rows plus all its prices, which overstate what it would lose on new rows."""
+    charges = fit.criterion - fit.task.loss.cost(fit.smooth.deviance)
+    return task.loss.cost(task.loss.deviance(fit.smooth.eta)) + charges
+
+
+def _slopes(task: Task, indices: Array) -> Array:
+    """Of the least-squares fit of the task's responses on these indices: (k, outputs)."""
+    responses, weights = task.loss.linear_problem()
+    covariance, k = weighted_covariance(np.hstack([indices, responses]), weights), indices.shape[1]
+    return np.linalg.lstsq(covariance[:k, :k], covariance[:k, k:])[0]
+
+
+def _validated(task: Task, guarded: Task, plan: Plan, folds: Folds) -> Validation:
+    """The search runs on `guarded`; its predictions are scored on `task`, from X as it stands."""
+    etas, lines = [], []
+    for training, test in zip(folds.training.T, folds.tests, strict=True):
+        fit = structured_fit(guarded.reweighted(guarded.loss.weights * training), plan)
+        etas.append(_finished(fit, plan).eta(task.design, test))
+        indices = fit.structure.indices - weighted_mean(fit.structure.indices, fit.task.loss.weights)
+        lines.append(indices[test] @ _slopes(task.reweighted(task.loss.weights * training), indices))
+    held = folds.loss(task.loss)
+    return Validation(held.cost(held.deviance(np.vstack(etas))), np.vstack(lines))
+
+
+def _tempered(task: Task, guarded: Task, plan: Plan, folds: Folds) -> tuple[Task, Validation]:
+    """Dependent rows hold less evidence than their number suggests. Find how much by held-out error."""
+    best: tuple[Task, Validation] | None = None
+    for share in constants.TEMPERINGS:
+        tempered = guarded.reweighted(share * guarded.loss.weights)
+        if best is not None and tempered.loss.n < 15:
+            break
+        validation = _validated(task, tempered, replace(plan, efforts=plan.efforts[:2]), folds)
+        if best is not None and validation.cost > best[1].cost - 1:
+            break
+        best = tempered, validation
+    assert best is not None
+    return best

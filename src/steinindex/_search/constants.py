@@ -1,0 +1,81 @@
+"""Every tuning constant of the search, with its reason.
+
+Costs and prices are in units of twice a log likelihood, where a useless parameter gains 1 on average.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+# Refinement
+
+STEP_TOLERANCE = 0.02  # stop when a step would gain less: a small part of one parameter's sampling error
+STEP_LENGTHS = (1.0, 0.4, 0.1)  # a direction that fails all three is not worth more link fits
+ROUGH_STEPS = 2  # between changes of support, where precision would be wasted
+FINAL_STEPS = 20  # ample: most fits converge in five
+MIXING_DAMPING = 0.01  # keeps indices from drifting into each other where the link cannot tell their rotation
+
+# Choice of support, rank and number of indices
+
+CANDIDATES = 20  # columns examined exactly in each round, beside as many as are active
+MOST_ROUNDS = 12  # the support may double in each
+MOST_PARAMETERS = 1200  # a step costs n times the square of this; larger supports are left to shrinkage
+MOST_INDICES = 8  # the limit of n_components="auto"; no smooth link can be learnt in more
+INDEX_PRICE = 4.0  # beyond its columns and link: pays for the choice among starts
+LEAST_INDEX_SPREAD = 0.005  # least eigenvalue of the indices' correlation; below it one index repeats others
+RANK_MARGIN = 1.5  # noise has singular values up to √rows + √columns, give or take less than this
+CURVE_PRICE = 2.0  # a marginal likelihood maximised over smoothness gains about this much from noise
+CLEAR_GAIN = 25.0  # chance does not gain so much after prices are paid, so the search may stop looking
+
+
+@dataclass(frozen=True)
+class Effort:
+    """How hard to look for one index. Each level runs only if the fit is still poor after the one before."""
+
+    columns: int  # in the second moment, which costs n times the square of this
+    beam: int  # supports kept at each size
+    starts: int  # refined side by side
+    discounts: tuple[float, ...]  # on a column's price in the first rounds, while the direction is still vague
+
+
+EFFORTS = (
+    Effort(columns=0, beam=0, starts=2, discounts=(0.7,)),
+    Effort(columns=256, beam=64, starts=4, discounts=(0.5, 0.7)),
+    Effort(columns=1024, beam=1500, starts=24, discounts=(0.5, 0.5, 0.7)),
+)
+LARGEST_START = 10  # columns; refinement finds the rest from there
+MOMENT_CLIP = 3.0  # standard deviations; products of heavy-tailed columns are otherwise ruled by single rows
+POWER_STEPS = 12  # for low-rank second-order starts; each costs two passes
+
+# Noise
+
+TAME_REACH = 3.0  # times the 80% quantile of deviations: past any Gaussian sample, and short of gross errors
+ROBUST_GAIN = 1.2  # the saving in variance for which a robust loss is worth its risk
+MOST_TIES = 0.15  # a larger share of equal responses would trap a robust loss at that value
+NEGLIGIBLE_NOISE = 1e-4  # as a share of the variance of y; below it residuals are the spline's own error
+GROSS_REACH = 10.0  # times the 90% quantile of residuals: even log-normal noise has only 1% of its mean beyond
+SKEW_LIMIT = 2.0  # standard errors by which the robust fit may miss the mean before the link is refitted
+MOST_WILD_ROWS = 0.2  # the share of rows that may be left out for wild values in the columns used
+
+# Held-out evidence
+
+FOLDS = 5
+LEAST_PATTERNS = 30  # with fewer distinct rows, copies that all agree may well be separate draws
+DECISIVE = 2.0  # times its price that the weakest column must be worth for shrinkage not to be tried
+DENSE_SIGNAL = 7.0  # held-out gain that pure noise exceeds about one time in twenty
+BLEND_PRICE = 4.0  # a blend has two more weights than a short list, fitted on the held-out rows
+TEMPERINGS = (1.0, 0.3, 0.1)  # what a row may count for when rows are dependent; held-out error chooses
+
+# Rotation
+
+LEAST_ANGLE = 0.3  # least singular value of an oblique rotation; below it two components would be hard to tell apart
+ENTRY_ALLOWANCE = 4.0  # the cost that setting an entry to zero may add: 1 if it is truly zero, and a margin
+
+# Shrinkage
+
+RIDGE_PENALTIES = np.geomspace(1e-10, 1e2, 49)  # times the largest eigenvalue; spectra need the smallest
+RIDGE_STEPS = 150  # two passes each; stopping sooner only shrinks a little more
+RIDGE_ENTRIES = 2**25  # the most numbers kept in Krylov vectors
+LASSO_PENALTIES = 25
+LASSO_COLUMNS = 100  # in the first working set
+MOST_LASSO_COLUMNS = 2000  # a lasso that needs more is no better than ridge

@@ -1,0 +1,258 @@
+"""Directions that are matrices of low rank, or tensors whose squarest unfolding is, and the search for the ranks."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+
+from steinindex._design import Design
+from steinindex._linalg import block_spans
+from steinindex._search import constants, probes
+from steinindex._search.constants import Effort
+from steinindex._search.refine import Sensitivity, refine
+from steinindex._search.task import Fit, Structure, Task
+from steinindex._solvers.unfolding import square_unfolding
+from steinindex._typing import Array
+
+
+class Matrices:
+    """A design's samples as centred matrices. They share one scale: a scale for each entry would spoil a low rank."""
+
+    def __init__(self, design: Design) -> None:
+        statistics = design.statistics
+        self.design, self.unfolding = design.unweighted(), square_unfolding(design.sample_shape)
+        self.shape: tuple[int, int] = self.unfolding.shape
+        self.spread = statistics.scale * statistics.varies / np.sqrt(np.mean(statistics.scale[statistics.varies] ** 2))
+
+    def of(self, block: Array) -> Array:
+        return self.unfolding.unfold(self.design.standardise(block) * self.spread)
+
+    def combine(self, factors: Array) -> Array:
+        """Σᵢ factors[i, a] Xᵢ for each a. One pass."""
+        return self.unfolding.unfold(self.design.transpose_dot(factors)[0].T * self.spread)
+
+    def coefficients(self, matrices: Array) -> Array:
+        """The same directions for Z, of shape (d, k)."""
+        return (self.unfolding.fold(matrices) * self.spread).T
+
+    def components(self, matrices: list[Array], ranks: list[int]) -> list["Component"]:
+        """The best approximations of these ranks, with their tangent features. One pass."""
+        factors = [
+            (u[:, :rank], s[:rank], vt.T) for (u, s, vt), rank in zip(map(np.linalg.svd, matrices), ranks, strict=True)
+        ]
+
+        def tangent(block: Array) -> list[Array]:
+            samples, n = self.of(block), len(block)
+            return [
+                np.hstack([
+                    (samples.reshape(-1, len(v)) @ v[:, : len(s)]).reshape(n, -1),
+                    ((u.T @ samples).reshape(-1, len(v)) @ v[:, len(s) :]).reshape(n, -1),
+                ])
+                for u, s, v in factors
+            ]  # fmt: skip
+
+        features = zip(*self.design.map_rows(tangent), strict=True)
+        return [Component(u, s, v, np.vstack(own)) for (u, s, v), own in zip(factors, features, strict=True)]
+
+
+@dataclass(frozen=True, eq=False)
+class Component:
+    """U diag(s) Vᵀ, where V is the first columns of an orthogonal matrix [V, W]. It can move by A Vᵀ + U C Wᵀ."""
+
+    left: Array
+    singular: Array
+    right: Array  # [V, W]
+    features: Array  # for the entries of A, then of C
+
+    @property
+    def rank(self) -> int:
+        return len(self.singular)
+
+    @property
+    def matrix(self) -> Array:
+        return (self.left * self.singular) @ self.right[:, : self.rank].T
+
+    @property
+    def index(self) -> Array:
+        return self.features[:, : self.left.size] @ (self.left * self.singular).ravel()
+
+    def after(self, step: Array) -> Array:
+        a, c = step[: self.left.size].reshape(self.left.shape), step[self.left.size :].reshape(self.rank, -1)
+        return self.matrix + np.hstack([a, self.left @ c]) @ self.right.T
+
+
+@dataclass(frozen=True, eq=False)
+class LowRank(Structure):
+    samples: Matrices
+    components: list[Component]
+
+    name = "low_rank"
+
+    @classmethod
+    def empty(cls, task: Task) -> Self:
+        return cls(Matrices(task.design), [])
+
+    @property
+    def ranks(self) -> list[int]:
+        return [component.rank for component in self.components]
+
+    @cached_property
+    def indices(self) -> Array:
+        return np.reshape([component.index for component in self.components], (-1, self.samples.design.n_rows)).T
+
+    @property
+    def features(self) -> list[Array]:
+        return [component.features for component in self.components]
+
+    @property
+    def df(self) -> float:
+        return float(sum(own.shape[1] - 1 for own in self.features))
+
+    def moved(self, step: Array) -> Self:
+        spans = block_spans(self.features)
+        matrices = [component.after(step[span]) for component, span in zip(self.components, spans, strict=True)]
+        return replace(self, components=self.samples.components(matrices, self.ranks))
+
+    def scaled(self, factors: Array) -> Self:
+        pairs = zip(self.components, factors, strict=True)
+        return replace(self, components=[replace(own, singular=own.singular * factor) for own, factor in pairs])
+
+    def price(self, task: Task) -> float:
+        return (
+            sum(rank_price(self.samples.shape, rank) for own in self.ranks for rank in range(own))
+            + len(self.ranks) * constants.INDEX_PRICE
+        )
+
+    def directions(self, n_columns: int) -> Array:
+        return self.samples.coefficients(np.reshape([own.matrix for own in self.components], (-1, *self.samples.shape)))
+
+    def support(self, n_columns: int) -> Array:
+        return np.full(n_columns, bool(self.components))
+
+    def with_component(self, position: int, component: Component) -> Self:
+        return replace(self, components=[*self.components[:position], component, *self.components[position + 1 :]])
+
+    def has_room(self, task: Task, rank: int) -> bool:
+        """Whether a component of this rank can have one more."""
+        spent = self.df + sum(self.samples.shape) - 2 * rank
+        return rank < min(self.samples.shape) and spent < min(0.6 * task.loss.n_distinct, 2 * constants.MOST_PARAMETERS)
+
+
+def as_low_rank(fit: Fit) -> LowRank:
+    assert isinstance(fit.structure, LowRank)
+    return fit.structure
+
+
+def rank_price(shape: tuple[int, int], rank: int) -> float:
+    """What one more rank must gain: a little over the largest squared singular value of noise."""
+    return float((np.sqrt(shape[0] - rank) + np.sqrt(shape[1] - rank) + constants.RANK_MARGIN) ** 2)
+
+
+def low_rank_starts(fit: Fit, effort: Effort, only_promising: bool) -> list[LowRank]:
+    """The fit's directions, each time with one more."""
+    structure, residuals = as_low_rank(fit), probes.residuals(fit)
+    if effort is constants.EFFORTS[-1] or not (structure.has_room(fit.task, 0) or not only_promising):
+        return []
+    moments = _second_order(fit, residuals[:, 0]) if effort.beam else _first_order(fit, residuals)
+    # Each moment is scaled so that its entries would be standard normal without a signal.
+    singular = np.linalg.svd(moments, compute_uv=False)
+    price = rank_price(structure.samples.shape, 0)
+    best = [own for own in np.argsort(-singular[:, 0])[:2] if singular[own, 0] ** 2 > price or not only_promising]
+    most = max(int(0.3 * fit.task.loss.n_distinct / sum(structure.samples.shape)), 1)
+    ranks = [int(np.clip((singular[own] ** 2 > 0.7 * price).sum(), 1, min(most, 4))) for own in best]
+    return (
+        [structure.with_component(fit.k, own) for own in structure.samples.components(list(moments[best]), ranks)]
+        if best
+        else []
+    )
+
+
+def _first_order(fit: Fit, residuals: Array) -> Array:
+    return as_low_rank(fit).samples.combine(fit.task.loss.weights[:, None] * probes.products(fit, residuals)) / np.sqrt(
+        fit.task.loss.n
+    )
+
+
+def _second_order(fit: Fit, residual: Array) -> Array:
+    """Power iterations with Σᵢ rᵢ xᵢxᵢᵀ, kept at low rank, towards its most convex and most concave directions.
+
+    They start from the leading eigenvectors of the moment's two partial traces.
+    """
+    samples, weights, n = as_low_rank(fit).samples, fit.task.loss.weights, fit.task.loss.n
+
+    def traces(block: Array, factor: Array) -> list[Array]:
+        matrices = samples.of(block)
+        return [np.tensordot(factor[:, None, None] * matrices, matrices, [(0, axis)] * 2) for axis in (2, 1)]
+
+    left, right = np.zeros((samples.shape[0],) * 2), np.zeros((samples.shape[1],) * 2)
+    for own_left, own_right in samples.design.map_rows(traces, weights * residual):
+        left += own_left
+        right += own_right
+    left, right = np.linalg.eigh(left)[1], np.linalg.eigh(right)[1]
+    ends = [(0, 0), (0, 1), (1, 0), (-1, -1), (-1, -2), (-2, -1)] if min(samples.shape) > 1 else [(0, 0), (-1, -1)]
+    current = np.array([np.outer(left[:, i], right[:, j]) for i, j in ends])
+    signs = np.array([1.0 if i < 0 else -1.0 for i, _ in ends])
+    for _ in range(constants.POWER_STEPS):
+        indices = probes.standardised(samples.design.dot(samples.coefficients(current)), weights)
+        pulled = samples.combine(signs * (weights * residual)[:, None] * indices)
+        u, s, vt = np.linalg.svd(
+            pulled / np.linalg.norm(pulled, axis=(1, 2), keepdims=True).clip(1e-300) + 0.3 * current, False
+        )
+        current = (u[:, :, :3] * s[:, None, :3]) @ vt[:, :3]
+        current /= np.linalg.norm(current, axis=(1, 2), keepdims=True)
+    strengths = np.abs((weights * residual) @ indices**2) / np.sqrt(2 * n)
+    return current * strengths[:, None, None]
+
+
+def develop_low_rank(
+    task: Task,
+    starts: list[LowRank],
+    discounts: tuple[float, ...] = (),
+    eta: Array | None = None,
+    size: int | None = None,
+) -> Fit:
+    """Refine the best start while its ranks rise and fall. `size` fixes every rank."""
+    fit = min((refine(task, start, 2 * constants.ROUGH_STEPS, eta) for start in starts), key=lambda fit: fit.criterion)
+    for position in range(fit.k) if size or not discounts else [fit.k - 1]:
+        fit = _with_rank(fit, position, size) if size else _with_best_rank(fit, position, patience=1 + bool(discounts))
+    return refine(task, fit.structure, constants.FINAL_STEPS, fit.smooth.eta)
+
+
+def _with_rank(fit: Fit, position: int, rank: int) -> Fit:
+    while (present := as_low_rank(fit).ranks[position]) != rank:
+        fit = _raised(fit, position) if present < rank else _lowered(fit, position)
+    return fit
+
+
+def _with_best_rank(fit: Fit, position: int, patience: int) -> Fit:
+    """A missing rank blurs the link and hides the gain from the next, so look past `patience` − 1 failures."""
+    best, failures = fit, 0
+    while failures < patience and as_low_rank(fit).has_room(fit.task, as_low_rank(fit).ranks[position]):
+        fit = _raised(fit, position)
+        best, failures = (fit, 0) if fit.criterion < best.criterion else (best, failures + 1)
+    while as_low_rank(best).ranks[position] > 1:
+        lower = _lowered(best, position)
+        if lower.criterion > best.criterion:
+            break
+        best = lower
+    return best
+
+
+def _raised(fit: Fit, position: int) -> Fit:
+    """With the steepest rank-one direction outside the tangent space added, at the length that seems best."""
+    structure, sensitivity = as_low_rank(fit), Sensitivity.of(fit)
+    own, samples = structure.components[position], structure.samples
+    gradient = samples.combine(sensitivity.scores[:, [position]])[0]
+    rest = own.right[:, own.rank :]
+    u, s, vt = np.linalg.svd((gradient - own.left @ (own.left.T @ gradient)) @ rest, full_matrices=False)
+    length = 0.1 * s[0] / sensitivity.curvature[:, position, position].sum()
+    (raised,) = samples.components([own.matrix + length * np.outer(u[:, 0], rest @ vt[0])], [own.rank + 1])
+    return refine(fit.task, structure.with_component(position, raised), 2 * constants.ROUGH_STEPS, fit.smooth.eta)
+
+
+def _lowered(fit: Fit, position: int) -> Fit:
+    structure = as_low_rank(fit)
+    own = structure.components[position]
+    (lowered,) = structure.samples.components([own.matrix], [own.rank - 1])
+    return refine(fit.task, structure.with_component(position, lowered), constants.ROUGH_STEPS, fit.smooth.eta)

@@ -1,0 +1,91 @@
+"""Choose between squared error and a robust loss, and keep the link unbiased for the mean."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from steinindex._linalg import weighted_mean, weighted_quantiles
+from steinindex._losses import ScaleMixture, SquaredError
+from steinindex._search import constants, probes
+from steinindex._search.growth import Family
+from steinindex._search.refine import refine
+from steinindex._search.task import Fit, Task
+from steinindex._typing import Array
+
+
+def with_tamed_response(task: Task) -> Task:
+    """The task on which to look for the first index, when nothing is yet known of the noise."""
+    if not isinstance(task.loss, SquaredError):
+        return task
+    y = probes.tamed(task.loss.y, task.loss.weights)
+    return task if np.array_equal(y, task.loss.y) else replace(task, loss=replace(task.loss, y=y))
+
+
+def adapted_to_noise(family: Family, task: Task, fit: Fit, policy: str) -> Fit:
+    """Carry a fit over to the task's own response, under the loss that `policy` asks for or that suits the noise."""
+    task = _without_wild_rows(task, fit)
+    may_be_robust = isinstance(task.loss, SquaredError) and (
+        policy == "robust" or (policy == "auto" and not _is_tied(task))
+    )
+    plain = fit if fit.task is task else refine(task, fit.structure, constants.ROUGH_STEPS, fit.smooth.eta)
+    if may_be_robust and (policy == "robust" or _has_heavy_tails(plain)):
+        # Least squares may have followed the outliers, and the earlier fit may have taken true extremes for outliers.
+        robust = min(
+            (_robust_refit(_robust_refit(start, task), task) for start in dict.fromkeys((fit, plain))),
+            key=lambda own: own.criterion,
+        )
+        robust = family.refit(robust.task, robust)
+        if policy == "robust" or _has_heavy_tails(robust):
+            return robust
+    return fit if plain is fit else family.refit(task, plain)
+
+
+def ordinary_weights(fit: Fit) -> Array:
+    """The row weights, with none on the gross outliers of a robust fit."""
+    weights = fit.task.loss.weights
+    if not isinstance(fit.task.loss, ScaleMixture):
+        return weights
+    sizes = np.abs(_residuals(fit))
+    return weights * (sizes <= constants.GROSS_REACH * weighted_quantiles(sizes, weights, [0.9])[0] + 1e-9)
+
+
+def for_the_mean(fit: Fit) -> Fit:
+    """Under skewed noise a robust link follows the mode, though its directions are right. Refit such a link."""
+    if not isinstance(fit.task.loss, ScaleMixture):
+        return fit
+    weights, residuals = ordinary_weights(fit), _residuals(fit)
+    if abs(weights @ residuals) < constants.SKEW_LIMIT * np.sqrt(weights @ residuals**2):
+        return fit
+    return refine(replace(fit.task.reweighted(weights), loss=SquaredError(fit.task.loss.y, weights)), fit.structure, 0)
+
+
+def _residuals(fit: Fit) -> Array:
+    return fit.task.loss.y - fit.smooth.eta[:, 0]
+
+
+def _robust_refit(fit: Fit, task: Task) -> Fit:
+    loss = ScaleMixture.fitted(task.loss.y, task.loss.weights, task.loss.y - fit.smooth.eta[:, 0])
+    return refine(replace(task, loss=loss), fit.structure, constants.ROUGH_STEPS, fit.smooth.eta)
+
+
+def _has_heavy_tails(fit: Fit) -> bool:
+    loss, residuals = fit.task.loss, _residuals(fit)
+    variance = weighted_mean(residuals**2, loss.weights)
+    if variance < constants.NEGLIGIBLE_NOISE or weighted_mean(residuals**4, loss.weights) < 4 * variance**2:
+        return False
+    mixture = ScaleMixture.fitted(loss.y, loss.weights, residuals)
+    gain = loss.n * (np.log(variance) + 1) - mixture.deviance(fit.smooth.eta)
+    return bool(gain > 2 * np.log(loss.n) and variance * mixture.information(residuals) > constants.ROBUST_GAIN)
+
+
+def _is_tied(task: Task) -> bool:
+    weights = task.loss.weights
+    return bool(
+        np.bincount(np.unique(task.loss.y, return_inverse=True)[1], weights).max() > constants.MOST_TIES * weights.sum()
+    )
+
+
+def _without_wild_rows(task: Task, fit: Fit) -> Task:
+    wild = task.design.wild_rows(np.flatnonzero(fit.structure.support(task.design.n_columns)))
+    share = weighted_mean(wild, task.loss.weights)
+    return task.reweighted(task.loss.weights * ~wild) if 0 < share < constants.MOST_WILD_ROWS else task

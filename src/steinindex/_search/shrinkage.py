@@ -1,0 +1,165 @@
+"""Ridge and lasso paths for all folds at once, so that they share every pass over X."""
+
+import warnings
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.linear_model import lasso_path
+
+from steinindex._search import constants
+from steinindex._search.heldout import Folds
+from steinindex._search.sparse import largest
+from steinindex._search.task import Task
+from steinindex._typing import Array
+
+
+@dataclass(frozen=True, eq=False)
+class Linear:
+    """A linear predictor of each output, less its mean."""
+
+    coefficients: Array  # for Z, fitted to all rows: (d, outputs)
+    held_out: Array  # (stacked rows, outputs)
+
+
+class LeastSquares:
+    """The task as a weighted linear regression on each training set, and last on all the rows."""
+
+    def __init__(self, task: Task, folds: Folds) -> None:
+        responses, weights = task.loss.linear_problem()
+        self.task, self.folds, self.design = task, folds, task.design.unweighted()
+        self.shares = folds.with_whole(weights) / folds.with_whole(weights).sum(axis=0)  # (n, sets)
+        self.targets = responses[:, None] - self.shares.T @ responses  # (n, sets, outputs)
+        self.held_targets, self.held_weights = folds.stack(self.targets), folds.weights(weights)
+
+    def predict(self, coefficients: Array) -> Array:
+        """From shape (d, sets, outputs) to (n, sets, outputs), centred on each set. One pass."""
+        values = self.design.dot(coefficients.reshape(len(coefficients), -1)).reshape(self.targets.shape)
+        return values - np.einsum("is,iso->so", self.shares, values)
+
+    def correlate(self, residuals: Array) -> Array:
+        """From shape (n, sets, …) to (d, sets, …). One pass."""
+        weighted = (self.shares.T * residuals.T).T
+        return self.design.transpose_dot(weighted.reshape(len(weighted), -1))[0].reshape(-1, *residuals.shape[1:])
+
+    def errors(self, held_out: Array) -> Array:
+        """Of predictions of shape (stacked rows, outputs, penalties)."""
+        return self.held_weights @ ((self.held_targets[:, :, None] - held_out) ** 2).sum(axis=1) + 1e-300
+
+    def plausibility(self, errors: Array) -> Array:
+        """Weights for the penalties. Averaging those that the folds cannot tell apart is steadier than picking one."""
+        likelihoods = (errors / errors.min()) ** (-self.folds.weights(self.task.loss.weights).sum() / 2)
+        likelihoods[likelihoods < 0.05] = 0
+        return likelihoods / likelihoods.sum()
+
+
+def ridge(problem: LeastSquares) -> Linear:
+    """Lanczos steps build one Krylov space that serves every penalty, until the best held-out fit stops changing."""
+    start = problem.correlate(problem.targets)
+    d, n = len(start), problem.task.loss.n_distinct
+    most = min(d, n, constants.RIDGE_STEPS, max(constants.RIDGE_ENTRIES // start.size, 20))
+    vectors = np.zeros((*start.shape[1:], most, d))  # (sets, outputs, steps, d)
+    projected = np.zeros((*start.shape[1:], most, most))
+    images, following, previous = [], np.moveaxis(start, 0, -1), np.inf
+    lengths = np.linalg.norm(following, axis=-1)
+    for step in range(most):
+        length = np.linalg.norm(following, axis=-1, keepdims=True)
+        vectors[:, :, step] = following / np.where(length > 1e-13, length, np.inf)
+        image, known = problem.predict(np.moveaxis(vectors[:, :, step], -1, 0)), vectors[:, :, : step + 1]
+        images.append(problem.folds.stack(image))
+        following = np.moveaxis(problem.correlate(image), 0, -1)
+        for _ in range(2):  # once is not enough to stay orthogonal
+            overlaps = (known @ following[..., None])[..., 0]
+            following = following - (overlaps[:, :, None] @ known)[:, :, 0]
+            projected[:, :, step, : step + 1] += overlaps
+        if (step + 1) % 10 and step + 1 < most:
+            continue
+        spectrum, axes = np.linalg.eigh(projected[:, :, : step + 1, : step + 1])
+        penalties = max(spectrum.max(), 1e-12) * constants.RIDGE_PENALTIES
+        path = axes @ ((lengths[..., None] * axes[:, :, 0])[..., None] / (spectrum.clip(0)[..., None] + penalties))
+        by_fold = np.split(np.stack(images, axis=-1), np.cumsum([len(test) for test in problem.folds.tests])[:-1])
+        held_out = np.concatenate(
+            [(own.swapaxes(0, 1) @ path[fold]).swapaxes(0, 1) for fold, own in enumerate(by_fold)]
+        )
+        errors = problem.errors(held_out)
+        weights = problem.plausibility(errors)
+        blended = held_out @ weights
+        if problem.held_weights @ np.minimum((blended - previous) ** 2, 1e100).sum(axis=1) < 1e-3 * errors.min():
+            break
+        previous = blended
+    return Linear(np.einsum("osd,os->do", known[-1], path[-1] @ weights), blended)
+
+
+def lasso(problem: LeastSquares) -> Linear:
+    """The path on a working set of columns that grows until no other would enter, until the held-out error turns up."""
+    d, (n, n_sets, n_outputs) = problem.design.n_columns, problem.targets.shape
+    pulls = np.linalg.norm(problem.correlate(problem.targets), axis=2)
+    depth = 1e-2 if d > problem.task.loss.n_distinct else 1e-3
+    penalties = max(pulls.max(), 1e-12) * np.geomspace(1, depth, constants.LASSO_PENALTIES)
+    working = np.union1d(problem.task.forced, largest(pulls.max(axis=1) + 1e-200, constants.LASSO_COLUMNS))
+    latest = np.zeros((n_sets, n_outputs, d))
+    held_out, wholes = [], []
+    for segment in np.array_split(penalties, 1 if len(working) == d else 5):
+        while True:
+            values = problem.design.columns(working)
+            paths = np.stack(
+                list(
+                    _lasso_paths(problem, values, np.isin(working, problem.task.forced), segment, latest[..., working])
+                )
+            )
+            fitted = np.stack(
+                [
+                    np.tensordot(values - share @ values, path, (1, 1))
+                    for share, path in zip(problem.shares.T, paths, strict=True)
+                ],
+                1,
+            )
+            if len(working) >= min(d, constants.MOST_LASSO_COLUMNS):
+                break
+            excess = (np.linalg.norm(problem.correlate(problem.targets[..., None] - fitted), axis=2) / segment).max(
+                axis=(1, 2)
+            )
+            excess[working] = 0
+            if excess.max() < 1.02:
+                break
+            working = np.union1d(working, largest(excess * (excess > 0.8), len(working)))
+        latest[..., working] = paths[..., -1]
+        held_out.append(problem.folds.stack(fitted))
+        wholes.append((working, paths[-1]))
+        errors = problem.errors(np.concatenate(held_out, axis=-1))
+        if errors.argmin() < len(errors) - 4 or len(working) >= constants.MOST_LASSO_COLUMNS:
+            break
+    weights, coefficients = problem.plausibility(errors), np.zeros((d, n_outputs))
+    for (columns, path), own in zip(
+        wholes, np.split(weights, np.cumsum([path.shape[-1] for _, path in wholes])[:-1]), strict=True
+    ):
+        coefficients[columns] += (path @ own).T
+    return Linear(coefficients, np.concatenate(held_out, axis=-1) @ weights)
+
+
+def _lasso_paths(
+    problem: LeastSquares, values: Array, forced: Array, penalties: Array, starts: Array
+) -> Iterator[Array]:
+    """For each set, coefficients of shape (outputs, columns, penalties)."""
+    boost = np.where(forced, 100.0, 1.0)  # a column 100 times as large pays a hundredth of the penalty
+    for share, targets, start in zip(problem.shares.T, problem.targets.swapaxes(0, 1), starts, strict=True):
+        table = (np.sqrt(share)[:, None] * np.hstack([(values - share @ values) * boost, targets]))[share > 0]
+        if len(table) > table.shape[1]:  # any square root of the Gram matrix poses the same problem in fewer rows
+            spectrum, axes = np.linalg.eigh(table.T @ table)
+            table = (axes * np.sqrt(spectrum.clip(0))).T
+        features, responses = np.hsplit(np.asfortranarray(table), [len(boost)])
+        single = responses.shape[1] == 1
+        # A path that has not quite converged is still judged fairly, by its held-out error.
+        with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
+            _, path, _ = lasso_path(
+                features,
+                responses[:, 0] if single else responses,
+                alphas=penalties / len(table),
+                coef_init=(start[0] if single else start) / boost,
+                precompute=False,
+                tol=3e-4,
+                max_iter=300,
+                check_input=False,
+            )
+        yield path.reshape(-1, len(boost), len(penalties)) * boost[:, None]

@@ -1,0 +1,123 @@
+"""Sparse starts for a further index, from first and second Stein moments of what is still unexplained."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from steinindex._linalg import regularised
+from steinindex._search import constants, probes
+from steinindex._search.constants import Effort
+from steinindex._search.sparse import Sparse, as_sparse, gather, largest, most_columns
+from steinindex._search.task import Fit, Task
+from steinindex._solvers.beam import beam_search
+from steinindex._solvers.stepwise import Sweep, select
+from steinindex._typing import Array
+
+
+@dataclass(frozen=True, eq=False)
+class Start:
+    columns: Array
+    coefficients: Array
+    statistic: float  # about the deviance that it saves
+
+
+def sparse_starts(fit: Fit, effort: Effort, only_promising: bool) -> list[Sparse]:
+    """The fit's directions, each time with one more."""
+    task, structure = fit.task, as_sparse(fit)
+    residuals = probes.residuals(fit)
+    starts = second_order(fit, residuals, effort) if effort.beam else first_order(fit, residuals, effort)
+
+    def promise(start: Start) -> float:
+        """The statistic, less what the best such start would show by chance."""
+        new = len(np.setdiff1d(start.columns, structure.columns))
+        return start.statistic - 2 * np.log(max(task.n_varying, 2)) * new - 3 * (len(start.columns) - new)
+
+    chosen: list[Start] = []
+    for start in sorted(starts, key=promise, reverse=True):
+        if len(chosen) == effort.starts or (only_promising and promise(start) < 0):
+            break
+        if not any(_alike(start, other) for other in chosen):
+            chosen.append(start)
+    if not chosen:
+        return []
+    supports = [np.unique(np.concatenate([structure.columns, start.columns, task.forced])) for start in chosen]
+    return [
+        _extended(task, structure, start, columns, values)
+        for start, columns, values in zip(chosen, supports, gather(task.design, supports), strict=True)
+    ]
+
+
+def first_order(fit: Fit, residuals: Array, effort: Effort) -> list[Start]:
+    """Screen columns by the first moment of each probe, then undo their correlation by regression."""
+    task, weights, products = fit.task, fit.task.loss.weights, probes.products(fit, residuals)
+    statistics = (
+        task.design.transpose_dot(products)[0] ** 2 / task.loss.n + 1e-200 * task.design.statistics.varies[:, None]
+    )
+    active = np.union1d(as_sparse(fit).columns, task.forced)
+    strength = np.partition(statistics, -min(5, len(statistics)), axis=0)[-5:].sum(axis=0)
+    strongest = np.argsort(-strength)[: 2 * effort.starts]
+    pools = [np.union1d(active, largest(statistics[:, which], constants.CANDIDATES)) for which in strongest]
+    starts = []
+    for which, pool, values in zip(strongest, pools, gather(task.design, pools), strict=True):
+        weighted = weights[:, None] * values
+        sweep = Sweep(weighted.T @ values, products[:, which] @ weighted, 1, np.zeros(len(pool), bool))
+        most = min(max(constants.LARGEST_START, len(active)), most_columns(task, 1))
+        select(sweep, 0.5 * task.column_price(1), np.zeros(len(pool), bool), 1, most)
+        starts.append(Start(pool[sweep.active], sweep.solution[sweep.active, 0], sweep.objective))
+    return starts
+
+
+def second_order(fit: Fit, residuals: Array, effort: Effort) -> list[Start]:
+    """Beam search in the second moment of the columns that show most on its diagonal or in the first moment."""
+    task, weights, active = fit.task, fit.task.loss.weights, as_sparse(fit).columns
+    root_n, residuals = np.sqrt(task.loss.n), residuals[:, :3]
+    pool = np.flatnonzero(task.design.statistics.varies)
+    if len(pool) > effort.columns:
+        linear, squares = task.design.transpose_dot(residuals, residuals)
+        pool = np.union1d(active, largest((linear**2 + squares**2 / 2).sum(axis=1), effort.columns))
+
+    def moments(block: Array, weights: Array, residuals: Array) -> tuple[Array, Array]:
+        values = task.design.standardise(block, pool).clip(-constants.MOMENT_CLIP, constants.MOMENT_CLIP)
+        factors = weights[:, None] * np.column_stack([np.ones(len(block)), residuals])
+        return factors.T @ values, np.stack([values.T @ (factor[:, None] * values) for factor in factors.T])
+
+    firsts, seconds = (
+        np.zeros((1 + residuals.shape[1], len(pool))),
+        np.zeros((1 + residuals.shape[1], len(pool), len(pool))),
+    )
+    for first, second in task.design.map_rows(moments, weights, residuals, columns=pool, entries=2**19):
+        firsts += first
+        seconds += second
+    covariance, known = seconds[0] / task.loss.n, np.searchsorted(pool, active)
+    starts = []
+    for first, second in zip(firsts[1:] / root_n, seconds[1:] / root_n, strict=True):
+        size = min(constants.LARGEST_START, most_columns(task, 1))
+        found = beam_search(first, second, covariance, effort.beam, size, 2 * effort.starts)
+        starts += [Start(pool[vector != 0], vector[vector != 0].astype(float), value) for value, vector in found]
+        # Equal weights on a few columns cannot follow a direction that is spread over many.
+        used = np.union1d(known, np.flatnonzero(np.any([vector for _, vector in found], axis=0)))
+        for within in (known, used)[not len(known) : 1 + (len(used) <= most_columns(task, fit.k + 1))]:
+            starts += _eigenvectors(pool[within], second[np.ix_(within, within)], covariance[np.ix_(within, within)])
+    return starts
+
+
+def _eigenvectors(columns: Array, second: Array, covariance: Array) -> list[Start]:
+    """The most convex and the most concave direction."""
+    whiten = np.linalg.inv(np.linalg.cholesky(regularised(covariance, 0.02))).T
+    values, vectors = np.linalg.eigh(whiten.T @ second @ whiten)
+    return [Start(columns, whiten @ vectors[:, end], values[end] ** 2 / 2) for end in (0, -1)]
+
+
+def _alike(one: Start, other: Start) -> bool:
+    _, here, there = np.intersect1d(one.columns, other.columns, assume_unique=True, return_indices=True)
+    overlap = one.coefficients[here] @ other.coefficients[there]
+    return bool(abs(overlap) > 0.75 * np.linalg.norm(one.coefficients) * np.linalg.norm(other.coefficients))
+
+
+def _extended(task: Task, structure: Sparse, start: Start, columns: Array, values: Array) -> Sparse:
+    known, direction = structure.spread_over(columns), np.full(len(columns), 1e-9)
+    direction[np.searchsorted(columns, start.columns)] += start.coefficients
+    # Only the part that the indices found so far do not span is new.
+    weighted = task.loss.weights[:, None] * structure.indices
+    direction -= known @ np.linalg.lstsq(weighted.T @ structure.indices, weighted.T @ (values @ direction))[0]
+    return Sparse(columns, values, np.column_stack([known, direction]))
