@@ -1,0 +1,44 @@
+"""Which columns take part in a second-order signal, found without a d × d array."""
+
+from functools import partial
+
+import numpy as np
+
+from steinindex._design import Design
+from steinindex._moments.levels import root_mean_square, truncation_level
+from steinindex._moments.second_order import Tile, tile_entries, weighted_products
+from steinindex._solvers.fantope.matrices import upper_tiles
+from steinindex._typing import Array
+
+SIDE = 2048
+
+
+def pair_strengths(design: Design, response: Array) -> tuple[Array, Array]:
+    """Two summaries of each row of the t statistics of Σ response · z zᵀ: a soft maximum, and the largest size.
+
+    Only the ranking matters, so standardised columns stand in for scores, and products are in single precision.
+    """
+    indices, level = np.arange(design.n_columns), truncation_level(design)
+    error = (root_mean_square(response, design.weights) or 1.0) * np.sqrt(design.total_weight)
+    weights = (response * design.weights / error).astype(np.float32)
+    design.statistics  # noqa: B018 (computed here, once, and not within each block)
+
+    def products(tile: Tile, values: Array, weights: Array) -> Array:
+        z = np.empty(values.shape, dtype=np.float32)
+        for start in range(0, len(values), 32):  # rows that stay in cache
+            z[start : start + 32] = design.standardise(values[start : start + 32], tile.read)
+        left, right = tile.sides(z.clip(-level, level, out=z))
+        return weighted_products(left, weights, right)
+
+    energies, peaks = np.zeros((2, design.n_columns))
+    for rows, columns in upper_tiles(design.n_columns, SIDE):
+        tile = Tile.of(indices[rows], indices[columns])
+        entries = 2 * tile_entries(len(indices[tile.read]))
+        squares = np.square(sum(design.map_rows(partial(products, tile), weights, columns=tile.read, entries=entries)))
+        if rows == columns:
+            np.einsum("jj->j", squares)[...] /= 3  # z² has three times the mean square of a product of two columns
+        fourths = squares * squares
+        for span, axis in ((rows, 1), (columns, 0))[: 1 if rows == columns else 2]:
+            peaks[span] = np.maximum(peaks[span], squares.max(axis=axis))
+            energies[span] += np.einsum(fourths, [0, 1], fourths, [0, 1], [1 - axis])
+    return energies, np.sqrt(peaks)
