@@ -1,0 +1,5 @@
+"""`python -m steinindex`."""
+
+from steinindex._cli import main
+
+raise SystemExit(main())

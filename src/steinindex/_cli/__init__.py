@@ -1,0 +1,47 @@
+"""The `steinindex` command. Nothing heavy is imported until the arguments have been parsed."""
+
+import io
+import os
+import signal
+import sys
+import traceback
+from collections.abc import Sequence
+from importlib import import_module
+
+from steinindex._cli.arguments import parse
+
+INTERRUPTED, BROKEN_PIPE = 130, 141  # as shells report them
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    for stream in sys.stdout, sys.stderr:
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(encoding=None if stream.isatty() else "utf-8", errors="backslashreplace")
+    arguments = parse(argv)
+    earlier = signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that `kill` too leaves nothing behind
+    try:
+        import_module(f"{__name__}.{arguments.command}").run(arguments)
+        sys.stdout.flush()
+    except KeyboardInterrupt:
+        print("steinindex: interrupted", file=sys.stderr)
+        return INTERRUPTED
+    except BrokenPipeError:  # as after `| head`; Python would complain again when it flushes at exit
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return BROKEN_PIPE
+    except Exception as error:
+        if arguments.traceback:
+            traceback.print_exc()
+        print(f"steinindex: {_one_line(error)}", file=sys.stderr)
+        return 1
+    finally:
+        signal.signal(signal.SIGTERM, earlier)
+    return 0
+
+
+def _one_line(error: Exception) -> str:
+    if isinstance(error, OSError) and error.filename:
+        return f"{error.filename}: {error.strerror}."
+    message = " ".join(str(error).split())
+    if isinstance(error, ValueError | OSError | MemoryError):
+        return message or "Out of memory."
+    return f"unexpected {type(error).__name__}: {message} (--traceback shows where)"

@@ -1,0 +1,189 @@
+"""The options of each command."""
+
+import argparse
+import difflib
+import math
+import re
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, NoReturn
+
+SEPARATORS = {"comma": ",", "semicolon": ";", "tab": "\t", "\\t": "\t", "whitespace": " ", "space": " "}
+DECIMALS = {"point": ".", "comma": ",", ".": ".", ",": ","}
+TABLE_HELP = "CSV, TSV or white-space text (perhaps compressed), a workbook, Parquet, .npy, .npz or .mat"
+COLUMNS_HELP = "COLUMNS are names, positions from 1, or patterns with *, separated by commas."
+
+
+class Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        self.exit(2, f"{self.prog}: {message}\nSee '{self.prog} --help'.\n")
+
+
+def parse(argv: Sequence[str] | None) -> argparse.Namespace:
+    parser = Parser(prog="steinindex", description="Find which columns drive a response, and through what curve.")
+    parser.add_argument("--version", action="store_true", help="print the version")
+    commands = parser.add_subparsers(dest="command", metavar="COMMAND")
+    for name, summary, add_options in [
+        ("fit", "fit an index model to a table", _fit),
+        ("predict", "apply a saved model to new rows", _predict),
+        ("pca", "find robust sparse principal components", _pca),
+    ]:
+        command = commands.add_parser(name, help=summary, description=f"{summary.capitalize()}.", allow_abbrev=False)
+        add_options(command)
+        _reading(command)
+        command.add_argument("--overwrite", action="store_true", help="let --out replace an earlier result")
+        command.add_argument("--traceback", action="store_true", help="show where an error arose")
+
+    arguments, unknown = parser.parse_known_args(argv)
+    if arguments.version:
+        from importlib.metadata import version
+
+        print(f"steinindex {version('steinindex')}")
+        parser.exit()
+    if arguments.command is None:
+        parser.error("give a command: fit, predict or pca")
+    command = commands.choices[arguments.command]
+    if unknown:
+        close = difflib.get_close_matches(unknown[0], re.findall(r"--[a-z-]+", command.format_help()), n=1, cutoff=0.7)
+        command.error(f"did not expect {unknown[0]!r}." + "".join(f" Did you mean {option}?" for option in close))
+    if arguments.command == "fit" and arguments.target is None and arguments.target_file is None:
+        command.error("say what to explain, with --target COLUMN or --target-file FILE")
+    return arguments
+
+
+def _fit(parser: argparse.ArgumentParser) -> None:
+    parser.usage = "%(prog)s TABLE --target COLUMN [--out DIR] [--json] [options]"
+    parser.add_argument("table", type=_path, metavar="TABLE", help=TABLE_HELP)
+    parser.add_argument("--target", metavar="COLUMN", help="what to explain: a column, or a file that holds it")
+    parser.add_argument("--target-file", type=_path, metavar="FILE", help="a second file, in which --target is sought")
+    _results(parser)
+    columns = _columns(parser)
+    columns.add_argument("--groups", metavar="COLUMN", help="rows with one value here are never split between folds")
+    columns.add_argument(
+        "--exposure", metavar="COLUMN", help="the time or size behind each count; implies Poisson loss"
+    )
+    _add_columns(columns, "--always-include", "keep these in the model, whatever the evidence")
+
+    add = parser.add_argument_group("model").add_argument
+    add("--task", choices=["regression", "classification"], help="default: classes if the target is text or two-valued")
+    add("--n-components", type=_count, metavar="K", help="the number of indices (default: chosen)")
+    add("--n-nonzero", type=_count, metavar="N", help="the number of features to select (default: chosen)")
+    add("--rank", type=_count, metavar="R", help="the rank of a matrix or tensor coefficient (default: chosen)")
+    add("--structure", choices=["auto", "sparse", "low_rank", "dense"], help="what is assumed of the coefficients")
+    add("--link", choices=["auto", "linear", "monotone"], help="what is assumed of the curve")
+    add("--loss", choices=["auto", "squared_error", "robust", "poisson"], help="for regression")
+    add(
+        "--folds",
+        type=_folds,
+        default=5,
+        metavar="N",
+        help="folds of the cross-validated score; 0 skips it (default: 5)",
+    )
+    add("--seed", type=_seed, default=0, metavar="N", help="seeds the folds and the search (default: 0)")
+
+
+def _predict(parser: argparse.ArgumentParser) -> None:
+    parser.usage = "%(prog)s MODEL TABLE [--id COLUMN] [--out FILE] [options]"
+    parser.add_argument("model", type=_path, metavar="MODEL", help="a model file, or the folder given to 'fit --out'")
+    parser.add_argument("table", type=_path, metavar="TABLE", help=TABLE_HELP)
+    parser.add_argument(
+        "--id", metavar="COLUMN", help="copy this column beside the predictions (default: as in the fit)"
+    )
+    parser.add_argument(
+        "--exposure", metavar="COLUMN", help="turns predicted rates into counts (default: as in the fit)"
+    )
+    parser.add_argument("--out", type=_path, metavar="FILE", help="write here, and not to standard output")
+    parser.add_argument("--json", action="store_true", help="one JSON object, with a list for each column, and not CSV")
+
+
+def _pca(parser: argparse.ArgumentParser) -> None:
+    parser.usage = "%(prog)s TABLE [--n-components K] [--out DIR] [--json] [options]"
+    parser.add_argument("table", type=_path, metavar="TABLE", help=TABLE_HELP)
+    _results(parser)
+    _columns(parser)
+    add = parser.add_argument_group("model").add_argument
+    add("--n-components", type=_count, default=1, metavar="K", help="the number of components (default: 1)")
+    add("--n-nonzero", type=_count, metavar="N", help="features in each component (default: chosen)")
+    add("--standardize", action="store_true", help="scale columns to unit variance first, as unlike units call for")
+
+
+def _results(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--out", type=_path, metavar="DIR", help="save the model and the results in this folder")
+    parser.add_argument("--json", action="store_true", help="print one JSON object, and not text")
+
+
+def _columns(parser: argparse.ArgumentParser) -> Any:
+    group = parser.add_argument_group("columns", COLUMNS_HELP)
+    _add_columns(group, "--drop", "leave these out")
+    _add_columns(group, "--only", "use no others")
+    _add_columns(group, "--keep", "use these, though they would be left out as identifiers or the like")
+    _add_columns(group, "--categorical", "take these for categories, though they look like numbers or dates")
+    group.add_argument("--id", metavar="COLUMN", help="names the rows; not a covariate")
+    group.add_argument("--weights", metavar="COLUMN", help="how many times each row counts")
+    group.add_argument(
+        "--incomplete", choices=["fill", "drop", "refuse"], default="fill", help="for rows with gaps (default: fill)"
+    )
+    return group
+
+
+def _add_columns(group: Any, option: str, summary: str) -> None:
+    group.add_argument(option, action="extend", nargs="+", default=[], metavar="COLUMNS", help=summary)
+
+
+def _reading(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument_group("reading the table", "Each is worked out from the file unless given.").add_argument
+    add("--transpose", action="store_true", help="samples are in columns, or along an array's last axis")
+    add("--sheet", metavar="NAME", help="a workbook's sheet, by name or position")
+    add("--variable", metavar="NAME", help="the array of covariates in an .npz or .mat file")
+    add("--header", type=_header, metavar="ROW", help="the row with the column names, from 1, or 'none'")
+    add("--names", type=_names, default=(), metavar="A,B,...", help="names for all the columns, in order")
+    add("--separator", type=_separator, metavar="SEP", help="comma, semicolon, tab, whitespace, or one character")
+    add("--decimal", choices=DECIMALS, metavar="{point,comma}", help="the decimal mark")
+    add("--dates", choices=["day-first", "month-first"], help="how to read 01/02/2024")
+    add("--missing", action="append", default=[], metavar="WORD", help="another word or number for a missing value")
+    add("--encoding", type=_encoding, metavar="NAME", help="needed only beyond UTF-8, UTF-16 and Windows-1252")
+
+
+def _whole(text: str, least: int, most: float = math.inf) -> int:
+    if not text.isdecimal() or not least <= int(text) <= most:
+        limit = "or more" if most == math.inf else f"to {most}"
+        raise argparse.ArgumentTypeError(f"expected a whole number, {least} {limit}; got {text!r}")
+    return int(text)
+
+
+def _count(text: str) -> int:
+    return _whole(text, 1)
+
+
+def _seed(text: str) -> int:
+    return _whole(text, 0, 2**32 - 1)
+
+
+def _folds(text: str) -> int:
+    return 0 if text == "0" else _whole(text, 2)
+
+
+def _header(text: str) -> int:
+    return 0 if text.lower() == "none" else _whole(text, 1)
+
+
+def _path(text: str) -> Path:
+    return Path(text).expanduser()
+
+
+def _names(text: str) -> tuple[str, ...]:
+    return tuple(text.split(","))
+
+
+def _separator(text: str) -> str:
+    if len(separator := SEPARATORS.get(text.lower(), text)) != 1:
+        raise argparse.ArgumentTypeError(f"expected comma, semicolon, tab, whitespace or one character; got {text!r}")
+    return separator
+
+
+def _encoding(text: str) -> str:
+    try:
+        "a".encode(text)
+    except LookupError:
+        raise argparse.ArgumentTypeError(f"there is no encoding {text!r}") from None
+    return text

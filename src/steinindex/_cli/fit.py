@@ -1,0 +1,80 @@
+"""`steinindex fit`."""
+
+from argparse import Namespace
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+from tqdm import tqdm
+
+import steinindex
+from steinindex._cli.inputs import read_options, require_writable, roles_of
+from steinindex._cli.results import COMMON_FILES, Files, csv_bytes, deliver, findings_of, warnings_as_notes
+from steinindex._cli.scoring import cross_validate, fitted, require_room_for_folds
+from steinindex._cli.text import fit_text
+from steinindex._findings import Findings
+from steinindex._tables import Dataset, ReadOptions, dataset_from, read_table
+
+MODEL_OPTIONS = ("n_components", "n_nonzero", "rank", "structure", "link", "loss")
+
+
+def _coefficients(findings: Findings) -> bytes:
+    """Every feature that prediction uses, and not only the short list."""
+    frame = pd.concat(
+        [
+            findings.coefficients.rename(columns=lambda axis: f"index_{axis + 1}"),
+            findings.standardized.rename(columns=lambda axis: f"standardized_{axis + 1}"),
+        ],
+        axis=1,
+    ).assign(selected=findings.model.selected_.ravel())
+    return csv_bytes(frame[(findings.model.support_ | findings.model.selected_).ravel()].reset_index(names="feature"))
+
+
+FILES: Files = COMMON_FILES | {"coefficients.csv": _coefficients}
+
+
+def run(arguments: Namespace) -> None:
+    if arguments.target_file is None and Path(arguments.target).suffix and Path(arguments.target).is_file():
+        arguments.target_file, arguments.target = Path(arguments.target), None
+    if arguments.out is not None:
+        outputs = [arguments.out / name for name in FILES]
+        require_writable(outputs, [arguments.table, arguments.target_file], overwrite=arguments.overwrite)
+    # disable=None shows the bar on a terminal alone, and the delay spares quick jobs.
+    with tqdm(desc="Reading", total=2 + arguments.folds, disable=None, delay=0.5, leave=False, unit="step") as bar:
+        dataset = _dataset(arguments)
+        require_room_for_folds(dataset, arguments.folds)
+        bar.set_description("Fitting", refresh=False)
+        bar.update()
+        X = dataset.encoded if dataset.preparer is None else dataset.preparer.complete(dataset.encoded)
+        with warnings_as_notes(dataset.notes):
+            model = fitted(_estimator(arguments, dataset), X, dataset)
+        bar.set_description("Cross-validating", refresh=False)
+        bar.update()
+        scores = (
+            cross_validate(model, dataset, arguments.folds, arguments.seed, bar.update) if arguments.folds else None
+        )
+    findings = replace(findings_of(dataset, model, X), scores=scores)
+    deliver(findings, fit_text(findings), FILES, arguments)
+
+
+def _dataset(arguments: Namespace) -> Dataset:
+    expected = [arguments.target if arguments.target_file is None else None, arguments.id]
+    options = read_options(arguments, expected, verbatim=[arguments.id, arguments.groups])
+    table, target_table = read_table(arguments.table, options), None
+    if arguments.target_file is not None:
+        plain = ReadOptions(encoding=options.encoding, spelling=options.spelling, verbatim=options.verbatim)
+        target_table = read_table(arguments.target_file, replace(plain, expected=(arguments.target or "",)))
+    return dataset_from(table, roles_of(arguments), target_table)
+
+
+def _estimator(arguments: Namespace, dataset: Dataset) -> Any:
+    settings = {name: value for name in MODEL_OPTIONS if (value := getattr(arguments, name)) is not None}
+    if dataset.classify and (arguments.loss or arguments.exposure):
+        raise ValueError(f"--loss and --exposure are for regression, but {dataset.target!r} holds classes; see --task.")
+    if arguments.exposure:
+        settings.setdefault("loss", "poisson")
+    if dataset.always_include:
+        settings["always_include"] = list(dataset.always_include)
+    kind = steinindex.IndexClassifier if dataset.classify else steinindex.IndexRegressor
+    return kind(random_state=arguments.seed, **settings)

@@ -1,0 +1,41 @@
+"""From parsed arguments to what the tables layer takes."""
+
+from argparse import Namespace
+from collections.abc import Iterable
+from dataclasses import fields
+from pathlib import Path
+
+from steinindex._cli.arguments import DECIMALS
+from steinindex._tables import ReadOptions, Roles, Spelling
+from steinindex._writing import require_free
+
+
+def read_options(arguments: Namespace, expected: Iterable[str | None], verbatim: Iterable[str | None]) -> ReadOptions:
+    day_first = None if arguments.dates is None else arguments.dates == "day-first"
+    return ReadOptions(
+        separator=arguments.separator,
+        encoding=arguments.encoding,
+        sheet=arguments.sheet,
+        variable=arguments.variable,
+        header=arguments.header,
+        names=arguments.names,
+        transpose=arguments.transpose,
+        spelling=Spelling(DECIMALS.get(arguments.decimal), day_first, tuple(arguments.missing)),
+        expected=tuple(filter(None, expected)),
+        verbatim=tuple(filter(None, verbatim)),
+    )
+
+
+def roles_of(arguments: Namespace) -> Roles:
+    given = vars(arguments) | {"identifier": arguments.id}
+    values = {field.name: given[field.name] for field in fields(Roles) if field.name in given}
+    return Roles(**values)
+
+
+def require_writable(outputs: list[Path], inputs: Iterable[Path | None], *, overwrite: bool) -> None:
+    """Checked before the work starts, so that none of it is wasted."""
+    for source in filter(None, inputs):
+        for output in outputs:
+            if output.exists() and source.exists() and output.samefile(source):
+                raise ValueError(f"{output} is an input, and is never written over. Choose another --out.")
+    require_free(outputs, overwrite=overwrite, how="--overwrite")

@@ -1,0 +1,72 @@
+"""`steinindex predict`."""
+
+import sys
+from argparse import Namespace
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from sklearn.pipeline import Pipeline
+
+from steinindex._cli.inputs import read_options, require_writable
+from steinindex._cli.results import csv_bytes, json_text, warnings_as_notes
+from steinindex._model_files import load
+from steinindex._tables import Table, TablePreparer, csv_text, read_table
+from steinindex._tables.new_rows import covariates_for, exposures_in, identifiers_in, name_by_order, plain_covariates
+from steinindex._typing import Array
+from steinindex._writing import write_together
+
+
+def run(arguments: Namespace) -> None:
+    if arguments.out is not None:
+        inputs = [arguments.table, arguments.model, arguments.model / "model.npz"]
+        require_writable([arguments.out], inputs, overwrite=arguments.overwrite)
+    model, preparer = load(arguments.model), None
+    if isinstance(model, Pipeline) and isinstance(model[0], TablePreparer):
+        model, preparer = model[1:], model[0]
+    origin = (preparer and preparer.origin) or {}
+
+    options = read_options(arguments, preparer.columns[:20] if preparer else [], [arguments.id or origin.get("id")])
+    if preparer and preparer.spelling:
+        missing = (*options.spelling.missing, *preparer.spelling.missing)
+        options = replace(options, spelling=replace(options.spelling, missing=missing))
+    table = read_table(arguments.table, options)
+    if preparer and not table.has_names:
+        name_by_order(table, preparer)
+    X = covariates_for(table, preparer) if preparer else plain_covariates(table, model)
+
+    with warnings_as_notes(table.notes):
+        results = _results(model, X)
+    if exposure := arguments.exposure or origin.get("exposure"):
+        _to_counts(results, table, exposure, model)
+    if (identifiers := identifiers_in(table, arguments.id, origin.get("id"))) is not None:
+        results.insert(0, "id" if identifiers.name in results else identifiers.name, identifiers.to_numpy())
+
+    if arguments.out is None:
+        print(json_text(results.to_dict("list")) if arguments.json else csv_text(results), end="")
+    else:
+        content = json_text(results.to_dict("list")).encode() if arguments.json else csv_bytes(results)
+        write_together(arguments.out.parent, {arguments.out.name: content}, overwrite=arguments.overwrite)
+    for note in table.notes:
+        print(f"Note: {note}", file=sys.stderr)
+
+
+def component_columns(values: Array) -> pd.DataFrame:
+    return pd.DataFrame(np.asarray(values)).rename(columns=lambda axis: f"component_{axis + 1}")
+
+
+def _results(model: Any, X: Any) -> pd.DataFrame:
+    if not hasattr(model, "predict"):
+        return component_columns(model.transform(X))
+    results = pd.DataFrame({"prediction": model.predict(X)})
+    if hasattr(model, "predict_proba"):
+        results[[f"probability_{label}" for label in model.classes_]] = model.predict_proba(X)
+    return results
+
+
+def _to_counts(results: pd.DataFrame, table: Table, exposure: str, model: Any) -> None:
+    if getattr(model[-1] if isinstance(model, Pipeline) else model, "loss_", None) != "poisson":
+        raise ValueError("--exposure is for a model of counts, fitted with --exposure or --loss poisson.")
+    results["rate"] = results["prediction"]
+    results["prediction"] *= exposures_in(table, exposure)

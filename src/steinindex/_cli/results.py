@@ -1,0 +1,61 @@
+"""Printing and saving what `fit` and `pca` found."""
+
+import json
+import sys
+import warnings
+from argparse import Namespace
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import pandas as pd
+from sklearn.pipeline import Pipeline
+
+from steinindex._findings import Findings
+from steinindex._model_files import model_bytes
+from steinindex._tables import Dataset, csv_text
+from steinindex._warnings import NoSignalWarning
+from steinindex._writing import write_together
+
+Files = dict[str, Callable[[Findings], bytes]]  # how to make each file of --out
+
+
+def json_text(value: Any) -> str:
+    return json.dumps(value, indent=2, ensure_ascii=False, allow_nan=False) + "\n"
+
+
+def csv_bytes(frame: pd.DataFrame) -> bytes:
+    """With a byte-order mark only where Excel needs one to show the letters."""
+    text = csv_text(frame)
+    return text.encode("utf-8" if text.isascii() else "utf-8-sig")
+
+
+COMMON_FILES: Files = {
+    "model.npz": lambda findings: model_bytes(findings.pipeline),
+    "summary.json": lambda findings: json_text(findings.summary()).encode(),
+}
+
+
+@contextmanager
+def warnings_as_notes(notes: list[str]) -> Iterator[None]:
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always", UserWarning)
+        warnings.simplefilter("ignore", NoSignalWarning)  # the result itself says so
+        yield
+    notes += dict.fromkeys(" ".join(str(warning.message).split()) for warning in caught)
+
+
+def findings_of(dataset: Dataset, model: Any, X: Any) -> Findings:
+    steps = [("model", model)] if dataset.preparer is None else [("prepare", dataset.preparer), ("model", model)]
+    per_row = {name: getattr(dataset, name) for name in ("y", "weights", "groups", "exposure")}
+    return Findings(Pipeline(steps), dataset.raw, X, dataset.source, dataset.notes, dataset.target, **per_row)
+
+
+def deliver(findings: Findings, text: str, files: Files, arguments: Namespace) -> None:
+    """Save first, so that a reader who closes the pipe early loses nothing."""
+    if arguments.out is not None:
+        contents = {name: make(findings) for name, make in files.items()}
+        write_together(arguments.out, contents, overwrite=arguments.overwrite)
+    print(json_text(findings.summary()) if arguments.json else text, end="")
+    if arguments.out is not None:
+        print(f"Wrote {', '.join(files)} to {arguments.out}", file=sys.stderr)

@@ -1,0 +1,112 @@
+"""One record of what a fit found, from which the text, the JSON and the report are all written."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from sklearn.base import is_classifier
+from sklearn.pipeline import Pipeline
+
+from steinindex._describe import link_shape, what_was_found
+from steinindex._design import Design
+from steinindex._typing import Array
+
+
+@dataclass(frozen=True)
+class Scores:
+    """Measures of prediction on held-out rows, pooled over the folds. The first is the headline."""
+
+    folds: int
+    grouped: bool
+    model: dict[str, float]
+    linear: dict[str, float]
+    predictions: Array  # the model's, for each row while it was held out; probabilities for classes
+
+
+@dataclass(frozen=True)
+class Findings:
+    pipeline: Pipeline  # takes `raw`
+    raw: Any
+    X: Any  # what the last step was fitted to: a frame of features without gaps, or an array
+    source: str
+    notes: list[str]  # what was skipped, dropped, recoded or filled
+    target: str | None = None
+    y: Array | None = None
+    weights: Array | None = None
+    groups: Array | None = None
+    exposure: Array | None = None
+    scores: Scores | None = None
+
+    @property
+    def model(self) -> Any:
+        return self.pipeline[-1]
+
+    @cached_property
+    def indices(self) -> Array:
+        return np.asarray(self.model.transform(self.X))
+
+    @cached_property
+    def link(self) -> str:
+        return link_shape(self.model, self.indices)
+
+    @property
+    def headline(self) -> str:
+        return what_was_found(self.model)
+
+    @cached_property
+    def feature_names(self) -> list[str]:
+        """Entries of matrices and tensors are named by their place, counted from 1."""
+        if isinstance(self.X, pd.DataFrame):
+            return list(self.X.columns)
+        return [f"[{','.join(str(i + 1) for i in place)}]" for place in np.ndindex(self.X.shape[1:])]
+
+    @cached_property
+    def coefficients(self) -> pd.DataFrame:
+        """A row for each feature and a column for each index, in the units of the features."""
+        return pd.DataFrame(self.model.components_.reshape(-1, len(self.feature_names)).T, index=self.feature_names)
+
+    @cached_property
+    def standardized(self) -> pd.DataFrame:
+        """`coefficients` for features scaled to unit variance, each index again of unit length."""
+        values = self.X.to_numpy() if isinstance(self.X, pd.DataFrame) else self.X
+        scaled = self.coefficients.mul(Design(values, self.weights).statistics.scale, axis=0)
+        return scaled / np.linalg.norm(scaled, axis=0)
+
+    @cached_property
+    def selected(self) -> list[str]:
+        """The short list of features, strongest first."""
+        sizes = self.coefficients if self.y is None else self.standardized
+        mask = self.model.support_ if self.y is None else self.model.selected_
+        strength = (sizes**2).sum(axis=1)[np.ravel(mask)]
+        return list(strength.sort_values(ascending=False, kind="stable").index)
+
+    def summary(self) -> dict[str, Any]:
+        """Plain values, for JSON."""
+        model = self.model
+        summary = {
+            "n_samples": self.X.shape[0],
+            "n_features": len(self.feature_names),
+            "n_components": len(model.components_),
+            "coefficients": self._of_selected(self.coefficients),
+        }
+        if self.y is None:
+            return summary | {"explained_variance_ratio": model.explained_variance_ratio_.tolist(), "notes": self.notes}
+        scores = self.scores and {key: getattr(self.scores, key) for key in ("folds", "grouped", "model", "linear")}
+        return summary | {
+            "standardized_coefficients": self._of_selected(self.standardized),
+            "target": self.target,
+            "task": "classification" if is_classifier(model) else "regression",
+            "classes": model.classes_.tolist() if is_classifier(model) else None,
+            "structure": model.structure_,
+            "rank": model.rank_ and int(model.rank_),
+            "loss": getattr(model, "loss_", None),
+            "found": self.headline,
+            "link": self.link,
+            "cross_validation": scores,
+            "notes": self.notes,
+        }
+
+    def _of_selected(self, values: pd.DataFrame) -> dict[str, list[float]]:
+        return dict(zip(self.selected, values.loc[self.selected].to_numpy().tolist(), strict=True))

@@ -1,0 +1,130 @@
+"""The .npz file around an encoded model."""
+
+import io
+import json
+import os
+import zipfile
+import zlib
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from sklearn.base import BaseEstimator
+from sklearn.utils.validation import check_is_fitted
+
+from steinindex._model_files.codec import Encoder, UnknownClassError, decode
+from steinindex._writing import write_together
+
+FORMAT, FORMAT_VERSION = "steinindex model", 1
+MANIFEST = "manifest.json"
+DAMAGE = (zipfile.BadZipFile, zlib.error, EOFError, OSError, RuntimeError, ValueError, LookupError, TypeError)
+
+
+def save(model: BaseEstimator, path: str | os.PathLike[str], *, overwrite: bool = False) -> None:
+    """Write a fitted model to a file of arrays and JSON. The file appears whole or not at all.
+
+    Parameters
+    ----------
+    model : estimator
+        Any fitted estimator of this package, or a `Pipeline` of them.
+    path : str or path
+        Used as it is; by custom it ends in ``.npz``. Missing folders are made.
+    overwrite : bool, default=False
+        Whether an earlier file may be replaced.
+
+    Examples
+    --------
+    >>> import numpy as np, tempfile
+    >>> from steinindex import RobustSparsePCA
+    >>> X = np.random.default_rng(0).normal(size=(100, 4)) * [5, 1, 1, 1]
+    >>> model = RobustSparsePCA().fit(X)
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     save(model, f"{folder}/model.npz")
+    ...     np.array_equal(load(f"{folder}/model.npz").transform(X), model.transform(X))
+    True
+    """
+    if not isinstance(model, BaseEstimator):
+        raise TypeError(f"save takes the model and then the path, but its first argument is a {type(model).__name__}.")
+    write_together(Path(path).parent, {Path(path).name: model_bytes(model)}, overwrite=overwrite)
+
+
+def model_bytes(model: BaseEstimator) -> bytes:
+    check_is_fitted(model)
+    encoder = Encoder()
+    manifest = {
+        "format": FORMAT,
+        "format_version": FORMAT_VERSION,
+        "steinindex_version": version("steinindex"),
+        "model": encoder.encode(model, type(model).__name__),
+        "objects": encoder.objects,
+    }
+    buffer = io.BytesIO()
+    # Members carry no date, so the same model always gives the same bytes.
+    with zipfile.ZipFile(buffer, "w", zipfile.ZIP_DEFLATED) as archive:
+        with archive.open(MANIFEST, "w") as member:
+            member.write(json.dumps(manifest, allow_nan=False).encode())
+        for name, array in encoder.arrays.items():
+            with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
+                np.save(member, array, allow_pickle=False)
+    return buffer.getvalue()
+
+
+def load(path: str | os.PathLike[str]) -> Any:
+    """Read a model that `save` or ``steinindex fit --out`` wrote. No code from the file is run.
+
+    Parameters
+    ----------
+    path : str or path
+        The model file, or the folder given as ``--out``.
+
+    Returns
+    -------
+    estimator
+        The model as it was saved. One fitted by the command is a `Pipeline` that takes the table's raw frame.
+
+    Raises
+    ------
+    ValueError
+        If the file is damaged, is not a model file, or was written in a newer format.
+
+    Examples
+    --------
+    >>> import numpy as np, tempfile
+    >>> from steinindex import RobustSparsePCA
+    >>> X = np.random.default_rng(0).normal(size=(100, 4)) * [5, 1, 1, 1]
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     save(RobustSparsePCA().fit(X), f"{folder}/model.npz")
+    ...     load(f"{folder}/model.npz")
+    RobustSparsePCA()
+    """
+    path = Path(path, "model.npz") if Path(path).is_dir() else Path(path)
+    with path.open("rb") as file:
+        refusal = f"{path} is not a steinindex model file."
+        try:
+            if file.read(2) == b"PK":
+                with zipfile.ZipFile(file) as archive:
+                    manifest = json.loads(archive.read(MANIFEST)) if MANIFEST in archive.namelist() else None
+                    if isinstance(manifest, dict) and manifest.get("format") == FORMAT:
+                        if manifest["format_version"] <= FORMAT_VERSION:
+                            return _model_in(archive, manifest)
+                        refusal = (
+                            f"{path} is in a newer format (version {manifest['format_version']}) than this steinindex "
+                            f"reads (version {FORMAT_VERSION}). Upgrade steinindex to load it."
+                        )
+            elif file.tell() < 2:
+                refusal = f"{path} is empty or cut short."
+        except UnknownClassError as error:
+            refusal = f"{path} holds a {error}, which this steinindex does not know. A newer version may."
+        except DAMAGE as error:
+            raise ValueError(f"{path} is damaged or cut short ({error}). Copy or save it again.") from error
+    raise ValueError(refusal)
+
+
+def _model_in(archive: zipfile.ZipFile, manifest: dict[str, Any]) -> BaseEstimator:
+    names = [name for name in archive.namelist() if name.endswith(".npy")]
+    # Reading a member whole is what checks its checksum.
+    arrays = {name[:-4]: np.load(io.BytesIO(archive.read(name)), allow_pickle=False) for name in names}
+    model = decode(manifest["model"], manifest["objects"], arrays)
+    check_is_fitted(model)
+    return model

@@ -1,0 +1,129 @@
+"""Between a model and plain JSON with arrays beside it.
+
+None, booleans, integers, finite floats, text and lists stand for themselves. Any other value is a JSON object
+with one key, which names its kind.
+"""
+
+import math
+from collections.abc import Mapping
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy import stats
+
+from steinindex._model_files.classes import PLACES, class_named, name_of
+from steinindex._typing import Array
+from steinindex.densities import SciPy, as_density
+
+
+class UnknownClassError(Exception):
+    """The file names a class that this version does not list."""
+
+
+def _scipy_families() -> dict[str, stats.rv_continuous]:
+    return {name: family for name, family in vars(stats).items() if isinstance(family, stats.rv_continuous)}
+
+
+class Encoder:
+    """Gathers `arrays` and `objects`. An object met twice is stored once, and is one object again when loaded."""
+
+    def __init__(self) -> None:
+        self.arrays: dict[str, Array] = {}
+        self.objects: list[dict[str, Any]] = []
+        self._seen: dict[int, tuple[int, Any]] = {}  # holding each object keeps its id from being used again
+
+    def encode(self, value: Any, where: str) -> Any:
+        match value:
+            case np.generic():
+                return {"scalar": self._array(np.asarray(value))}
+            case None | bool() | int() | str():
+                return value
+            case float():
+                return value if math.isfinite(value) else {"float": str(value)}
+            case list():
+                return [self.encode(item, where) for item in value]
+            case tuple() | range() | set() | frozenset():
+                return {"tuple": self.encode(list(value), where)}
+            case dict():
+                return {"dict": [self.encode([key, item], where) for key, item in value.items()]}
+            case pd.Index() | pd.Series():
+                return self.encode(value.to_numpy(), where)
+            case np.ndarray() if value.dtype.kind in "OT":
+                return {"object_array": [self.encode(value.ravel().tolist(), where), list(value.shape)]}
+            case np.ndarray():
+                return {"array": self._array(value)}
+            case np.random.RandomState():
+                return {"random_state": self.encode(value.get_state(legacy=False), where)}
+        if id(value) not in self._seen:
+            record = self._record(value, where)
+            self._seen[id(value)] = len(self.objects), value
+            self.objects.append(record)
+        return {"object": self._seen[id(value)][0]}
+
+    def _array(self, array: Array) -> str:
+        self.arrays[name := f"array{len(self.arrays)}"] = array
+        return name
+
+    def _record(self, value: Any, where: str) -> dict[str, Any]:
+        kind = type(value)
+        if (name := name_of(kind)) is not None:
+            state = {
+                key: self.encode(item, f"{where}.{key}")
+                for key, item in vars(value).items()
+                if not isinstance(getattr(kind, key, None), cached_property)
+            }
+            return {"class": name, "state": state}
+        family = getattr(value, "dist", value)
+        if name := next((name for name, known in _scipy_families().items() if type(known) is type(family)), None):
+            frozen = None if family is value else self.encode([value.args, value.kwds], where)
+            return {"scipy": name, "frozen": frozen}
+        if kind.__module__.startswith("scipy.stats") and not isinstance(density := as_density(value), SciPy):
+            return self._record(density, where)
+        raise TypeError(
+            f"Cannot save {where}, a {kind.__name__}: a model file holds only this package's estimators and densities, "
+            "SciPy's named distributions, scikit-learn's splitters and plain values."
+        )
+
+
+def decode(root: Any, records: list[dict[str, Any]], arrays: Mapping[str, Array]) -> Any:
+    """Each record refers only to earlier ones, so one pass builds them all."""
+    objects: list[Any] = []
+
+    def value_of(node: Any) -> Any:
+        match node:
+            case list():
+                return [value_of(item) for item in node]
+            case {"scalar": name}:
+                return arrays[name][()]
+            case {"float": text}:
+                return float(text)
+            case {"tuple": items}:
+                return tuple(value_of(items))
+            case {"dict": pairs}:
+                return dict(value_of(pairs))
+            case {"object_array": [items, shape]}:
+                return np.fromiter(value_of(items), dtype=object).reshape(shape)
+            case {"array": name}:
+                return arrays[name]
+            case {"random_state": state}:
+                generator = np.random.RandomState()
+                generator.set_state(value_of(state))
+                return generator
+            case {"object": position}:
+                return objects[position]
+            case dict():
+                raise ValueError(f"unknown kind of value {list(node)}")
+        return node
+
+    for record in records:
+        if "scipy" in record:
+            family, frozen = _scipy_families()[record["scipy"]], value_of(record["frozen"])
+            objects.append(family if frozen is None else family(*frozen[0], **frozen[1]))
+        elif record["class"] in PLACES:
+            objects.append(object.__new__(class_named(record["class"])))
+            vars(objects[-1]).update({key: value_of(node) for key, node in record["state"].items()})
+        else:
+            raise UnknownClassError(record["class"])
+    return value_of(root)

@@ -1,0 +1,157 @@
+"""Text tables. chardet names the encoding, CleverCSV the separator, and pandas reads the values."""
+
+import bz2
+import csv
+import gzip
+import io
+import lzma
+import zipfile
+from collections import Counter
+from collections.abc import Callable, Iterator
+from itertools import accumulate, islice
+from pathlib import Path
+from typing import IO, Any, NamedTuple
+
+import chardet
+import clevercsv
+import pandas as pd
+
+from steinindex._tables.cells import MISSING, readings
+from steinindex._tables.layout import HEAD_ROWS, assemble, filled_width, find_layout
+from steinindex._tables.memory import available_bytes, require_memory
+from steinindex._tables.names import find_name, unique_names
+from steinindex._tables.table import ReadOptions, Table
+from steinindex._wording import counted, quoted
+
+# A few accents among many numbers cannot tell single-byte code pages apart, so only the commonest is on offer.
+ENCODINGS = ("ascii", "utf-8", "utf-8-sig", "utf-16", "cp1252")
+SEPARATORS = (",", ";", "\t", "|", " ")
+WHITE_SPACE_SUFFIXES = {".dat", ".data", ".prn"}  # in these, a tab is white space like any other
+SNIFFED_CHARACTERS = 300_000
+MEMORY_PER_BYTE = 10
+
+
+class Record(NamedTuple):
+    number: int  # as a spreadsheet counts rows
+    lines: slice
+    length: int
+    filled: int
+
+
+def read_delimited(path: Path, options: ReadOptions) -> Table:
+    data, notes = _contents(path), []
+    encoding = (
+        options.encoding or chardet.detect(data, max_bytes=len(data) + 1, include_encodings=ENCODINGS)["encoding"]
+    )
+    try:
+        lines = io.TextIOWrapper(io.BytesIO(data), encoding or "utf-8").readlines()
+    except UnicodeError as error:
+        raise ValueError(
+            f"{path} is not {error.args[0]} text. Save it as CSV UTF-8, or give --encoding (such as cp1251 or gbk)."
+        ) from error
+    del data
+    if not options.encoding and "1252" in (encoding or ""):
+        notes.append("Read the text as Windows-1252; give --encoding if letters look wrong.")
+
+    separator = options.separator or _separator(lines, path)
+    if separator == " ":
+        lines = [line.replace("\t", " ").strip() + "\n" for line in lines]
+    dialect: dict[str, Any] = {"delimiter": separator, "skipinitialspace": True}
+    head = {number: cells for number, _, cells in islice(_rows(lines, dialect, path), HEAD_ROWS)}
+    layout = find_layout(head, str(path), options, semicolons=separator == ";")
+    layout.notes[:0] = notes
+
+    rows = (row for row in _rows(lines, dialect, path) if row[0] >= layout.start)
+    records = [Record(number, span, len(cells), filled_width(cells)) for number, span, cells in rows]
+    while len(records) > 1 and records[-1].length == 1 < records[0].length:
+        if readings(footer := lines[records[-1].lines.start].strip()):
+            break
+        layout.notes.append(f"Skipped row {records.pop().number}, below the table: {quoted([footer])}.")
+    header = _fitting_header(head[layout.header] if layout.header else None, records, path, separator)
+
+    width = max(record.length for record in records)
+    names = unique_names(options.names or [*(header or []), *[""] * width][:width])
+    verbatim = names[:1] if options.transpose else [find_name(name, names) for name in options.verbatim]
+    text = "".join(line for record in records for line in lines[record.lines]).replace("\0", "").encode()
+    del lines
+    body = pd.read_csv(
+        io.BytesIO(text),
+        **dialect,
+        names=range(width),
+        converters={position: str for position, name in enumerate(names) if name in verbatim},
+        decimal=layout.spelling.decimal or ".",
+        na_values=MISSING,
+        keep_default_na=False,
+        skip_blank_lines=False,
+        low_memory=False,
+    )
+    body.index = pd.Index([record.number for record in records], name="row")
+    return assemble(body, header, str(path), layout, options)
+
+
+def _only_member(path: Path) -> IO[bytes]:
+    with zipfile.ZipFile(path) as archive:
+        names = [name for name in archive.namelist() if not name.endswith("/") and not name.startswith("__MACOSX")]
+        if len(names) != 1:
+            raise ValueError(f"{path} holds {counted(len(names), 'file')}. Unpack it, and give the one with the table.")
+        return archive.open(names[0])
+
+
+OPENERS: dict[str, Callable[[Path], Any]] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open, ".zip": _only_member}
+
+
+def _contents(path: Path) -> bytes:
+    require_memory(MEMORY_PER_BYTE * path.stat().st_size, f"Reading {path}")
+    most, blocks, size = available_bytes() // MEMORY_PER_BYTE, [], 0
+    with OPENERS.get(path.suffix.lower(), lambda path: path.open("rb"))(path) as file:
+        while size <= most and (block := file.read(1 << 20)):
+            blocks.append(block)
+            size += len(block)
+    if size > most:  # a compressed file does not say how large it will be
+        raise MemoryError(
+            f"Unpacked, {path} needs more than the {most * MEMORY_PER_BYTE / 1e9:,.1f} GB of free memory."
+        )
+    return b"".join(blocks)
+
+
+def _separator(lines: list[str], path: Path) -> str:
+    sample = list(islice(filter(str.strip, lines), HEAD_ROWS))
+    enough = 2 + sum(size < SNIFFED_CHARACTERS for size in accumulate(map(len, sample)))
+    dialect = clevercsv.Detector().detect("".join(sample[:enough]).replace("\0", ""), delimiters=list(SEPARATORS))
+    if dialect is None:
+        raise ValueError(f"It is unclear what separates the columns of {path}. Give --separator.")
+    if dialect.delimiter == "\t" and WHITE_SPACE_SUFFIXES.intersection(map(str.lower, path.suffixes)):
+        return " "
+    return dialect.delimiter or "\t"
+
+
+def _rows(lines: list[str], dialect: dict[str, Any], path: Path) -> Iterator[tuple[int, slice, list[str]]]:
+    """The number, the lines and the cells of each row that is not empty."""
+    reader, number, start = csv.reader(lines, **dialect), 0, 0
+    try:
+        for number, cells in enumerate(reader, 1):
+            if any(map(str.strip, cells)):
+                yield number, slice(start, reader.line_num), cells
+            start = reader.line_num
+    except csv.Error as error:
+        raise ValueError(f"Row {number + 1} of {path} has a quote that never closes, or needs --separator.") from error
+
+
+def _fitting_header(header: list[str] | None, records: list[Record], path: Path, separator: str) -> list[str] | None:
+    """The header, aligned with the data. A row of another length is refused: its cells would shift in silence."""
+    usual = Counter(record.length for record in records).most_common(1)[0][0]
+    least, most = min(usual, max(record.filled for record in records)), usual
+    if header is not None:
+        if header[0].strip() == "#" and len(header) == usual + 1:  # as numpy.savetxt writes it
+            header = header[1:]
+        header = [header[0].removeprefix("# ") if separator != " " else header[0], *header[1:]]
+        if len(header) == usual - 1 and all(record.filled == usual for record in records):
+            header = ["rownames", *header]  # as R writes it
+        least, most = filled_width(header), len(header)
+    for record in records:
+        if record.length < least or record.filled > most:
+            raise ValueError(
+                f"Row {record.number} of {path} has {counted(record.length, 'cell')}, where the table has "
+                f"{most}. Look there for a lost or extra {separator!r} or quote, or give --separator or --header."
+            )
+    return header

@@ -1,0 +1,95 @@
+"""A second file with the target, matched to the table's rows."""
+
+import pandas as pd
+
+from steinindex._tables.names import find_name
+from steinindex._tables.table import Table
+from steinindex._tables.values import as_texts, is_numeric, level_key, number_unit, place
+from steinindex._wording import counted, quoted
+
+
+def join_target(table: Table, other: Table, target: str | None, identifier: str | None) -> tuple[str, str | None]:
+    """Offer the columns of `other` as extras of `table`. Returns the target's name, and the column matched on."""
+    chosen = None if target is None else other.find(target, "--target")
+    keys = _shared_key(table, other, chosen, identifier)
+    spare = [name for name in other.names if not keys or name != keys[1]]
+    if chosen is None:
+        if len(spare) != 1:
+            raise ValueError(f"{other.source} has the columns {quoted(spare)}. Name the target with --target.")
+        chosen = spare[0]
+    table.notes += [f"In {other.source}: {note}" for note in other.notes if other.has_names]
+    rows = _rows_by_key(table, other, *keys) if keys else _rows_in_order(table, other)
+    for name in spare:
+        renamed = name if other.has_names or name != chosen else "target"
+        if name == chosen or renamed not in table.frame:
+            column = other.column(name).reindex(rows)
+            table.extras[renamed] = column.rename(renamed).rename_axis(f"{other.source}, row")
+            table.spellings[renamed] = other.spelling
+    return chosen if other.has_names else "target", keys[0] if keys else None
+
+
+def _keys(table: Table, name: str) -> pd.Index:
+    texts = pd.Index(as_texts(table.column(name), table.spelling))
+    folded = texts.map(level_key)
+    return folded if folded.nunique() == texts.nunique() else texts
+
+
+def _shared_key(table: Table, other: Table, target: str | None, identifier: str | None) -> tuple[str, str] | None:
+    """The column of each file that names the same samples."""
+    theirs = [name for name in other.names if name != target] if len(other.names) > 1 else []
+    if identifier is not None:
+        ours = [table.find(identifier, "--id")]
+        if (same := find_name(ours[0], theirs)) is not None:
+            return ours[0], same
+    else:
+        ours = [
+            name
+            for position, (name, dtype) in enumerate(table.frame.dtypes.items())
+            if position == 0 or (name in theirs and table.has_names) or _is_text(table, name, dtype)
+        ]
+    labelled = []
+    for mine in ours:
+        keys = _keys(table, mine)
+        text = _is_text(table, mine, table.column(mine).dtype)
+        if 2 * keys.nunique() <= len(keys) and identifier is None:
+            continue
+        for name in theirs[:50]:
+            comparable = text or identifier or (table.has_names and other.has_names and find_name(mine, [name]))
+            if comparable and (others := _keys(other, name)).is_unique:
+                if 2 * len(keys.intersection(others)) > min(keys.nunique(), len(others)):
+                    return mine, name
+                if text and _is_text(other, name, other.column(name).dtype):
+                    labelled.append((mine, name))
+    # Both files name their rows, but differently: the order is no safe guide, and matching says what is wrong.
+    return labelled[0] if labelled else None
+
+
+def _is_text(table: Table, name: str, dtype: object) -> bool:
+    return not is_numeric(dtype) and number_unit(table.column(name), table.spelling) is None
+
+
+def _rows_by_key(table: Table, other: Table, mine: str, theirs: str) -> list[int]:
+    """For each of the table's rows, its place in the other file, or -1."""
+    keys, others = _keys(table, mine), _keys(other, theirs)
+    named = others != ""
+    if (twice := others.duplicated() & named).any():
+        raise ValueError(f"{other.source} names a sample again in {place(other.frame, int(twice.argmax()))}.")
+    places = dict(zip(others[named], other.frame.index[named], strict=True))
+    rows = [places.get(key, -1) for key in keys]
+    if (found := sum(row >= 0 for row in rows)) <= min(len(keys), len(others)) / 2:
+        raise ValueError(
+            f"Most names in {mine!r} of {table.source} ({quoted(table.column(mine)[:2])}) are not in {theirs!r} of "
+            f"{other.source} ({quoted(other.column(theirs)[:2])}). Make them agree, or remove them to go by order."
+        )
+    table.notes.append(f"Matched {counted(found, 'row')} of {len(rows):,} to {other.source} by {mine!r}.")
+    return rows
+
+
+def _rows_in_order(table: Table, other: Table) -> list[int]:
+    if len(other.frame) != len(table.frame):
+        raise ValueError(
+            f"{table.source} has {counted(len(table.frame), 'row')} but {other.source} has {len(other.frame):,}, "
+            "and no column names the samples in both. Check for empty cells, or give --transpose or --id."
+        )
+    table.notes.append(f"Matched the rows of {other.source} by their order.")
+    return list(other.frame.index)

@@ -1,0 +1,223 @@
+"""Where a table stands among titles, units and totals, and which way round it is."""
+
+import re
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from steinindex._tables.cells import Spelling, cell_text, decimal_mark, is_doubtful, is_missing, readings
+from steinindex._tables.names import name_by_position, name_key, unique_names
+from steinindex._tables.table import ReadOptions, Table
+from steinindex._tables.values import is_numeric, number_unit, place
+from steinindex._wording import counted, listed, quoted
+
+# The corner of a table that is enough to tell its layout.
+HEAD_ROWS, HEAD_COLUMNS = 200, 300
+
+Rows = dict[int, list[str]]  # rows that are not empty, by their number in the file
+
+
+@dataclass(frozen=True)
+class Layout:
+    header: int | None
+    start: int  # the number of the first row of data
+    spelling: Spelling
+    notes: list[str]
+
+
+def filled_width(cells: Sequence[Any]) -> int:
+    """The position of the last cell with something in it."""
+    return next((len(cells) - back for back, cell in enumerate(reversed(cells)) if cell_text(cell)), 0)
+
+
+def find_layout(head: dict[int, Any], source: str, options: ReadOptions, *, semicolons: bool = False) -> Layout:
+    """The layout of a table that starts with these rows."""
+    rows = {number: [cell_text(cell) for cell in cells[:HEAD_COLUMNS]] for number, cells in head.items()}
+    if not rows:
+        raise ValueError(f"{source} is empty.")
+    if options.header and options.header not in rows:
+        raise ValueError(f"--header: row {options.header} of {source} is empty, or not among its first {HEAD_ROWS}.")
+    kinds = _CellKinds(rows, options.spelling)
+    header = _find_header(rows, kinds, options) if options.header is None else options.header or None
+    if header is None:
+        body = list(rows)
+        while options.header is None and len(body) > 1 and kinds.is_title(rows[body[0]]):
+            body.pop(0)
+    else:
+        body = [number for number in rows if number > header]
+    above = [number for number in rows if number < (header or body[0])]
+    notes = [f"Skipped {counted(len(above), 'row')} above the table, from {_opening(rows[above[0]])}."] if above else []
+    while header and len(body) > 1 and not options.transpose and kinds.is_units(rows[body[0]]):
+        notes.append(f"Skipped row {body[0]}, below the header, which has no numbers: {_opening(rows[body.pop(0)])}.")
+    if not body:
+        raise ValueError(f"{source} has column names but no rows of data.")
+    if header is None and not options.names and not options.transpose:
+        notes.append("No header was found, so columns are named by position (--header ROW or --names overrides).")
+    elif header and options.header is None and len(kinds.numbers(rows[header])) > kinds.words(rows[header]):
+        notes.append(f"Took row {header} for the header, though it has numbers (--header none overrides).")
+
+    spelling = options.spelling
+    if spelling.decimal is None:
+        texts = [cell_text(c) for number in body for c in head[number][:HEAD_COLUMNS] if isinstance(c, str)]
+        spelling = replace(spelling, decimal=decimal_mark(texts))
+        if semicolons and spelling.decimal is None and (doubtful := next(filter(is_doubtful, texts), None)):
+            raise ValueError(
+                f"In {source}, {doubtful!r} could have decimals or thousands. Give --decimal point or --decimal comma."
+            )
+    return Layout(header, body[0], spelling, notes)
+
+
+def _opening(cells: list[str]) -> str:
+    return quoted([" ".join(filter(None, cells))])
+
+
+class _CellKinds:
+    """What a row has in the columns that hold numbers further down."""
+
+    def __init__(self, rows: Rows, spelling: Spelling) -> None:
+        self._spelling = spelling
+        lower = list(rows.values())[len(rows) // 2 :][-30:]
+        self.width = max(Counter(map(len, lower)).items(), key=lambda item: item[::-1])[0]
+        self.filled = max(sum(map(bool, cells)) for cells in lower)
+        balance = Counter[int]()
+        for cells in lower:
+            for position, text in enumerate(cells):
+                balance[position] += (self._number(text) is not None) - self._is_word(text)
+        self.numeric = sorted(position for position, lead in balance.items() if lead > 0)
+
+    @staticmethod
+    def _number(text: str) -> float | None:
+        return next((found.value for found in readings(text).values() if found.unit in "$€£¥%"), None)
+
+    def _is_word(self, text: str) -> bool:
+        return self._number(text) is None and not is_missing(text, self._spelling, among_numbers=True)
+
+    def _under_numbers(self, cells: list[str]) -> list[str]:
+        return [cells[position] for position in self.numeric if position < len(cells)]
+
+    def numbers(self, cells: list[str]) -> list[float]:
+        return [value for value in map(self._number, self._under_numbers(cells)) if value is not None]
+
+    def words(self, cells: list[str]) -> int:
+        return sum(map(self._is_word, self._under_numbers(cells)))
+
+    def is_title(self, cells: list[str]) -> bool:
+        return 2 * sum(map(bool, cells)) <= self.filled and not self.numbers(cells)
+
+    def is_units(self, cells: list[str]) -> bool:
+        return self.words(cells) > 0 and len(self.numeric) > 1 and not self.numbers(cells)
+
+    def is_data(self, cells: list[str]) -> bool:
+        return not self.words(cells) and 2 * len(self.numbers(cells)) > len(self.numeric)
+
+    def is_numbering(self, cells: list[str], below: list[str]) -> bool:
+        """Whether numbers are names: evenly spaced, as wavelengths are, or whole above fractions."""
+        values, following = np.array(self.numbers(cells)), np.array(self.numbers(below))
+        if min(len(values), len(following)) < 3 or len(set(values)) < len(values):
+            return False
+        whole = len(values) >= 8 and (values % 1 == 0).all() and np.mean(following % 1 != 0) > 0.8
+        counting = np.array_equal(values, np.arange(len(values)))
+        return bool(
+            whole or ((counting or len(values) >= 6) and _evenly_spaced(values) and not _evenly_spaced(following))
+        )
+
+
+def _evenly_spaced(values: np.ndarray) -> bool:
+    steps = np.diff(values)
+    return bool(np.ptp(steps) < 0.3 * abs(steps.mean()))
+
+
+def _find_header(rows: Rows, kinds: _CellKinds, options: ReadOptions) -> int | None:
+    """Of the rows above the first that looks like data, the one most like a list of names."""
+    numbers, expected = list(rows), set(map(name_key, options.expected))
+    if not kinds.numeric:
+        first = next(number for number in numbers if not kinds.is_title(rows[number]))
+        recurs = any(rows[number] == rows[first] for number in numbers if number > first)
+        return None if recurs else first
+    start = next((at for at, number in enumerate(numbers) if kinds.is_data(rows[number])), len(numbers) - 1)
+    if start + 1 < len(numbers) and kinds.is_numbering(rows[numbers[start]], rows[numbers[start + 1]]):
+        return numbers[start]
+
+    def merit(number: int) -> tuple[bool, bool, float, bool]:
+        names = set(filter(None, rows[number]))
+        fits = kinds.filled < 2 * sum(map(bool, rows[number])) and filled_width(rows[number]) <= kinds.width + 1
+        known = fits and not expected.isdisjoint(name_key(name) for name in names if not readings(name))
+        return fits, known, len(names) - len(kinds.numbers(rows[number])) / 2, number + 1 in rows
+
+    # A header that is one name short, as R writes it, may have its only words over a column of text.
+    candidates = [n for n in numbers[:start] if kinds.words(rows[n]) or len(rows[n]) == kinds.width - 1]
+    return max(candidates, key=merit, default=None)
+
+
+def assemble(
+    body: pd.DataFrame, header: Sequence[Any] | None, source: str, layout: Layout, options: ReadOptions
+) -> Table:
+    """The table made of these rows of data and this row of names."""
+    notes = list(layout.notes)
+    if gaps := sorted(set(range(body.index[0], body.index[-1])).difference(body.index)):
+        notes.append(f"Skipped {counted(len(gaps), 'empty row')} among the data: {listed(gaps)}.")
+    cells = [*map(cell_text, header or []), *[""] * body.shape[1]][: body.shape[1]]
+    used = body.notna().any().to_numpy() | np.array([bool(cell) for cell in cells])
+    if header is None:  # positions are all that names these columns, so inner ones stay
+        used[used.argmax() : len(used) - used[::-1].argmax()] = True
+    body, cells = body.loc[:, used], [cell for cell, keep in zip(cells, used, strict=True) if keep]
+    has_names = header is not None
+    if options.transpose:
+        body, cells, has_names = _transposed(body, cells if has_names else None, layout.spelling, notes)
+    frame = named(body, cells, source, options, notes)
+    if not options.transpose and _ends_with_totals(frame):
+        notes.append(f"Skipped {place(frame, -1)}, which holds the totals or means of the rows above it.")
+        frame = frame.iloc[:-1]
+    return Table(source, frame, layout.spelling, notes, has_names or bool(options.names))
+
+
+def named(
+    body: pd.DataFrame, cells: Sequence[Any], source: str, options: ReadOptions, notes: list[str]
+) -> pd.DataFrame:
+    if options.names and len(options.names) != body.shape[1]:
+        raise ValueError(f"--names gives {len(options.names)} names, but {source} has {body.shape[1]} columns.")
+    cells = options.names or cells
+    if repeated := [name for name, count in Counter(map(cell_text, cells)).items() if name and count > 1]:
+        notes.append(f"Repeated names were numbered, as in {repeated[0] + '.1'!r}: {quoted(repeated)}.")
+    # The copy joins columns of one type into one block, which makes wide tables quick to slice.
+    return body.set_axis(unique_names(cells), axis=1).copy()
+
+
+def _transposed(
+    body: pd.DataFrame, header: list[str] | None, spelling: Spelling, notes: list[str]
+) -> tuple[pd.DataFrame, list[str], bool]:
+    """Samples in rows, their variables' names, and whether the file gave those names."""
+    labels = 0
+    while labels < body.shape[1] - 1 and number_unit(body.iloc[:, labels], spelling) is None:
+        labels += 1
+    first = body.iloc[:, 0]
+    if not labels and header and first.dtype.kind in "iu" and first.is_unique:
+        labels = 1  # numbers as names, such as Entrez identifiers
+    if labels > 1:
+        notes.append(
+            f"Took the names from the first column, and skipped {counted(labels - 1, 'text column')} after it."
+        )
+    names = list(first) if labels else [name_by_position(position) for position in range(len(body))]
+    flipped = pd.DataFrame(body.iloc[:, labels:].to_numpy().T, index=pd.RangeIndex(labels + 1, body.shape[1] + 1))
+    if header:
+        flipped.insert(0, "sample", header[labels:])
+        names = ["sample", *names]
+    return flipped.rename_axis("column"), names, bool(labels)
+
+
+def _ends_with_totals(frame: pd.DataFrame) -> bool:
+    if len(frame) < 4:
+        return False
+    corner = frame.iloc[:, :HEAD_COLUMNS]
+    label = next(filter(None, map(cell_text, corner.iloc[-1])), "")
+    if re.fullmatch(r"(grand )?(totals?|sum|mean|average):?", label, re.I) and corner.isin([label]).sum().sum() == 1:
+        return True
+    values = corner.loc[:, [is_numeric(dtype) for dtype in corner.dtypes]].to_numpy(dtype=float)
+    with np.errstate(all="ignore"):
+        telling = np.isfinite(values[-1]) & (np.count_nonzero(np.nan_to_num(values[:-1]), axis=0) >= 3)
+        sums = np.isclose(values[-1], np.nansum(values[:-1], axis=0), rtol=1e-4, atol=0)[telling]
+    return bool(len(sums) >= 2 and sums.all())
