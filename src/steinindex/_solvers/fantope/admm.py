@@ -81,12 +81,12 @@ def solve_block(S: Array, k: int, alpha: float, start: Iterate, allowed_gap: flo
         if bound - value <= allowed_gap:
             break
         if step >= next_balance:  # ever more rarely, so that ADMM settles
-            next_balance = step + max(CHECK_EVERY, step // 4)
+            next_balance = step + max(CHECK_EVERY, step // 12)
             # The gap has two parts. A larger rho closes the first sooner, and a smaller one the second.
             slack = alpha * (np.abs(W).sum() - k) - (dual * W).sum()
             shortfall = bound - (adjusted * W).sum()
             floor = 1e-3 * (bound - value)
-            rho *= float(np.clip((max(slack, floor) / max(shortfall, floor)) ** 0.25, 0.5, 2))
+            rho *= float(np.clip((max(slack, floor) / max(2 * shortfall, floor)) ** 0.25, 0.5, 2))
     return BlockSolution(vectors, weights, value, bound, Iterate(start.columns, sparse, dual, rho), step)
 
 

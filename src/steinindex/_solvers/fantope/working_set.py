@@ -6,7 +6,7 @@ from steinindex._solvers.fantope.admm import Iterate, cold_start, solve_block
 from steinindex._solvers.fantope.certificate import Thresholded, upper_bound
 from steinindex._solvers.fantope.lanczos import leading_eigenpairs
 from steinindex._solvers.fantope.matrices import SymmetricMatrix
-from steinindex._solvers.fantope.solution import FantopeSolution
+from steinindex._solvers.fantope.solution import FantopeSolution, with_positive_peaks
 from steinindex._typing import Array
 
 SMALL = 40  # a problem with no more columns is solved whole
@@ -72,7 +72,7 @@ def maximise(
 def _seeds(vectors: Array, diagonal: Array, max_columns: int) -> Array:
     """Columns where the thresholded matrix has large eigenvectors, and the k with the largest diagonal entries."""
     size, k = vectors.shape
-    if size <= SMALL:
+    if size <= min(SMALL, max_columns):
         return np.arange(size)
     weight = np.square(vectors / np.abs(vectors).max(axis=0)).sum(axis=1)
     count = min(np.clip((weight > 0.01).sum(), SEEDS[0] * k, SEEDS[1] * k), max(max_columns - k, 0))
@@ -97,7 +97,6 @@ def _solution(
     iterate: Iterate | None,
 ) -> FantopeSolution:
     support = np.count_nonzero(vectors, axis=1) > 0
-    components = vectors[:, np.argsort(-strengths)].T
-    components *= np.sign(components[np.arange(len(components)), np.abs(components).argmax(axis=1)])[:, None]
+    components = with_positive_peaks(vectors[:, np.argsort(-strengths)].T)
     factor = vectors[support] * np.sqrt(weights)
     return FantopeSolution(components, support, float(objective), float(gap), bool(gap <= tol), n_iter, factor, iterate)

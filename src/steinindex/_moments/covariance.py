@@ -1,0 +1,93 @@
+"""The covariance of truncated columns, Σ̄ in (4.10)."""
+
+from dataclasses import dataclass
+from functools import partial
+from typing import Self
+
+import numpy as np
+
+from steinindex._design import Design
+from steinindex._design.pairs import gram, map_columns
+from steinindex._design.storage import Columns
+from steinindex._typing import Array
+
+NORMAL_MAD = 0.6745  # the median absolute deviation of a standard normal
+LEAST_REACH = 2.5  # in spreads; a normal column keeps 98% of its variance
+
+
+@dataclass(frozen=True)
+class Truncation:
+    """Clips each column to [low, high], then subtracts `origin`."""
+
+    low: Array
+    high: Array
+    origin: Array
+
+    def __call__(self, values: Array, columns: Columns) -> list[Array]:
+        clipped = np.maximum(values, self.low[columns])
+        np.minimum(clipped, self.high[columns], out=clipped)
+        return [np.subtract(clipped, self.origin[columns], out=clipped)]
+
+
+@dataclass(frozen=True)
+class TruncatedCovariance:
+    """Gives blocks of Σ̄, and products with it, straight from X."""
+
+    design: Design
+    truncate: Truncation
+    level: Array  # τ for each column
+
+    @classmethod
+    def of(cls, design: Design, truncation: float | None, center: bool) -> Self:
+        """Clip at ±`truncation` about the median, or about zero without `center`. None chooses a level per column."""
+        _ = design.statistics  # refuses NaN and infinity, which clipping would hide
+        centre, spread = map_columns(design, partial(_centre_and_spread, center=center))
+        if truncation is None:
+            # Theorem 4.4's rate, with each column's spread in place of a bound on its fourth moment.
+            level = spread * max(LEAST_REACH, (sample_size(design) / np.log(design.n_columns + 1)) ** 0.25)
+        else:
+            level = np.full(design.n_columns, truncation)
+        truncate = Truncation(centre - level, centre + level, centre)
+        if center:
+            (shift,) = design.column_sums(truncate, [np.full((design.n_rows, 1), 1 / design.total_weight)])
+            truncate = Truncation(truncate.low, truncate.high, centre + shift[:, 0])
+        return cls(design, truncate, level)
+
+    def block(self, rows: Array, columns: Array) -> Array:
+        total = gram(self.design, self.truncate, rows, columns)
+        return np.divide(total, self.design.total_weight, out=total)
+
+    def times(self, vectors: Array) -> Array:
+        """Σ̄ vectors. Two passes."""
+        scores = self.design.row_sums(self.truncate, vectors)
+        return self.design.column_sums(self.truncate, [scores / self.design.total_weight])[0]
+
+
+def sample_size(design: Design) -> float:
+    """Weights count repeats, but weights that were scaled down do not make the rows fewer."""
+    return max(design.total_weight, float(np.count_nonzero(design.weights)))
+
+
+def _centre_and_spread(values: Array, weights: Array, center: bool) -> Array:
+    """Each row's median, and its median deviation from that in units of a normal's standard deviation.
+
+    Values equal to the centre are left out of the second, so that a column of mostly zeros is not clipped to nothing.
+    """
+    centre = _quantile(values, weights, np.full(len(values), 0.5)) if center else np.zeros(len(values))
+    deviations = np.abs(values - centre[:, None])
+    tied = ((deviations == 0) * weights).sum(axis=1) / weights.sum(axis=1)
+    spread = _quantile(deviations, weights, (1 + tied) / 2) / NORMAL_MAD
+    return np.array([centre, spread])
+
+
+def _quantile(values: Array, weights: Array, levels: Array) -> Array:
+    """One quantile of each row. Between two values it is their midpoint."""
+    if weights.min() == weights.max():
+        ordered = np.sort(values, axis=1)  # several times quicker than argsort
+    else:
+        order = np.argsort(values, axis=1)
+        ordered, weights = np.take_along_axis(values, order, 1), np.take_along_axis(weights, order, 1)
+    totals = weights.cumsum(axis=1)
+    targets = (np.minimum(levels * nudge, 1 - 1e-12)[:, None] * totals[:, -1:] for nudge in (1 - 1e-12, 1 + 1e-12))
+    below, above = (ordered[np.arange(len(values)), (totals >= target).argmax(axis=1)] for target in targets)
+    return (below + above) / 2
