@@ -64,6 +64,8 @@ def _dataset(arguments: Namespace) -> Dataset:
     table, target_table = read_table(arguments.table, options), None
     if arguments.target_file is not None:
         plain = ReadOptions(encoding=options.encoding, spelling=options.spelling, verbatim=options.verbatim)
+        if table.spelling.decimal == ",":  # or one column of 1,5 and 2,5 would be two
+            plain = replace(plain, separators=plain.separators.replace(",", ""))
         target_table = read_table(arguments.target_file, replace(plain, expected=(arguments.target or "",)))
     return dataset_from(table, roles_of(arguments), target_table)
 

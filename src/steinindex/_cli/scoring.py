@@ -11,11 +11,15 @@ from scipy import sparse
 from sklearn import metrics
 from sklearn.base import clone
 from sklearn.model_selection import GroupKFold, KFold, StratifiedGroupKFold, StratifiedKFold
+from sklearn.utils.parallel import Parallel, delayed
+from threadpoolctl import threadpool_limits
 
 from steinindex._findings import Scores
 from steinindex._tables import Dataset
 from steinindex._tables.memory import require_memory
 from steinindex._typing import Array
+
+ENTRIES_FOR_THREADS = 10**6  # smaller fits spend their time in Python, where threads only wait for each other
 
 
 def fitted(model: Any, X: Any, dataset: Dataset, rows: Array | slice = slice(None)) -> Any:
@@ -35,14 +39,16 @@ def cross_validate(model: Any, dataset: Dataset, folds: int, seed: int, advance:
     assert dataset.y is not None
     rivals = [model, _linear(model)]
     predictions = np.zeros((len(rivals), len(dataset.y), len(np.unique(dataset.y)) if dataset.classify else 1))
+    threads = len(rivals) if dataset.encoded.size >= ENTRIES_FOR_THREADS else 1
     try:
-        with warnings.catch_warnings():
+        with warnings.catch_warnings(), threadpool_limits(1), Parallel(threads, backend="threading") as together:
             warnings.simplefilter("ignore")  # those that matter were raised by the fit to all rows
             splits = _splits(dataset, folds, seed)
             for train, test in splits:
                 X_train, X_test = _features(dataset, train, test)
-                for rival, into in zip(rivals, predictions, strict=True):
-                    into[test] = _held_out(rival, X_train, X_test, dataset, train)
+                results = together(delayed(_held_out)(rival, X_train, X_test, dataset, train) for rival in rivals)
+                for result, into in zip(results, predictions, strict=True):
+                    into[test] = result
                 advance()
     except ValueError as error:
         dataset.notes.append(f"There is no cross-validated score, as a fold could not be fitted: {error}")
@@ -77,7 +83,7 @@ def _features(dataset: Dataset, train: Array, test: Array) -> tuple[Any, Any]:
     if dataset.preparer is None:
         return X_train, X_test
     preparer = copy.copy(dataset.preparer).fit_encoded(X_train)
-    return preparer.complete(X_train), preparer.complete(X_test)
+    return preparer.filled(X_train), preparer.filled(X_test)
 
 
 def _held_out(model: Any, X_train: Any, X_test: Any, dataset: Dataset, train: Array) -> Array:

@@ -9,6 +9,7 @@ import pandas as pd
 
 from steinindex._tables.joining import join_target
 from steinindex._tables.memory import require_memory
+from steinindex._tables.names import find_name
 from steinindex._tables.planning import Wishes, plan_columns
 from steinindex._tables.preparer import TablePreparer
 from steinindex._tables.table import Table
@@ -55,7 +56,7 @@ class Dataset:
     weights: Array | None = None
     groups: Array | None = None
     exposure: Array | None = None
-    always_include: tuple[str, ...] = ()  # names of features
+    always_include: tuple[int, ...] = ()  # positions among the features
 
 
 def dataset_from(table: Table, roles: Roles, target_table: Table | None = None) -> Dataset:
@@ -78,7 +79,7 @@ def dataset_from(table: Table, roles: Roles, target_table: Table | None = None) 
     if table.samples is not None:
         if roles.only or roles.drop or roles.keep or roles.categorical or roles.always_include or roles.standardize:
             raise ValueError(f"{table.source} holds matrices, tensors or sparse rows, whose entries cannot be named.")
-        preparer, always = None, tuple[str, ...]()
+        preparer, always = None, tuple[int, ...]()
         raw = encoded = table.samples if used.all() else _rows_of(table.samples, used)
     else:
         preparer, always = _preparer(table, roles, named, used, notes)
@@ -106,6 +107,9 @@ def dataset_from(table: Table, roles: Roles, target_table: Table | None = None) 
 def _named_roles(table: Table, roles: Roles, target_table: Table | None) -> dict[str, str]:
     """The column that each option names."""
     named: dict[str, str] = {}
+    if table.identifier and not roles.identifier and not find_name(roles.target or "", [table.identifier]):
+        table.notes.append(f"Took {table.identifier!r} for the names of the rows (--id and --keep override).")
+        roles = replace(roles, identifier=table.identifier)
     if target_table is not None:
         named["--target"], key = join_target(table, target_table, roles.target, roles.identifier)
         named |= {"--id": key} if key else {}
@@ -179,7 +183,7 @@ def _rows_of(samples: Any, rows: Array) -> Any:
 
 def _preparer(
     table: Table, roles: Roles, named: dict[str, str], used: Array, notes: list[str]
-) -> tuple[TablePreparer, tuple[str, ...]]:
+) -> tuple[TablePreparer, tuple[int, ...]]:
     """The unfitted preparer, and the features that must stay in the model."""
     only, drop = table.find_all(roles.only, "--only"), table.find_all(roles.drop, "--drop")
     always = table.find_all(roles.always_include, "--always-include")
@@ -192,7 +196,7 @@ def _preparer(
     allowed = {*only, *keep} if only else set(table.frame.columns)
     candidates = [name for name in table.frame.columns if name in allowed and name not in barred]
 
-    wishes = Wishes(keep, categorical, numbers_only="--target" not in named, has_names=table.has_names)
+    wishes = Wishes(keep, categorical, "--target" not in named, table.has_names, fill=roles.incomplete == "fill")
     plan = plan_columns(table.frame.loc[used, candidates], table.spelling, wishes)
     notes += [f"Left out {quoted(drop, 10)}, as asked."] * bool(drop) + plan.notes
     if not plan.columns:
@@ -206,8 +210,7 @@ def _preparer(
         standardize=roles.standardize,
     )
     preparer.require_room(int(used.sum()), COPIES_WHILE_FITTING)
-    features = zip(preparer.get_feature_names_out(), preparer.feature_columns, strict=True)
-    return preparer, tuple(feature for feature, column in features if column in always)
+    return preparer, tuple(position for position, column in enumerate(preparer.feature_columns) if column in always)
 
 
 def _complete_rows(table: Table, used: Array, preparer: TablePreparer, encoded: Array) -> Array:

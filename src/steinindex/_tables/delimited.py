@@ -25,7 +25,6 @@ from steinindex._wording import counted, quoted
 
 # A few accents among many numbers cannot tell single-byte code pages apart, so only the commonest is on offer.
 ENCODINGS = ("ascii", "utf-8", "utf-8-sig", "utf-16", "cp1252")
-SEPARATORS = (",", ";", "\t", "|", " ")
 WHITE_SPACE_SUFFIXES = {".dat", ".data", ".prn"}  # in these, a tab is white space like any other
 SNIFFED_CHARACTERS = 300_000
 MEMORY_PER_BYTE = 10
@@ -47,13 +46,13 @@ def read_delimited(path: Path, options: ReadOptions) -> Table:
         lines = io.TextIOWrapper(io.BytesIO(data), encoding or "utf-8").readlines()
     except UnicodeError as error:
         raise ValueError(
-            f"{path} is not {error.args[0]} text. Save it as CSV UTF-8, or give --encoding (such as cp1251 or gbk)."
+            f"{path} is not {error.args[0]} text. Check its extension, or give --encoding (such as cp1251 or gbk)."
         ) from error
     del data
     if not options.encoding and "1252" in (encoding or ""):
         notes.append("Read the text as Windows-1252; give --encoding if letters look wrong.")
 
-    separator = options.separator or _separator(lines, path)
+    separator = options.separator or _separator(lines, path, options.separators)
     if separator == " ":
         lines = [line.replace("\t", " ").strip() + "\n" for line in lines]
     dialect: dict[str, Any] = {"delimiter": separator, "skipinitialspace": True}
@@ -86,6 +85,8 @@ def read_delimited(path: Path, options: ReadOptions) -> Table:
         low_memory=False,
     )
     body.index = pd.Index([record.number for record in records], name="row")
+    if layout.header and header and len(header) > len(head[layout.header]) and not body[0].is_unique:
+        raise ValueError(f"The header of {path} is one name short of its rows. Add the name, or give --header none.")
     return assemble(body, header, str(path), layout, options)
 
 
@@ -114,10 +115,13 @@ def _contents(path: Path) -> bytes:
     return b"".join(blocks)
 
 
-def _separator(lines: list[str], path: Path) -> str:
+def _separator(lines: list[str], path: Path, offered: str) -> str:
     sample = list(islice(filter(str.strip, lines), HEAD_ROWS))
     enough = 2 + sum(size < SNIFFED_CHARACTERS for size in accumulate(map(len, sample)))
-    dialect = clevercsv.Detector().detect("".join(sample[:enough]).replace("\0", ""), delimiters=list(SEPARATORS))
+    text = "".join(sample[:enough]).replace("\0", "")
+    if not any(map(str.isdigit, text)):  # a list of labels, whose spaces separate nothing
+        offered = offered.replace(" ", "")
+    dialect = clevercsv.Detector().detect(text, delimiters=list(offered))
     if dialect is None:
         raise ValueError(f"It is unclear what separates the columns of {path}. Give --separator.")
     if dialect.delimiter == "\t" and WHITE_SPACE_SUFFIXES.intersection(map(str.lower, path.suffixes)):
@@ -145,7 +149,7 @@ def _fitting_header(header: list[str] | None, records: list[Record], path: Path,
         if header[0].strip() == "#" and len(header) == usual + 1:  # as numpy.savetxt writes it
             header = header[1:]
         header = [header[0].removeprefix("# ") if separator != " " else header[0], *header[1:]]
-        if len(header) == usual - 1 and all(record.filled == usual for record in records):
+        if 1 < len(header) == usual - 1 and all(record.filled == usual for record in records):
             header = ["rownames", *header]  # as R writes it
         least, most = filled_width(header), len(header)
     for record in records:

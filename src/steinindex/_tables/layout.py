@@ -4,12 +4,13 @@ import re
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from itertools import islice
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from steinindex._tables.cells import Spelling, cell_text, decimal_mark, is_doubtful, is_missing, readings
+from steinindex._tables.cells import MISSING, Spelling, cell_text, decimal_mark, is_doubtful, is_missing, readings
 from steinindex._tables.names import name_by_position, name_key, unique_names
 from steinindex._tables.table import ReadOptions, Table
 from steinindex._tables.values import is_numeric, number_unit, place
@@ -17,6 +18,8 @@ from steinindex._wording import counted, listed, quoted
 
 # The corner of a table that is enough to tell its layout.
 HEAD_ROWS, HEAD_COLUMNS = 200, 300
+DECIMAL_SAMPLE = 5000
+LEAST_SUMMANDS = 8  # with fewer, a row of small counts may equal their sum by chance
 
 Rows = dict[int, list[str]]  # rows that are not empty, by their number in the file
 
@@ -25,6 +28,7 @@ Rows = dict[int, list[str]]  # rows that are not empty, by their number in the f
 class Layout:
     header: int | None
     start: int  # the number of the first row of data
+    first_below: int  # the number of the row after those above the data, which may be empty
     spelling: Spelling
     notes: list[str]
 
@@ -62,13 +66,15 @@ def find_layout(head: dict[int, Any], source: str, options: ReadOptions, *, semi
 
     spelling = options.spelling
     if spelling.decimal is None:
-        texts = [cell_text(c) for number in body for c in head[number][:HEAD_COLUMNS] if isinstance(c, str)]
+        cells = (cell for number in body for cell in head[number][:HEAD_COLUMNS] if isinstance(cell, str))
+        texts = list(islice((cell_text(cell) for cell in cells if "." in cell or "," in cell), DECIMAL_SAMPLE))
         spelling = replace(spelling, decimal=decimal_mark(texts))
         if semicolons and spelling.decimal is None and (doubtful := next(filter(is_doubtful, texts), None)):
             raise ValueError(
                 f"In {source}, {doubtful!r} could have decimals or thousands. Give --decimal point or --decimal comma."
             )
-    return Layout(header, body[0], spelling, notes)
+    first_below = max((number + 1 for number in rows if header and number < body[0]), default=body[0])
+    return Layout(header, body[0], first_below, spelling, notes)
 
 
 def _opening(cells: list[str]) -> str:
@@ -109,7 +115,10 @@ class _CellKinds:
         return 2 * sum(map(bool, cells)) <= self.filled and not self.numbers(cells)
 
     def is_units(self, cells: list[str]) -> bool:
-        return self.words(cells) > 0 and len(self.numeric) > 1 and not self.numbers(cells)
+        if not set(cells).isdisjoint(filter(None, MISSING)):
+            return False
+        dashes = set(cells) <= {"", "-"}  # the units of pure numbers
+        return (dashes or self.words(cells) > 0) and len(self.numeric) > 1 and not self.numbers(cells)
 
     def is_data(self, cells: list[str]) -> bool:
         return not self.words(cells) and 2 * len(self.numbers(cells)) > len(self.numeric)
@@ -157,8 +166,9 @@ def assemble(
     body: pd.DataFrame, header: Sequence[Any] | None, source: str, layout: Layout, options: ReadOptions
 ) -> Table:
     """The table made of these rows of data and this row of names."""
+    body = body.copy()  # which joins columns of one type into one block, and so makes wide tables quick
     notes = list(layout.notes)
-    if gaps := sorted(set(range(body.index[0], body.index[-1])).difference(body.index)):
+    if gaps := sorted(set(range(layout.first_below, body.index[-1])).difference(body.index)):
         notes.append(f"Skipped {counted(len(gaps), 'empty row')} among the data: {listed(gaps)}.")
     cells = [*map(cell_text, header or []), *[""] * body.shape[1]][: body.shape[1]]
     used = body.notna().any().to_numpy() | np.array([bool(cell) for cell in cells])
@@ -172,7 +182,8 @@ def assemble(
     if not options.transpose and _ends_with_totals(frame):
         notes.append(f"Skipped {place(frame, -1)}, which holds the totals or means of the rows above it.")
         frame = frame.iloc[:-1]
-    return Table(source, frame, layout.spelling, notes, has_names or bool(options.names))
+    identifier = frame.columns[0] if options.transpose and header is not None else None
+    return Table(source, frame, layout.spelling, notes, has_names or bool(options.names), identifier)
 
 
 def named(
@@ -183,8 +194,7 @@ def named(
     cells = options.names or cells
     if repeated := [name for name, count in Counter(map(cell_text, cells)).items() if name and count > 1]:
         notes.append(f"Repeated names were numbered, as in {repeated[0] + '.1'!r}: {quoted(repeated)}.")
-    # The copy joins columns of one type into one block, which makes wide tables quick to slice.
-    return body.set_axis(unique_names(cells), axis=1).copy()
+    return body.set_axis(unique_names(cells), axis=1)
 
 
 def _transposed(
@@ -210,14 +220,17 @@ def _transposed(
 
 
 def _ends_with_totals(frame: pd.DataFrame) -> bool:
-    if len(frame) < 4:
+    """Whether the last row is labelled a total, or is one by arithmetic. "Average" alone may be a category."""
+    if len(frame) < 3:
         return False
     corner = frame.iloc[:, :HEAD_COLUMNS]
     label = next(filter(None, map(cell_text, corner.iloc[-1])), "")
-    if re.fullmatch(r"(grand )?(totals?|sum|mean|average):?", label, re.I) and corner.isin([label]).sum().sum() == 1:
+    if re.fullmatch(r"(grand )?(totals?|sum):?", label, re.I) and corner.isin([label]).sum().sum() == 1:
         return True
     values = corner.loc[:, [is_numeric(dtype) for dtype in corner.dtypes]].to_numpy(dtype=float)
-    with np.errstate(all="ignore"):
-        telling = np.isfinite(values[-1]) & (np.count_nonzero(np.nan_to_num(values[:-1]), axis=0) >= 3)
-        sums = np.isclose(values[-1], np.nansum(values[:-1], axis=0), rtol=1e-4, atol=0)[telling]
-    return bool(len(sums) >= 2 and sums.all())
+    above, last = np.nan_to_num(values[:-1], posinf=0, neginf=0), values[-1]
+    telling = np.isfinite(last) & (np.count_nonzero(above, axis=0) >= LEAST_SUMMANDS)
+    if re.fullmatch(r"(mean|average):?", label, re.I) and telling.any():
+        known = values[:-1, telling]
+        return bool((np.abs(last[telling] - np.nanmean(known, axis=0)) < 0.05 * np.nanstd(known, axis=0)).all())
+    return bool(telling.sum() >= 2 and np.allclose(last[telling], above.sum(axis=0)[telling], rtol=1e-4, atol=0))

@@ -31,6 +31,7 @@ NOTES = {
     "identifier": "Left out {} as identifying rows (--keep overrides; --groups uses one that marks repeated subjects).",
     "not numbers": "Left out {}, holding text or dates (--keep overrides).",
     "categories": "Turned {} into indicators of categories (--drop overrides).",
+    "gaps": "In {}, a missing value is a category of its own (--incomplete drop overrides).",
     "merged": "In {}, spellings that differ only in case were taken for one category.",
     "unmerged": "In {}, short codes that differ only in case were kept apart.",
     "dates": "Read {} as dates, counted in days (--drop overrides).",
@@ -57,6 +58,7 @@ class Wishes:
     categorical: Collection[str]
     numbers_only: bool  # leave out text and dates that are not asked for
     has_names: bool
+    fill: bool
 
 
 def plan_columns(frame: pd.DataFrame, spelling: Spelling, wishes: Wishes) -> Plan:
@@ -78,11 +80,9 @@ def _plan_column(column: pd.Series, plan: Plan, spelling: Spelling, wishes: Wish
     asked = name in wishes.keep or name in wishes.categorical
     if column.dtype.kind == "O" and isinstance(next(iter(column.dropna()), None), list | dict | np.ndarray):
         raise ValueError(f"Column {name!r} holds lists or records. Give --drop {name!r}, or spread it over columns.")
-    if not asked and _IDENTIFIER.fullmatch(name) and column.nunique() > 2:
-        # Such a column may mix numbers and words. With fractions it is a measurement, whatever its name.
-        if not column.astype(str).str.fullmatch(r"-?\d+[.,]\d*[1-9]\d*").any():
-            return "identifier"
-    if name not in wishes.categorical:
+    if not asked and _is_named_identifier(column):
+        return "identifier"
+    if name not in wishes.categorical and not isinstance(column.dtype, pd.CategoricalDtype):
         if (unit := number_unit(column, spelling)) is not None:
             fault = _fault_of_numbers(name, as_numbers(column, spelling, unit), wishes)
             if unit and not fault:
@@ -107,11 +107,20 @@ def _plan_column(column: pd.Series, plan: Plan, spelling: Spelling, wishes: Wish
         return "not numbers"
     plan.levels[name] = levels
     plan.remarks["categories"].append(name)
+    if "" in levels and wishes.fill:
+        plan.remarks["gaps"].append(name)
     if (labels != as_texts(column, spelling)).any():
         plan.remarks["merged"].append(name)
     if len(set(map(level_key, levels))) < len(levels):
         plan.remarks["unmerged"].append(name)
     return None
+
+
+def _is_named_identifier(column: pd.Series) -> bool:
+    """Such a column may mix numbers and words. With fractions it is a measurement, whatever its name."""
+    if not _IDENTIFIER.fullmatch(str(column.name)) or column.nunique() <= 2:
+        return False
+    return not column.astype(str).str.fullmatch(r"-?\d+[.,]\d*[1-9]\d*").any()
 
 
 def _fault_of_numbers(name: str, values: Array, wishes: Wishes) -> str | None:

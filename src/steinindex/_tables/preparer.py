@@ -107,7 +107,10 @@ class TablePreparer(TransformerMixin, BaseEstimator):
         )
         block = frame.loc[:, plain].to_numpy(dtype=float, na_value=np.nan)
         encoded[:, starts[plain]] = block
-        plain[plain] = ~(np.isinf(block) | np.isin(block, missing_codes(spelling))).any(axis=0)
+        odd = np.isinf(block)
+        for code in missing_codes(spelling):
+            odd |= block == code
+        plain[plain] = ~odd.any(axis=0)
         for position in np.flatnonzero(~plain):
             column, start = frame.iloc[:, position], starts[position]
             if column.name in levels:
@@ -121,19 +124,23 @@ class TablePreparer(TransformerMixin, BaseEstimator):
     def fit_encoded(self, encoded: Array) -> Self:
         """`fit`, given what `encode` returned."""
         indicator = np.array([column in (self.levels or {}) for column in self.feature_columns])
-        frame = pd.DataFrame(encoded, copy=False)
-        self.fill_ = frame.median().to_numpy(copy=True)
-        self.fill_[indicator] = frame.loc[:, indicator].mean()
-        self.fill_ = np.nan_to_num(self.fill_)
-        spread = frame.std().to_numpy() if self.standardize else np.ones(len(indicator))
+        known, ordered = len(encoded) - np.isnan(encoded).sum(axis=0), np.sort(encoded, axis=0)  # NaN goes last
+        medians = np.take_along_axis(ordered, np.stack([(known - 1) // 2, known // 2]), axis=0).mean(axis=0)
+        self.fill_ = np.nan_to_num(medians)
+        self.fill_[indicator] = np.nansum(encoded[:, indicator], axis=0) / known[indicator].clip(1)
+        spread = pd.DataFrame(encoded).std().to_numpy() if self.standardize else np.ones(len(indicator))
         self.scale_ = np.where(spread > 0, spread, 1.0)
         return self
 
     def complete(self, encoded: Array) -> pd.DataFrame:
         """`transform`, given what `encode` returned."""
+        return pd.DataFrame(self.filled(encoded), columns=self.get_feature_names_out(), copy=False)
+
+    def filled(self, encoded: Array) -> Array:
+        """`complete`, without the names, which take scikit-learn a while to check when they are many."""
         filled = np.where(np.isnan(encoded), self.fill_, encoded)
         filled /= self.scale_
-        return pd.DataFrame(filled, columns=self.get_feature_names_out(), copy=False)
+        return filled
 
     def filling_notes(self, encoded: Array) -> list[str]:
         """What `complete` fills among the numbers and dates."""

@@ -1,6 +1,5 @@
 """Reading a file by its extension."""
 
-import gzip
 import lzma
 import zipfile
 import zlib
@@ -22,7 +21,7 @@ from steinindex._wording import quoted
 
 DAMAGE = (
     EOFError,
-    gzip.BadGzipFile,
+    OSError,
     lzma.LZMAError,
     zipfile.BadZipFile,
     zlib.error,
@@ -51,6 +50,8 @@ def read_table(path: Path, options: ReadOptions) -> Table:
     try:
         return reader(path, options)
     except DAMAGE as error:
+        if getattr(error, "errno", None):  # the system's own complaint, and not a decompressor's
+            raise
         raise ValueError(f"{path} is damaged, or is not the kind of file that its name says ({error}).") from error
 
 
@@ -59,8 +60,14 @@ def _read_workbook(path: Path, options: ReadOptions) -> Table:
         with zipfile.ZipFile(path) as archive:
             require_memory(4 * sum(member.file_size for member in archive.infolist()), f"Reading {path}")
     with path.open("rb") as file, python_calamine.load_workbook(file) as book:
-        names = [s.name for s in book.sheets_metadata if s.typ == python_calamine.SheetTypeEnum.WorkSheet]
-        sheets = {name: book.get_sheet_by_name(name) for name in _sheets_wanted(names, options.sheet, path)}
+        visible_first = sorted(
+            book.sheets_metadata, key=lambda s: s.visible != python_calamine.SheetVisibleEnum.Visible
+        )
+        names = [s.name for s in visible_first if s.typ == python_calamine.SheetTypeEnum.WorkSheet]
+        sheets = {
+            name: book.get_sheet_by_name(name, load_merged_cells=False)
+            for name in _sheets_wanted(names, options.sheet, path)
+        }
         filled = [name for name, sheet in sheets.items() if sheet.height] or list(sheets)
         # A notes sheet often stands before the data, and is told from it by having a single column.
         name = next((name for name in filled if sheets[name].width > 1), filled[0])
@@ -91,10 +98,14 @@ def _read_parquet(path: Path, options: ReadOptions) -> Table:
         body = stored.read().to_pandas()
     if body.empty:
         raise ValueError(f"{path} has no rows of data.")
-    if any(body.index.names) or not pd.api.types.is_integer_dtype(body.index):
+    for name in body.select_dtypes("timedelta"):
+        body[name] /= pd.Timedelta(days=1)
+    if indexed := any(body.index.names) or not pd.api.types.is_integer_dtype(body.index):
         body = body.reset_index(allow_duplicates=True)
     body.index = pd.RangeIndex(1, len(body) + 1, name="row")
-    return assemble(body, list(body.columns), str(path), Layout(None, 1, options.spelling, []), options)
+    table = assemble(body, list(body.columns), str(path), Layout(None, 1, 1, options.spelling, []), options)
+    table.identifier = table.identifier or (table.frame.columns[0] if indexed else None)
+    return table
 
 
 READERS = {

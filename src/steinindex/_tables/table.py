@@ -16,6 +16,7 @@ class ReadOptions:
     """None leaves a choice to the reader."""
 
     separator: str | None = None  # " " stands for any run of white space
+    separators: str = ",;\t| "  # those on offer to the sniffer
     encoding: str | None = None
     sheet: str | None = None
     variable: str | None = None
@@ -36,6 +37,7 @@ class Table:
     spelling: Spelling
     notes: list[str] = field(default_factory=list)
     has_names: bool = True
+    identifier: str | None = None  # a column that the file's own form marks as naming the rows
     samples: Any = None  # covariates that are no table, (n, d₁, d₂, …) or sparse; `frame` then has no columns
     extras: dict[str, pd.Series] = field(default_factory=dict)  # columns that can be named, but are not covariates
     spellings: dict[str, Spelling] = field(default_factory=dict)  # of the extras that come from another file

@@ -1,0 +1,234 @@
+"""The command, as a user types it."""
+
+import io
+import json
+import os
+import signal
+import subprocess
+import sys
+from pathlib import Path
+from types import SimpleNamespace
+
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose
+from sklearn.impute import SimpleImputer
+from sklearn.metrics import r2_score
+from sklearn.model_selection import GroupKFold, KFold
+from sklearn.pipeline import Pipeline, make_pipeline
+
+from steinindex import IndexRegressor, load, save
+from steinindex._cli import main
+
+N = 150
+rng = np.random.default_rng(0)
+FRAME = pd.DataFrame(rng.normal(size=(N, 5)).round(3), columns=list("abcde"))
+FRAME["site"] = rng.choice(["north", "south", "west"], N)
+FRAME["name"] = [f"{i:04}" for i in rng.permutation(N)[: N - 1]] + ["=1+1"]
+FRAME["y"] = ((FRAME.a - FRAME.b) ** 2 + 0.1 * rng.normal(size=N)).round(3)
+FRAME.loc[[2, 7], "y"] = np.nan
+FRAME.loc[5, "c"] = np.nan
+
+
+@pytest.fixture(scope="module")
+def saved(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("saved")
+    FRAME.to_csv(folder / "table.csv", index=False)
+    assert main(f"fit {folder}/table.csv --target y --id name --folds 0 --out {folder}/fit".split()) == 0
+    return folder / "fit"
+
+
+@pytest.fixture
+def run(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+
+    def run(line, frame=FRAME, failing=False):
+        frame.to_csv("table.csv", index=False)
+        capsys.readouterr()
+        try:
+            code = main(line.split())
+        except SystemExit as exit:
+            code = exit.code
+        out, err = capsys.readouterr()
+        assert bool(code) == failing, err
+        if out.startswith("{"):
+            return SimpleNamespace(**json.loads(out))
+        return SimpleNamespace(out=out, err=err, csv=lambda: pd.read_csv(io.StringIO(out), dtype={"name": str}))
+
+    return run
+
+
+def test_fit_says_what_it_found(run):
+    text = run("fit table.csv --target Y --id name --folds 2").out
+    for words in "148 rows", "Dropped 2 rows", "'site' into indicators", "Filled 1", "U-shaped", "linear model":
+        assert words in text
+    assert {"a", "b"} <= {line.split()[0] for line in text.splitlines() if line}
+
+
+@pytest.mark.parametrize("grouped", [False, True])
+def test_scores_are_those_of_scikit_learns_cross_validation(run, grouped):
+    frame = FRAME.drop(columns="name").assign(y=np.exp(FRAME.a / 2) + FRAME.b).round(3)
+    frame.loc[::9, "a"] = np.nan
+    found = run(f"fit table.csv --target y --folds 3 --json {'--groups' if grouped else '--drop'} site", frame)
+    X, y, folds = frame[list("abcde")], frame.y, (GroupKFold if grouped else KFold)(3, shuffle=True, random_state=0)
+    for name, model in ("model", IndexRegressor()), ("linear", IndexRegressor(link="linear")):
+        predictions = np.empty(len(y))
+        for train, test in folds.split(X, y, frame.site if grouped else None):
+            pipeline = make_pipeline(SimpleImputer(strategy="median"), model)
+            pipeline.fit(
+                X.iloc[train], y.iloc[train], indexregressor__groups=frame.site.iloc[train] if grouped else None
+            )
+            predictions[test] = pipeline.predict(X.iloc[test])
+        assert found.cross_validation[name]["r2"] == pytest.approx(r2_score(y, predictions), abs=1e-6)
+
+
+def test_saved_files(saved):
+    summary, pipeline = json.loads((saved / "summary.json").read_text()), load(saved / "model.npz")
+    assert (summary["n_samples"], summary["n_components"]) == (148, 1)
+    assert abs(summary["coefficients"]["a"][0]) == pytest.approx(0.5**0.5, abs=0.05)
+    assert isinstance(pipeline, Pipeline)
+    assert pipeline.score(FRAME.dropna(subset="y"), FRAME.y.dropna()) > 0.95
+    assert pipeline[0].origin["notes"] == summary["notes"]
+    table = pd.read_csv(saved / "coefficients.csv", index_col="feature")
+    assert table.index_1["a"] == pytest.approx(summary["coefficients"]["a"][0])
+
+
+def test_predict_by_name(run, saved):
+    expected = load(saved).predict(FRAME)
+    result = run(f"predict {saved} table.csv", FRAME.drop(columns="y").iloc[:, ::-1].assign(more=1)).csv()
+    assert list(result) == ["name", "prediction"]
+    assert list(result.name) == [*FRAME.name[:-1], "'=1+1"]
+    assert_allclose(result.prediction, expected, rtol=1e-12)
+    assert run(f"predict {saved} table.csv --json", FRAME[:1]).name == [FRAME.name[0]]
+    unseen = run(f"predict {saved} table.csv", FRAME[:3].assign(site="east"))
+    assert len(unseen.csv()) == 3
+    assert "'east'" in unseen.err
+
+
+def test_predict_without_a_header(run, saved):
+    for frame in FRAME, FRAME.drop(columns="y"):
+        frame[:-1].to_csv("bare.csv", index=False, header=False)
+        assert_allclose(run(f"predict {saved} bare.csv").csv().prediction, load(saved).predict(FRAME[:-1]))
+    FRAME.iloc[:, 2:].to_csv("bare.csv", index=False, header=False)
+    assert "--names" in run(f"predict {saved} bare.csv", failing=True).err
+
+
+def test_predict_with_a_model_from_python(run):
+    frame = FRAME.dropna()
+    for X in frame[["b", "a"]], frame[["b", "a"]].to_numpy():
+        save(model := IndexRegressor().fit(X, frame.y), "model.npz", overwrite=True)
+        assert_allclose(run("predict model.npz table.csv", frame[["b", "a"]]).csv().prediction, model.predict(X))
+
+
+def test_classes(run):
+    frame = FRAME[["a", "b", "c"]].assign(y=np.where(FRAME.a > 0, "ill", "well"))
+    found = run("fit table.csv --target y --folds 2 --json --out fit", frame)
+    assert (found.task, found.classes) == ("classification", ["ill", "well"])
+    assert found.cross_validation["model"]["auc"] > 0.95
+    result = run("predict fit table.csv", frame).csv()
+    assert (result.prediction == frame.y).mean() > 0.9
+    assert ((result.probability_ill > 0.5) == (result.prediction == "ill")).all()
+
+
+def test_a_class_of_one_row_does_not_break_the_folds(run):
+    frame = FRAME[["a", "b"]].assign(y=["rare"] + ["usual"] * (N - 1))
+    assert run("fit table.csv --target y --folds 2 --json", frame).cross_validation["model"]["accuracy"] > 0.95
+
+
+def test_weights_and_always_include(run):
+    frame = FRAME.dropna()[["a", "b", "e", "y"]].assign(w=lambda frame: np.resize([1, 2], len(frame)))
+    run("fit table.csv --target y --weights w --always-include e --folds 0 --out fit", frame)
+    model = IndexRegressor(always_include=["e"]).fit(frame[["a", "b", "e"]], frame.y, sample_weight=frame.w)
+    assert_allclose(load("fit")[-1].components_, model.components_, atol=1e-6)
+    assert model.support_[2]
+
+
+def test_exposure(run):
+    years = rng.uniform(1, 9, N)
+    frame = FRAME[["a", "b"]].assign(years=years, y=rng.poisson(years * np.exp(FRAME.a)))
+    assert run("fit table.csv --target y --exposure years --folds 2 --json --out fit", frame).loss == "poisson"
+    result = run("predict fit table.csv", frame).csv()
+    assert_allclose(result.prediction, result.rate * years)
+    assert r2_score(frame.y, result.prediction) > 0.7
+
+
+def test_matrix_covariates(run):
+    X = rng.normal(size=(N, 4, 3))
+    np.save("X.npy", X)
+    np.savetxt("y.txt", y := X[:, 0, 2] + 0.05 * rng.normal(size=N))
+    found = run("fit X.npy --target y.txt --folds 2 --json --out fit")
+    assert found.n_features == 12
+    assert r2_score(y, run("predict fit X.npy").csv().prediction) > 0.95
+    assert "samples are not rows" in run("predict fit table.csv", failing=True).err
+
+
+def test_target_file_with_decimal_commas(run):
+    frame = FRAME.dropna()
+    frame[["a", "b"]].to_csv("X.csv", index=False, sep=";", decimal=",")
+    frame.y.to_csv("y.csv", index=False, sep=";", decimal=",")
+    apart = run("fit X.csv --target y.csv --folds 0 --json")
+    assert apart.coefficients == run("fit table.csv --target y --only a,b --folds 0 --json", frame).coefficients != {}
+
+
+def test_pca(run):
+    frame = FRAME.drop(columns="y").assign(b=FRAME.a + 0.1 * FRAME.b, day=pd.date_range("2024-01-01", periods=N))
+    found = run("pca table.csv --n-nonzero 2 --id name --json --out pca", frame)
+    assert (found.n_samples, found.n_features, set(found.coefficients)) == (N, 5, {"a", "b"})
+    scores = pd.read_csv("pca/scores.csv")
+    assert abs(np.corrcoef(scores.component_1, frame.a)[0, 1]) > 0.99
+    assert_allclose(run("predict pca table.csv", frame).csv().component_1, scores.component_1)
+    frame["e"] *= 1000
+    assert "--standardize" in run("pca table.csv --id name", frame).out
+    assert set(run("pca table.csv --id name --n-nonzero 2 --standardize --json", frame).coefficients) == {"a", "b"}
+
+
+@pytest.mark.parametrize(
+    ("line", "words"),
+    [
+        ("", "give a command"),
+        ("fit table.csv", "--target"),
+        ("fit table.csv --target y --wieghts a", "Did you mean --weights?"),
+        ("fit table.csv --target y --folds 1", "2 or more"),
+        ("fit tabel.csv --target y", "Did you mean 'table.csv'?"),
+        ("fit table.csv --target sight --json", "Did you mean 'site'?"),
+        ("fit table.csv --target y --drop a,nane", "Did you mean 'name'?"),
+        ("fit table.csv --target y --keep y", "--target"),
+        ("fit table.csv --target site --id name --loss poisson", "holds classes"),
+        ("fit table.csv --target y --id name --n-nonzero 99", "exceeds"),
+        ("fit table.csv --target y --out table.csv", "is a file"),
+        ("predict table.csv table.csv", "not a steinindex model"),
+        ("predict absent.npz table.csv", "absent.npz: No such file"),
+        ("predict {saved} table.csv --out table.csv --overwrite", "is an input"),
+        ("predict {saved} table.csv --out {saved}/model.npz --overwrite", "is an input"),
+        ("fit table.csv --target y --out {saved}", "--overwrite"),
+    ],
+)
+def test_mistakes(run, saved, line, words):
+    result = run(line.format(saved=saved), failing=True)
+    assert words in result.err
+    assert len(result.err.splitlines()) <= 2
+    assert not result.out
+    assert os.listdir() == ["table.csv"]
+
+
+def test_missing_columns_are_named(run, saved):
+    assert "'a' and 'site'" in run(f"predict {saved} table.csv", FRAME.drop(columns=["a", "site"]), failing=True).err
+
+
+def test_help_imports_nothing_heavy():
+    command = [sys.executable, "-X", "importtime", "-m", "steinindex", "fit", "--help"]
+    done = subprocess.run(command, capture_output=True, text=True, check=True)
+    assert "--target" in done.stdout
+    assert "argparse" in done.stderr
+    assert "numpy" not in done.stderr
+
+
+@pytest.mark.parametrize("sent", [signal.SIGINT, signal.SIGTERM])
+def test_interruption_leaves_nothing(run, monkeypatch, sent):
+    earlier = signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell's background jobs ignore it
+    monkeypatch.setattr(os, "fsync", lambda _: signal.raise_signal(sent))
+    result = run("fit table.csv --target y --only a b --folds 0 --out fit", failing=True)
+    signal.signal(signal.SIGINT, earlier)
+    assert result.err == "steinindex: interrupted\n"
+    assert not Path("fit").exists()

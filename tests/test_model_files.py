@@ -1,0 +1,206 @@
+"""A loaded model is the model that was saved, and a file that is not one says so."""
+
+import json
+import os
+import zipfile
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from hypothesis.extra.numpy import arrays
+from numpy.testing import assert_allclose, assert_array_equal
+from scipy import stats
+from sklearn.base import clone
+from sklearn.exceptions import NotFittedError
+from sklearn.model_selection import KFold
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+
+from steinindex import (
+    FirstOrderStein,
+    IndexClassifier,
+    IndexRegressor,
+    RobustSparsePCA,
+    SecondOrderStein,
+    densities,
+    load,
+    save,
+)
+from steinindex._model_files.classes import PLACES, class_named, name_of
+from steinindex._model_files.codec import Encoder, decode
+from steinindex._writing import write_together
+
+VERSION_1 = Path(__file__).parent / "model_files" / "version_1"
+rng = np.random.default_rng(0)
+X = pd.DataFrame(rng.gamma(5, size=(150, 6)), columns=["a", "b", "größe", "d", "e", "=f"])
+y = np.tanh((X.a - X.b) / 3) + 0.1 * rng.normal(size=len(X))
+MATRICES = X.to_numpy().reshape(-1, 2, 3)
+
+CASES = {
+    "regressor": (IndexRegressor(always_include=["d"]).set_output(transform="pandas"), X, y),
+    "two indices": (IndexRegressor(2, cv=KFold(3), random_state=np.random.RandomState(1)), X, y + (X.d - 5) ** 2 / 9),
+    "counts": (IndexRegressor(loss="poisson"), X, rng.poisson(np.exp(2 * y))),
+    "dense": (IndexRegressor(structure="dense"), X, y),
+    "low rank": (IndexRegressor(rank=1), MATRICES, y),
+    "text classes": (IndexClassifier(), X, pd.cut(y, 3, labels=["low", "middle", "high"]).astype(object)),
+    "boolean classes": (IndexClassifier(), X, y > 0),
+    "first order": (FirstOrderStein(), X, y),
+    "correlated": (FirstOrderStein(), X.cumsum(axis=1), y),
+    "first order matrices": (FirstOrderStein(density=densities.Gamma(5)), MATRICES, y),
+    "density list": (FirstOrderStein(density=["auto", stats.chi2(9), *[stats.gamma(5, scale=1)] * 4]), X, y),
+    "joint density": (FirstOrderStein(density=densities.GaussianMixture(2)), X, y),
+    "second order": (SecondOrderStein(), X, y**2),
+    "sparse pca": (RobustSparsePCA(2), X, None),
+    "pipeline": (make_pipeline(StandardScaler(), IndexRegressor()), X, y),
+}
+
+
+def answers(model, X):
+    return [getattr(model, name)(X) for name in ("predict_proba", "predict", "transform") if hasattr(model, name)]
+
+
+def assert_same(loaded, saved):
+    assert type(loaded) is type(saved)
+    if isinstance(saved, np.ndarray):
+        assert_array_equal(loaded, saved, strict=True)
+    elif isinstance(saved, list | tuple):
+        for pair in zip(loaded, saved, strict=True):
+            assert_same(*pair)
+    elif isinstance(saved, dict):
+        assert_same(list(loaded.items()), list(saved.items()))
+    elif isinstance(saved, np.random.RandomState):
+        assert_same(loaded.get_state(), saved.get_state())
+    elif hasattr(saved, "dist"):
+        assert (loaded.dist.name, loaded.args, loaded.kwds) == (saved.dist.name, saved.args, saved.kwds)
+    elif hasattr(saved, "__dict__"):
+        for name in vars(saved):
+            assert_same(getattr(loaded, name), getattr(saved, name))
+    else:
+        assert repr(loaded) == repr(saved)
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_round_trip(case, tmp_path):
+    model, X, y = CASES[case]
+    save(model.fit(X, y), tmp_path / "model.npz")
+    loaded = load(tmp_path / "model.npz")
+    assert_same(loaded, model)
+    for ours, theirs in zip(answers(loaded, X), answers(model, X), strict=True):
+        assert type(ours) is type(theirs)
+        assert_array_equal(ours, theirs)
+        assert len(np.unique(ours)) > 1
+    assert repr(clone(loaded)).count("=") == repr(model).count("=")
+
+
+@pytest.mark.filterwarnings("ignore::steinindex.NoSignalWarning")
+def test_empty_model(tmp_path):
+    model = IndexRegressor().fit(np.tile([[0], [0], [1], [1]], (10, 1)), np.tile([0.0, 1, 0, 1], 10))
+    assert model.n_components_ == 0
+    save(model, tmp_path / "model")
+    assert_same(load(tmp_path / "model"), model)
+
+
+def test_scipy_normal_keeps_its_parameters(tmp_path):
+    save(FirstOrderStein(density=stats.Normal(mu=5, sigma=2)).fit(X, y), tmp_path / "model.npz")
+    assert load(tmp_path / "model.npz").density == densities.Normal(5, 2)
+
+
+def test_every_listed_class_exists_and_every_density_is_listed():
+    assert [name_of(class_named(name)) for name in PLACES] == list(PLACES)
+    kinds = [kind for kind in vars(densities).values() if isinstance(kind, type) and not kind.__abstractmethods__]
+    assert len(kinds) > 10
+    assert all(map(name_of, kinds))
+
+
+@pytest.mark.parametrize("name", ["regressor", "classifier", "first_order", "second_order", "sparse_pca", "command"])
+def test_version_1_files_still_load(name):
+    with np.load(VERSION_1 / "answers.npz") as expected:
+        X = pd.read_csv(VERSION_1 / "table.csv") if name == "command" else expected["X"]
+        assert_allclose(answers(load(VERSION_1 / f"{name}.npz"), X)[0], expected[name], rtol=1e-9, atol=1e-12)
+
+
+def rewritten(path, **changes):
+    with zipfile.ZipFile(VERSION_1 / "regressor.npz") as source, zipfile.ZipFile(path, "w") as copy:
+        for name in source.namelist():
+            content = source.read(name)
+            copy.writestr(name, json.dumps(json.loads(content) | changes) if name == "manifest.json" else content)
+    return path
+
+
+def test_bad_files(tmp_path):
+    path, whole = tmp_path / "model.npz", (VERSION_1 / "regressor.npz").read_bytes()
+    for content, message in [
+        (b"", "cut short"),
+        (whole[: len(whole) // 2], "cut short"),
+        (whole[:-5], "cut short"),
+        (whole[:100] + bytes(8) + whole[108:], "damaged"),
+        (b"a,b\n1,2\n", "not a steinindex model"),
+        ((VERSION_1 / "answers.npz").read_bytes(), "not a steinindex model"),
+    ]:
+        path.write_bytes(content)
+        with pytest.raises(ValueError, match=message):
+            load(path)
+    with pytest.raises(ValueError, match="newer format"):
+        load(rewritten(path, format_version=2))
+    with pytest.raises(ValueError, match="holds a collections.Counter"):
+        load(rewritten(path, objects=[{"class": "collections.Counter", "state": {}}]))
+
+
+def test_refusals_leave_no_file(tmp_path):
+    class Mine(RobustSparsePCA):
+        pass
+
+    with pytest.raises(NotFittedError):
+        save(IndexRegressor(), tmp_path / "model.npz")
+    with pytest.raises(TypeError, match="Cannot save Mine"):
+        save(Mine().fit(X), tmp_path / "model.npz")
+    assert not os.listdir(tmp_path)
+
+
+def test_overwrites_only_when_asked(tmp_path):
+    path = tmp_path / "model.npz"
+    save(RobustSparsePCA(1).fit(X), path)
+    with pytest.raises(FileExistsError, match="overwrite=True"):
+        save(RobustSparsePCA(2).fit(X), path)
+    assert load(path).n_components == 1
+    save(RobustSparsePCA(2).fit(X), path, overwrite=True)
+    assert load(path).n_components == 2
+
+
+@pytest.mark.parametrize("failure", [KeyboardInterrupt, OSError])
+@pytest.mark.parametrize("step", ["fsync", "replace"])
+@pytest.mark.parametrize("folder", [".", "new/deeper"])
+def test_files_appear_together_or_not_at_all(tmp_path, monkeypatch, failure, step, folder):
+    (tmp_path / "a").write_text("earlier")
+    calls, real = [], getattr(os, step)
+
+    def fail_third(*arguments):
+        calls.append(arguments)
+        if len(calls) == 3:
+            raise failure
+        return real(*arguments)
+
+    monkeypatch.setattr(os, step, fail_third)
+    with pytest.raises(failure):
+        write_together(tmp_path / folder, dict.fromkeys("abc", b"new"), overwrite=True)
+    assert {path.name: path.read_text() for path in tmp_path.iterdir()} == {"a": "earlier"}
+
+
+LEAVES = st.none() | st.booleans() | st.integers() | st.floats() | st.text() | st.floats(width=32).map(np.float32)
+ARRAYS = arrays(st.sampled_from([np.float32, np.int8, bool, "U3"]), st.sampled_from([(), (0, 2), (2, 3)]))
+VALUES = st.recursive(
+    LEAVES | ARRAYS,
+    lambda inner: st.lists(inner) | st.tuples(inner, inner) | st.dictionaries(st.integers() | st.text(), inner),
+    max_leaves=6,
+)
+
+
+@settings(derandomize=True, deadline=None, max_examples=60)
+@given(VALUES)
+def test_any_plain_value_survives_strict_json(value):
+    encoder = Encoder()
+    text = json.dumps(encoder.encode(value, "value"), allow_nan=False)
+    assert_same(decode(json.loads(text), encoder.objects, encoder.arrays), value)

@@ -1,0 +1,372 @@
+"""Tables as they are saved give the numbers that went into them, or a message that names the cause."""
+
+import bz2
+import gzip
+import io
+import lzma
+import zipfile
+from types import SimpleNamespace
+
+import numpy as np
+import pandas as pd
+import polars as pl
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from numpy.testing import assert_allclose, assert_array_equal
+from scipy import io as matlab
+from scipy import sparse
+
+from steinindex._tables import ReadOptions, Roles, Spelling, csv_text, dataset_from, read_table
+from steinindex._tables.cells import quantity
+from steinindex._tables.names import match_names, unique_names
+
+N = 24
+rng = np.random.default_rng(0)
+FRAME = pd.DataFrame(
+    {
+        "dose": rng.normal(0, 2, N).round(2),
+        "income": rng.normal(30_000, 8000, N).round(1),
+        "city": np.resize(["Zürich", "New York", "Málaga", "Zürich"], N),
+        "age": rng.integers(20, 80, N),
+        "y": rng.normal(size=N).round(3),
+    }
+)
+FEATURES = np.c_[FRAME.dose, FRAME.income, pd.get_dummies(FRAME.city), FRAME.age].astype(float)
+CSV = FRAME.to_csv(index=False, lineterminator="\n")
+HEADER, *ROWS = CSV.splitlines(keepends=True)
+EUROPEAN = FRAME.to_csv(index=False, sep=";", decimal=",")
+
+
+@pytest.fixture
+def read(tmp_path):
+    def read(content, name="table.csv", **options):
+        if isinstance(content, pd.DataFrame):
+            content = content.to_csv(index=False)
+        if content is not None:
+            (tmp_path / name).write_bytes(content.encode() if isinstance(content, str) else content)
+        return read_table(tmp_path / name, ReadOptions(**options))
+
+    return read
+
+
+def prepared(table, target="y", **roles):
+    return dataset_from(table, Roles(target, **roles))
+
+
+def assert_clean(dataset):
+    assert_allclose(dataset.encoded, FEATURES, rtol=1e-12)
+    assert_allclose(dataset.y, FRAME.y, rtol=1e-12)
+
+
+def respelt(column, spell, **to_csv):
+    return FRAME.assign(**{column: FRAME[column].map(spell)}).to_csv(index=False, **to_csv)
+
+
+def with_cell(column, row, value):
+    frame = FRAME.astype({column: object})
+    frame.loc[row, column] = value
+    return frame
+
+
+SAVED = {
+    "clean": CSV,
+    "semicolons and decimal commas": EUROPEAN,
+    "decimal commas in quotes": FRAME.to_csv(index=False, decimal=","),
+    "tabs": FRAME.to_csv(index=False, sep="\t"),
+    "bars": FRAME.to_csv(index=False, sep="|"),
+    "aligned with spaces": FRAME.assign(city=FRAME.city.map('"{}"'.format)).to_string(index=False),
+    "all quoted": FRAME.to_csv(index=False, quoting=1),
+    "spaces after commas": CSV.replace(",", ", "),
+    "byte-order mark": CSV.encode("utf-8-sig"),
+    "windows": EUROPEAN.replace("\n", "\r\n").encode("cp1252"),
+    "excel's unicode text": FRAME.to_csv(index=False, sep="\t").encode("utf-16"),
+    "old mac": CSV.replace("\n", "\r"),
+    "title": "Trial 7, second arm\n\n" + CSV,
+    "padded title": "Trial 7;;;;\n;;;;\n" + EUROPEAN,
+    "export details": "Exported,2024-01-01\nRows,24\n" + CSV,
+    "separator hint": "sep=;\n" + EUROPEAN,
+    "group names": "in,in,in,in,out\n" + CSV,
+    "units": "".join([HEADER, "mg,EUR,,years,score\n", *ROWS]),
+    "empty rows": "".join([HEADER, "\n", *ROWS[:3], ",,,,\n  \n", *ROWS[3:], ",,,,\n\n"]),
+    "totals": CSV + f"{FRAME.dose.sum()},{FRAME.income.sum()},,{FRAME.age.sum()},{FRAME.y.sum()}\n",
+    "means": FRAME.to_csv() + f"Mean,{FRAME.dose.mean():.2f},{FRAME.income.mean():.0f},,,{FRAME.y.mean():.3f}\n",
+    "footer": CSV + "\nSource: our own\n",
+    "trailing separator": CSV.replace("\n", ",\n"),
+    "trailing separator in the data alone": HEADER + "".join(ROWS).replace("\n", ",\n"),
+    "upper-case names": HEADER.upper() + "".join(ROWS),
+    "mixed-case categories": CSV.replace("Zürich", " ZÜRICH", 2),
+    "saved index": FRAME.to_csv(),
+    "shuffled saved index": FRAME.set_axis(rng.permutation(N)).to_csv(),
+    "r row names": FRAME.set_axis(range(1, N + 1)).to_csv(index_label=False, sep=" "),
+    "identifiers": FRAME.assign(name=[f"n{i}" for i in range(N)], patient_id=np.arange(N) * 7 + 900).to_csv(
+        index=False
+    ),
+    "thousands commas": respelt("income", "{:,}".format),
+    "thousands points": respelt("income", lambda x: f"{x:_}".replace(".", ",").replace("_", "."), sep=";", decimal=","),
+    "currency": respelt("income", "${:,}".format),
+    "units in cells": respelt("dose", "{} mg".format),
+    "typographic minus": CSV.replace("-", "−"),
+    "accountants' negatives": respelt("dose", lambda x: f"({-x})" if x < 0 else x),
+}
+
+
+@pytest.mark.parametrize("form", SAVED)
+def test_text_tables(read, form):
+    assert_clean(prepared(read(SAVED[form])))
+
+
+@pytest.mark.parametrize(("suffix", "module"), [("gz", gzip), ("bz2", bz2), ("xz", lzma)])
+def test_compressed(read, suffix, module):
+    packed = module.compress(EUROPEAN.encode())
+    assert_clean(prepared(read(packed, f"table.csv.{suffix}")))
+    with pytest.raises(ValueError, match="damaged"):
+        read(packed[:-30], f"table.csv.{suffix}")
+
+
+def test_zip_parquet_and_workbook(read, tmp_path):
+    with zipfile.ZipFile(tmp_path / "table.zip", "w") as archive:
+        archive.writestr("table.csv", CSV)
+    FRAME.astype({"city": "category", "age": "Int64"}).set_axis(pd.Index(np.arange(N) * 3, name="n")).to_parquet(
+        tmp_path / "table.parquet"
+    )
+    with pd.ExcelWriter(tmp_path / "table.xlsx") as book:
+        pd.DataFrame({"Read me": ["first"]}).to_excel(book, sheet_name="notes", index=False)
+        FRAME.to_excel(book, sheet_name="all", index=False, startrow=2, startcol=1)
+        FRAME[:9].to_excel(book, sheet_name="Few", index=False)
+    for name in "table.zip", "table.parquet", "table.xlsx":
+        assert_clean(prepared(read(None, name)))
+    assert len(read(None, "table.xlsx", sheet="few").frame) == len(read(None, "table.xlsx", sheet="3").frame) == 9
+    with pytest.raises(ValueError, match="Did you mean 'all'"):
+        read(None, "table.xlsx", sheet="alll")
+
+
+@pytest.mark.parametrize("name", ["t.xlsx", "t.parquet", "t.npy", "t.npz", "t.mat", "t.csv.gz", "t.csv.bz2", "t.zip"])
+def test_file_of_another_kind_is_named(read, name):
+    with pytest.raises(ValueError, match=name):
+        read(CSV, name)
+
+
+@pytest.mark.parametrize(
+    "text", ["a,b\n1,2\n1,2\n1,2\n3,6\n", "a,b\n?,ND\n1,2\n3,4\n5,1\n", "a,b\nGood,1\nBad,2\nBad,3\nAverage,9\n"]
+)
+def test_rows_that_resemble_totals_or_units_stay(read, text):
+    assert len(read(text).frame) == 4
+
+
+def test_no_header(read):
+    assert_clean(prepared(read("".join(ROWS)), "5"))
+    assert_clean(prepared(read("".join(ROWS), names=tuple(FRAME))))
+    assert_clean(prepared(read(EUROPEAN.split("\n", 1)[1]), "column5"))
+    mixed = "".join(f'{dose}   {income} \t"{city}"  {age}\t{y}\n' for dose, income, city, age, y in FRAME.to_numpy())
+    assert_clean(prepared(read(mixed, "table.data"), "5"))
+
+
+@pytest.mark.parametrize("names", [range(8), range(850, 866, 2), ["y", *range(1990, 1997)]])
+def test_numbers_as_names(read, names):
+    table = read(pd.DataFrame(rng.normal(size=(10, 8)), columns=list(names)))
+    assert list(table.frame.columns) == list(map(str, names))
+    assert len(table.frame) == 10
+
+
+def test_numpy_savetxt_header(read):
+    text = io.StringIO()
+    np.savetxt(text, FRAME[["dose", "y"]], header="dose y")
+    assert_allclose(prepared(read(text.getvalue(), "table.txt")).y, FRAME.y)
+
+
+def test_transpose(read):
+    flipped = FRAME.set_axis([f"s{i}" for i in range(N)]).T
+    assert_clean(prepared(read(flipped.to_csv(index_label="gene"), transpose=True)))
+    numbered = flipped.set_axis(rng.permutation(N) * 3, axis=1)
+    assert_clean(prepared(read(numbered.to_csv(index_label="gene"), transpose=True)))
+    assert_clean(prepared(read(flipped.to_csv(header=False), transpose=True)))
+    with pytest.raises(ValueError, match="--transpose"):
+        prepared(read(flipped.to_csv()))
+
+
+@pytest.mark.parametrize("word", ["", "NA", "?", "n/a", "NaN", "#DIV/0!", "-", "-999"])
+def test_missing_values_get_the_median(read, word):
+    dataset = prepared(read(with_cell("age", 0, word), spelling=Spelling(missing=("-999",))))
+    assert np.argwhere(np.isnan(dataset.encoded)).tolist() == [[0, 5]]
+    assert dataset.preparer.transform(dataset.raw).age.iloc[0] == FRAME.age[1:].median()
+    assert any("Filled 1 missing value" in note for note in dataset.notes)
+
+
+def test_incomplete_rows(read):
+    table = read(with_cell("age", 3, "NA").assign(y=FRAME.y.where(FRAME.index != 1)))
+    assert_allclose(prepared(table).y, FRAME.y.drop(1))
+    assert_allclose(prepared(table, incomplete="drop").encoded, np.delete(FEATURES, [1, 3], axis=0))
+    with pytest.raises(ValueError, match="row 3 has no value of 'y'"):
+        prepared(table, incomplete="refuse")
+
+
+@pytest.mark.parametrize("row", [0, 5, N - 1])
+@pytest.mark.parametrize("column", ["dose", "y"])
+def test_stray_word_is_refused(read, column, row):
+    with pytest.raises(ValueError, match=f"'{column}' should hold numbers, but row {row + 2} has 'oops'"):
+        prepared(read(with_cell(column, row, "oops")))
+
+
+def test_stray_word_can_be_overridden(read):
+    frame = with_cell("age", 5, "oops")
+    assert np.isnan(prepared(read(frame, spelling=Spelling(missing=("oops",)))).encoded[5, 5])
+    assert "age=oops" in prepared(read(frame), categorical=["age"]).preparer.get_feature_names_out()
+    assert prepared(read(frame), drop=["a*"]).preparer.columns == ["dose", "income", "city"]
+
+
+REFUSED = {
+    "row 4 has 'inf'": with_cell("dose", 2, "inf"),
+    "in mg, but row 4 has '3 g'": with_cell("dose", 2, "3 g").replace({"dose": {x: f"{x} mg" for x in FRAME.dose}}),
+    "--decimal": "a\ty\n" + "".join(f"1,{100 + i}\t{i * i}\n" for i in range(12)),
+    "decimals or thousands": "a;y\n" + "".join(f"1.{100 + i};{i * i}\n" for i in range(12)),
+    "Row 5 of .* has 4 cells": "".join([HEADER, *ROWS[:3], "1,2,Rome,3\n", *ROWS[3:]]),
+    "Row 5 of .* has 6 cells": "".join([HEADER, *ROWS[:3], "1,2,Rome,Italy,3,4\n", *ROWS[3:]]),
+    "quote": CSV.replace("New York", '"New York', 1),
+    "one name short": "a,y\n" + "1,2,3\n1,4,5\n" * 6,
+    "has 2 cells, where the table has 1": "y\n" + "".join(f"{i},{i % 7}\n" for i in range(12)),
+    "no rows of data": HEADER,
+    "is empty": "\n \n",
+    "nothing to explain": FRAME.assign(y=1),
+    "too many for classes": FRAME.assign(y=[f"n{i}" for i in range(N)]),
+    "Did you mean 'yy'": FRAME.rename(columns={"y": "yy"}),
+    "no columns left": FRAME[["y"]].assign(same=1),
+}
+
+
+@pytest.mark.parametrize("message", REFUSED)
+def test_refusals(read, message):
+    with pytest.raises(ValueError, match=message):
+        prepared(read(REFUSED[message]))
+
+
+def test_other_code_pages_on_request(read):
+    table = read("доза,y\n1,2\n3,5\n".encode("cp1251"), encoding="cp1251")
+    assert list(table.frame) == ["доза", "y"]
+
+
+@pytest.mark.parametrize("form", ["%Y-%m-%d", "%d/%m/%Y", "%m/%d/%Y", "%d.%m.%Y", "%m/%d/%y", "%d %b %Y", "%B %d, %Y"])
+def test_dates(read, form):
+    dates = pd.date_range("2024-01-02", periods=N, freq="5D")
+    dataset = prepared(read(FRAME.assign(seen=dates.strftime(form))))
+    assert_array_equal(dataset.encoded[:, -1], 19724 + 5 * np.arange(N))
+
+
+def test_ambiguous_dates(read):
+    frame = FRAME.assign(seen=[f"01/{1 + i % 12:02}/2024" for i in range(N)])
+    with pytest.raises(ValueError, match="row 3 has '01/02/2024'.*--dates"):
+        prepared(read(frame))
+    assert np.diff(prepared(read(frame, spelling=Spelling(day_first=True))).encoded[:2, -1]) == 31
+    with pytest.raises(ValueError, match="row 3 has '01/13/2024'"):
+        prepared(read(FRAME.assign(seen=["13/01/2024", "01/13/2024"] * (N // 2))))
+
+
+@pytest.mark.parametrize(
+    "levels", [["AA", "Aa", "aa"], ["1st", "2nd", "3rd"], ["+", "-", "None"], ["0-9", "10-19", "20+"]]
+)
+def test_categories_stay_apart(read, levels):
+    dataset = prepared(read(FRAME.assign(city=np.resize(levels, N))))
+    assert dataset.preparer.levels == {"city": sorted(levels)}
+
+
+def test_task_follows_the_target(read):
+    table = read(FRAME.assign(flag=np.resize([0, 1], N), grade=np.resize([1, 2, 3], N)))
+    assert [prepared(table, name).classify for name in ("y", "city", "flag", "grade")] == [False, True, True, False]
+    assert prepared(table, "grade", task="classification").classify
+    assert not prepared(table, "flag", task="regression").classify
+
+
+def test_roles_are_not_covariates_unless_kept(read):
+    table = read(FRAME.assign(id=np.arange(N) + 500))
+    assert prepared(table, weights="age", groups="city").preparer.columns == ["dose", "income"]
+    assert prepared(table, only=["dose"], keep=["id"]).preparer.columns == ["dose", "id"]
+    assert prepared(table, always_include=["city"]).always_include == (2, 3, 4)
+    with pytest.raises(ValueError, match="'dose' should hold numbers of 0 or more"):
+        prepared(table, weights="dose")
+
+
+def test_preparer_on_new_frames(read):
+    preparer = prepared(read(CSV)).preparer
+    assert_allclose(preparer.transform(FRAME.iloc[:, ::-1].rename(columns=str.upper)), FEATURES)
+    assert_allclose(preparer.transform(pl.from_pandas(FRAME)), FEATURES)
+    with pytest.warns(UserWarning, match="'Rome'"):
+        assert_allclose(preparer.transform(FRAME[:1].assign(city="Rome")).iloc[0, 2:5], [0.25, 0.25, 0.5])
+    with pytest.raises(ValueError, match="'dose' and 'age'"):
+        preparer.transform(FRAME.drop(columns=["dose", "age"]))
+
+
+@pytest.mark.parametrize("names", [[f"s{i}" for i in range(N)], 100 + 3 * np.arange(N)])
+def test_target_file_is_matched_by_name(read, names):
+    frame = FRAME.assign(sample=names)[["sample", *FRAME]]
+    targets = frame[["sample", "y"]].sample(frac=1, random_state=0)
+    assert_clean(dataset_from(read(frame.drop(columns="y")), Roles(), read(targets, "y.csv")))
+    fewer = dataset_from(read(frame.drop(columns="y")), Roles(), read(targets.drop(4), "y.csv"))
+    assert_allclose(fewer.y, FRAME.y.drop(4))
+
+
+def test_target_file_by_order(read):
+    X = FRAME.drop(columns="y")
+    for header in True, False:
+        assert_clean(dataset_from(read(X), Roles(), read(FRAME.y.to_csv(index=False, header=header), "y.csv")))
+        labels = read(FRAME.city.to_csv(index=False, header=header), "y.txt")
+        assert_array_equal(dataset_from(read(X), Roles(), labels).y, FRAME.city)
+    with pytest.raises(ValueError, match="24 rows but .* has 23"):
+        dataset_from(read(X), Roles(), read(FRAME[["y"]][1:], "y.csv"))
+    named = X.assign(name=[f"a{i}" for i in range(N)]), FRAME[["y"]].assign(name=[f"b{i}" for i in range(N)])
+    with pytest.raises(ValueError, match="Most names"):
+        dataset_from(read(named[0]), Roles(), read(named[1], "y.csv"))
+
+
+def test_arrays(read, tmp_path):
+    X, y = rng.normal(size=(N, 3, 4)), FRAME.y.to_numpy()
+    np.savez(tmp_path / "both.npz", X=X, y=y)
+    np.savez(tmp_path / "flat.npz", X=X[:, 0], y=y, other=-y, feature_names=list("abcd"))
+    np.save(tmp_path / "X.npy", X)
+    np.save(tmp_path / "y.npy", y)
+    matlab.savemat(tmp_path / "last.mat", {"stimuli": np.moveaxis(X, 0, -1), "y": y, "rate": 60})
+    matlab.savemat(tmp_path / "sparse.mat", {"X": sparse.csc_array(X[:, 0]), "y": y})
+    for dataset in (
+        prepared(read(None, "both.npz")),
+        prepared(read(None, "last.mat", transpose=True)),
+        dataset_from(read(None, "X.npy"), Roles(), read(None, "y.npy")),
+    ):
+        assert_array_equal(dataset.encoded, X)
+        assert_array_equal(dataset.y, y)
+    assert prepared(read(None, "flat.npz")).preparer.columns == list("abcd")
+    assert_array_equal(prepared(read(None, "sparse.mat")).encoded.toarray(), X[:, 0])
+    with pytest.raises(ValueError, match="--transpose"):
+        read(None, "last.mat", expected=("y",))
+
+
+def test_jobs_beyond_memory_are_refused(read, monkeypatch):
+    table = read(pd.DataFrame({"name": [f"n{i}" for i in range(3000)], "y": rng.normal(size=3000)}))
+    monkeypatch.setattr("psutil.virtual_memory", lambda: SimpleNamespace(available=200_000))
+    with pytest.raises(MemoryError, match="needs about 360.0 MB.*'name' alone has 3,000 categories"):
+        prepared(table, keep=["name"])
+    with pytest.raises(MemoryError, match="Reading .* needs about"):
+        read(None)
+    with pytest.raises(MemoryError, match="needs more than"):
+        read(gzip.compress(CSV.encode() * 100), "table.csv.gz")
+
+
+def test_formulas_stay_text():
+    frame = pd.DataFrame({"=name": ["=1+1", "@SUM(A1)", "-a", "-5", "plain"], "value": -1.5})
+    again = pd.read_csv(io.StringIO(csv_text(frame)))
+    assert list(again["'=name"]) == ["'=1+1", "'@SUM(A1)", "'-a", "-5", "plain"]
+    assert (again.value == -1.5).all()
+
+
+@settings(derandomize=True, deadline=None)
+@given(st.floats(-1e12, 1e12), st.sampled_from([",.", ".,", " ,", "'.", "\xa0,"]))
+def test_any_grouping_gives_the_number(value, marks):
+    text = f"{value:,.4f}".translate(str.maketrans(",.", marks))
+    assert quantity(text, Spelling(decimal=marks[1])) == (float(f"{value:.4f}"), "")
+
+
+@settings(derandomize=True, deadline=None)
+@given(st.lists(st.sampled_from(["a", "A", "a.1", "", "column1", "b_c", "b c"]), min_size=1, max_size=7))
+def test_no_two_names_share_a_column(cells):
+    names = unique_names(cells)
+    assert len(set(names)) == len(cells)
+    found = match_names(names, unique_names(name.upper() for name in names[1:]))
+    assert len(set(found.values())) == len(found)
