@@ -51,7 +51,7 @@ def checked_response(estimator: BaseEstimator, y: Any, design: Design, dtype: An
 
 
 def require_rows(design: Design, least: int) -> None:
-    count = np.count_nonzero(design.weights)
+    count = int(np.count_nonzero(design.weights))
     if count < least:
         raise ValueError(f"Too few rows: got {count} sample{'s' * (count != 1)}, and at least {least} are needed.")
 
