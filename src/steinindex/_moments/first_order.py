@@ -1,13 +1,14 @@
 """The first-order moment E[y S(x)], with the entrywise truncation of (3.5)."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
 
 from steinindex._design import Design
+from steinindex._design.lines import in_long_lines
 from steinindex._design.storage import Columns
+from steinindex._linalg import weighted_mean
 from steinindex._moments.levels import truncation_level
 from steinindex._typing import Array
 from steinindex.densities import Density, Marginal
@@ -15,49 +16,59 @@ from steinindex.densities._base import ROW_BLOCK_ENTRIES
 from steinindex.densities._resolve import resolve
 
 
-@dataclass(frozen=True)
-class FirstMoment:
-    means: Array  # of response · score, of shape (d, m)
-    errors: Array  # their standard errors
-    centre: Array  # the mean of X, which the same pass gives
-
-
 def score_moments(design: Design, density: Any, responses: Array) -> tuple[Array, Array]:
     """Estimates of E[response · S(x)] and their standard errors, both (d, m), for centred responses of shape (n, m).
 
     `density` is whatever a user passed. To learn it once for several calls, pass it through `resolve` first.
     """
-    moment = first_moment(design, resolve(density, design), responses)
-    return moment.means, moment.errors
+    density = resolve(density, design)
+    return moments_with_errors(design, density, responses, score_limits(design, density, None))
 
 
-def first_moment(design: Design, density: Density, responses: Array, truncation: float | None = None) -> FirstMoment:
-    """One pass for a marginal density. The score is clipped at `truncation`, or by default relative to its size."""
-    share = np.full((design.n_rows, 1), 1 / design.total_weight)
-    limits: Any = truncation_level(design) * density._score_scale(design) if truncation is None else truncation
-    if np.ptp(limits) == 0:
-        limits = np.max(limits)  # clipping at one number is several times quicker
+def score_limits(design: Design, density: Density, truncation: float | None) -> Any:
+    """Where to clip the score, by default relative to its size: one number if that serves every column."""
+    if truncation is not None:
+        return truncation
+    limits = truncation_level(design) * density._score_scale(design)
+    return limits if np.ptp(limits) else limits[0]  # clipping at one number is much quicker
+
+
+def moment_and_centre(design: Design, density: Density, response: Array, limits: Any) -> tuple[Array, Array]:
+    """The mean of response · S̃(x), and the mean of X. One pass."""
+    factors = [response[:, None], np.ones((design.n_rows, 1))]
+    moment, centre = _means(design, density, limits, factors, lambda values, score: values)
+    return moment[:, 0], centre[:, 0]
+
+
+def moments_with_errors(design: Design, density: Density, responses: Array, limits: Any) -> tuple[Array, Array]:
+    """The means of responses · S̃(x), and their standard errors. One pass."""
+    factors = [responses, np.column_stack([responses**2, np.ones(design.n_rows)])]
+    means, squares = _means(design, density, limits, factors, lambda values, score: np.square(score, out=score))
+    pooled = squares[:, -1:] * weighted_mean(responses**2, design.weights)
+    return means, standard_errors(squares[:, :-1] - means**2, pooled, design)
+
+
+def _means(
+    design: Design, density: Density, limits: Any, factors: list[Array], other: Callable[[Array, Array], Array]
+) -> list[Array]:
+    """The means of the clipped score times factors[0], and of `other`(X, that score) times factors[1]."""
 
     def terms(values: Array, columns: Columns) -> Iterator[Array]:
-        yield values
         score, limit = density._score(values, columns), limits[columns] if np.ndim(limits) else limits
         yield score.clip(-limit, limit, out=score)
-        yield np.square(score, out=score)
+        yield other(values, score)
 
-    def row_sums(rows: Array, weights: Array, *factors: Array) -> Array:
+    def joint_sums(rows: Array, weights: Array, *factors: Array) -> Array:
         pairs = zip(terms(rows, slice(None)), factors, strict=True)
         return np.hstack([term.T @ (weights[:, None] * factor) for term, factor in pairs])
 
-    factors = [share, share * responses, share * np.column_stack([responses**2, np.ones(design.n_rows)])]
     with np.errstate(all="ignore"):
         if isinstance(density, Marginal):
-            sums = np.hstack(design.column_sums(terms, factors))
+            sums = np.hstack(in_long_lines(design).column_sums(terms, factors))
         else:
-            sums = np.asarray(sum(design.map_rows(row_sums, design.weights, *factors, entries=ROW_BLOCK_ENTRIES)))
+            sums = np.asarray(sum(design.map_rows(joint_sums, design.weights, *factors, entries=ROW_BLOCK_ENTRIES)))
     density._require_valid(design, sums)
-    centre, means, squares, information = np.split(sums, np.cumsum([1, *responses.shape[1:] * 2]), axis=1)
-    pooled = information * (design.weights @ (share * responses**2))
-    return FirstMoment(means, standard_errors(squares - means**2, pooled, design), centre[:, 0])
+    return np.hsplit(sums / design.total_weight, [factors[0].shape[1]])
 
 
 def standard_errors(observed: Array, pooled: Array, design: Design) -> Array:

@@ -12,7 +12,7 @@ import numpy as np
 from steinindex._design import Design
 from steinindex._linalg import weighted_covariance, weighted_mean
 from steinindex._moments.first_order import correlation_strengths
-from steinindex._moments.levels import chance_level, response_bounds, root_mean_square, truncated_response
+from steinindex._moments.levels import Truncation, chance_level, root_mean_square
 from steinindex._solvers.stepwise import Sweep, select
 from steinindex._typing import Array
 
@@ -33,21 +33,14 @@ def strongest(strengths: Array, count: int) -> Array:
     return np.sort(np.argsort(-strengths.astype(np.float32), kind="stable")[:count])
 
 
-def robust_weights(residual: Array, design: Design) -> Array:
-    """Row weights under which least squares sees the residual as it would be after default truncation."""
-    low, high = response_bounds(residual, design)
-    if high == np.inf:
-        return design.weights
-    return design.weights / np.maximum(np.abs(2 * residual - low - high) / (high - low), 1)
-
-
 def linear_part(design: Design, y: Array) -> LinearPart:
     """Stepwise regression, on the columns that each pass finds correlated with the residual."""
     level, most = chance_level(design.n_columns), int(min(design.total_weight // 4, MOST_COLUMNS))
     support, coefficients, residual = np.empty(0, dtype=int), np.empty(0), y
-    floor = ROUNDING * root_mean_square(truncated_response(y, design, None, True), design.weights)
+    truncate = Truncation(design, y)
+    floor = ROUNDING * root_mean_square(truncate(y), design.weights)
     for _ in range(MOST_ROUNDS):
-        truncated = truncated_response(residual, design, None, True)
+        truncated = truncate(residual)
         noise = root_mean_square(truncated, design.weights)
         if noise <= floor:
             residual, strengths = np.zeros_like(y), np.zeros(design.n_columns)
@@ -57,7 +50,7 @@ def linear_part(design: Design, y: Array) -> LinearPart:
         candidates = np.union1d(support, entering[strengths[entering] > level])
         if len(candidates) == len(support):
             break
-        Z, weights = design.columns(candidates), robust_weights(residual, design)
+        Z, weights = design.columns(candidates), truncate.robust_weights(residual)
         covariance = weighted_covariance(np.column_stack([Z, y]), weights)
         sweep = Sweep(covariance[:-1, :-1], covariance[:-1, -1], 1, np.isin(candidates, support))
         select(sweep, (level * noise) ** 2 / design.total_weight, np.zeros(len(candidates), dtype=bool), 0, most)

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from steinindex._design import Design
-from steinindex._moments.levels import root_mean_square, truncated_response
+from steinindex._moments.levels import Truncation, root_mean_square
 from steinindex._solvers.unfolding import square_unfolding
 from steinindex._typing import Array
 from steinindex.densities._base import ROW_BLOCK_ENTRIES, Marginal
@@ -35,7 +35,7 @@ def low_rank_estimate(
 ) -> tuple[Array, Array, int]:
     """The coefficients, the mean of X and the rank. By default singular values are cut where those of noise end."""
     density, unfolding, n = resolve(density, design), square_unfolding(design.sample_shape), design.total_weight
-    response = truncated_response(y, design, None if kappa is None else np.inf, center)
+    response = Truncation(design, y, None if kappa is None else np.inf, center)(y)
     wide, sides = unfolding.shape[0] < unfolding.shape[1], sum(unfolding.shape)
     if kappa is None:
         size = root_mean_square(response, design.weights) * np.sqrt(np.mean(density._score_scale(design) ** 2))
@@ -45,9 +45,8 @@ def low_rank_estimate(
         scaled = density._score(rows, slice(None))
         scaled *= factors[:, None]
         matrices = unfolding.unfold(scaled).mT if wide else unfolding.unfold(scaled)
-        centre, check = shares @ rows, shares @ scaled
-        density._require_valid(design, centre + check)
-        truncated = catoni(matrices)
+        centre = shares @ rows + 0 * (shares @ scaled)  # NaN where a value or its score is not finite
+        truncated = catoni(matrices if np.isfinite(centre).all() else np.zeros_like(matrices))
         mean = np.tensordot(shares, truncated, 1)
         truncated *= np.sqrt(shares)[:, None, None]
         stacked = truncated.reshape(-1, truncated.shape[2])
@@ -60,6 +59,7 @@ def low_rank_estimate(
         for block in blocks:
             totals = [total + part for total, part in zip(totals, block, strict=True)]
     centre, mean, across, down = totals
+    density._require_valid(design, centre)
     left, singular, right = np.linalg.svd(mean / kappa, full_matrices=False)
     threshold = _noise_edge(np.linalg.eigvalsh(across)[-1], down.max(), n) / kappa if alpha is None else alpha / 2
     shrunk = (singular - threshold).clip(0)

@@ -7,8 +7,8 @@ import numpy as np
 from scipy import sparse
 
 from steinindex._design import Design
+from steinindex._design.design import ALL
 from steinindex._design.storage import Columns, spans
-from steinindex._moments.first_order import standard_errors
 from steinindex._moments.levels import truncation_level
 from steinindex._typing import Array
 from steinindex.densities import Density, Marginal
@@ -88,6 +88,7 @@ class SecondMoment:
         scale = density._score_scale(design)
         self.scale: Array = np.where(scale > 0, scale, 1 / design.statistics.scale)
         self._level = truncation_level(design)
+        self._gains = self._diagonal_gains() if truncation is None else np.ones(design.n_columns)
 
     def block(self, response: Array, rows: Array, columns: Array) -> Array:
         """These rows and columns of the moment. One pass over them, or over all of X for a joint density."""
@@ -100,15 +101,17 @@ class SecondMoment:
         def sums(values: Array, weights: Array) -> Array:
             score = self.density._second_score(values, tile.read)
             if self.truncation is None:
-                total, limits = self._clipped_sum(score, weights, tile), 2 * self._level * self.scale[rows[down]] ** 2
+                total = self._clipped_sum(score, weights, tile)
             elif marginal:
                 left, right = tile.sides(score.vectors[0])
-                total, limits = truncated_products(left, weights, right, self.truncation), self.truncation**2
+                total = truncated_products(left, weights, right, self.truncation)
             else:
                 entries = score.to_dense()[:, rows][:, :, columns]
                 return np.tensordot(weights, entries.clip(-(self.truncation**2), self.truncation**2), 1)
             if len(down):
-                total[down, across] = weights @ score.on_diagonal()[:, tile.down][:, down].clip(-limits, limits)
+                total[down, across] = (weights @ self._diagonal(score, tile.read) / self._gains[tile.read])[tile.down][
+                    down
+                ]
             return total
 
         width = len(self.scale[tile.read])
@@ -116,29 +119,27 @@ class SecondMoment:
         weights = response * self.design.weights / self.design.total_weight
         return np.asarray(sum(self.design.map_rows(sums, weights, columns=tile.read, entries=entries)))
 
-    def errors_along(self, response: Array, directions: Array) -> Array:
-        """Standard errors of (the moment / scale scaleᵀ) @ directions, from its part that is quadratic in scores."""
+    def _diagonal(self, score: SecondScore, columns: Columns) -> Array:
+        """T̃ on the diagonal."""
+        limits = 2 * self._level * self.scale[columns] ** 2 if self.truncation is None else self.truncation**2
+        return score.on_diagonal().clip(-limits, limits)
 
-        def sums(values: Array, response: Array, shares: Array) -> Array:
-            vectors = [v / self.scale for v in self._clipped(self.density._second_score(values, slice(None)))]
-            squares, along = sum(v**2 for v in vectors), sum((v @ directions) ** 2 for v in vectors)
-            return np.stack(
-                [np.transpose(squares) @ (weights[:, None] * along) for weights in (shares * response**2, shares)]
-            )
+    def _diagonal_gains(self) -> Array:
+        """How many times too large the diagonal is for y = z², as for a heavy-tailed column with a linear score."""
 
-        design, shares = self.design, self.design.weights / self.design.total_weight
-        observed, pooled = np.asarray(
-            sum(design.map_rows(sums, response, shares, entries=tile_entries(len(self.scale))))
-        )
-        return standard_errors(observed, pooled * (shares @ response**2), design)
+        def sums(values: Array, shares: Array) -> Array:
+            z, diagonal = design.standardise(values), self._diagonal(self.density._second_score(values, ALL), ALL)
+            return shares @ ((z * z - 1) * diagonal)
 
-    def _clipped(self, score: SecondScore, columns: Columns = slice(None)) -> list[Array]:
-        limits = self._level * self.scale[columns]
-        return [vector.clip(-limits, limits) for vector in score.vectors]
+        design = self.design
+        means = sum(design.map_rows(sums, design.weights / design.total_weight, entries=4 * CACHED_ENTRIES))
+        return np.maximum(means * design.statistics.scale**2 / 2, 1)
 
     def _clipped_sum(self, score: SecondScore, weights: Array, tile: Tile) -> Array:
         total: Any = 0.0
-        for left, right in map(tile.sides, self._clipped(score, tile.read)):
+        limits = self._level * self.scale[tile.read]
+        for vector in score.vectors:
+            left, right = tile.sides(vector.clip(-limits, limits))
             total += weighted_products(left, weights, right)
         for slopes, precision in score.couplings:
             left, right = (slopes, slopes) if slopes.shape[1] == 1 else tile.sides(slopes)

@@ -11,7 +11,6 @@ import numpy as np
 
 from steinindex._design import Design
 from steinindex._design.gathered import Gathered
-from steinindex._moments.linear_part import strongest
 from steinindex._typing import Array
 from steinindex.densities import Density, Marginal
 from steinindex.densities._resolve import is_auto, resolve
@@ -21,19 +20,24 @@ SPARE_COLUMNS = 50
 
 @dataclass(frozen=True)
 class WorkingSet:
-    columns: Array  # of the whole design
+    columns: Array  # those of the whole design that `design` holds
+    places: Array  # where those that were asked for stand among them
     design: Design
     density: Density
 
 
-def promising(strengths: Array, passed: Array) -> Array:
-    """The strongest columns: twice as many as passed a test, and some spare."""
-    return strongest(strengths, 2 * int(passed.sum()) + SPARE_COLUMNS)
+def working_size(passed: Array) -> int:
+    """How many of the strongest columns to take: twice as many as passed a test, and some spare."""
+    return 2 * int(passed.sum()) + SPARE_COLUMNS
 
 
-def working_set(design: Design, density: Any, columns: Array) -> WorkingSet:
-    """`density` is "auto" or ready for the design. All columns are kept if that is no dearer, or the density joint."""
-    if 2 * len(columns) > design.n_columns or not (is_auto(density) or isinstance(density, Marginal)):
-        return WorkingSet(np.arange(design.n_columns), design, resolve(density, design))
+def working_set(design: Design, density: Any, columns: Array, whole_beyond: float = 0.5) -> WorkingSet:
+    """These columns, or all if the density is joint or they are so large a share that gathering would copy X.
+
+    `density` is "auto" or ready for the design.
+    """
+    if len(columns) >= whole_beyond * design.n_columns or not (is_auto(density) or isinstance(density, Marginal)):
+        return WorkingSet(np.arange(design.n_columns), columns, design, resolve(density, design))
     gathered = Gathered(design, columns)
-    return WorkingSet(columns, gathered, resolve(density, gathered) if is_auto(density) else density._of(columns))
+    density = resolve(density, gathered) if is_auto(density) else density._of(columns)
+    return WorkingSet(columns, np.arange(len(columns)), gathered, density)

@@ -23,6 +23,7 @@ from steinindex.densities._families import (
 from steinindex.densities._mixture import GaussianMixture
 from steinindex.densities._resolve import PerColumn, as_density, estimate
 from steinindex.densities._scipy import SciPy
+from steinindex.densities._separable import SeparableNormal
 
 __all__ = [
     "Beta",
@@ -43,6 +44,7 @@ __all__ = [
     "Rayleigh",
     "SciPy",
     "ScoreMatching",
+    "SeparableNormal",
     "StudentT",
     "Weibull",
     "as_density",

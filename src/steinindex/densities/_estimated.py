@@ -115,14 +115,23 @@ class ScoreMatching(Marginal):
         squares = coordinates[:, 2:] ** 2
         # On a normal column, n times the square of coordinate k is about (k + 1) χ²₁.
         clear = n * squares > 1.5 * np.log(max(n, 3)) * np.arange(3, count + 1)
-        affordable = np.cumsum(squares * clear, axis=1) < np.sqrt(n) / 40
-        # On five values or fewer, the basis's slopes are an accident of how it passes between them.
-        many_values = np.einsum("jkk->jk", factor)[:, :6].min(axis=1) > 2e-5
-        coordinates[:, 2:] *= clear & affordable & many_values[:, None]
+        # Bias stays as n grows and variance falls, so more is affordable. Skew, the first term, biases the most.
+        affordable = np.cumsum(squares * clear, axis=1) - 2 / 3 * squares[:, :1] * clear[:, :1] < np.sqrt(n) / 40
+        # On five values or fewer, the slopes of terms beyond the parabola are an accident of how they pass between.
+        distinct = np.einsum("jkk->jk", factor) > 2e-5
+        distinct[:, 3:] &= distinct[:, :6].all(axis=1, keepdims=True)
+        coordinates[:, 2:] *= clear & affordable & distinct[:, 2:]
         coordinates[:, 1] = statistics.varies
         coefficients = np.linalg.solve(factor.mT, coordinates[:, :, None])[:, :, 0].T
         self.curves = Curves(statistics.mean, statistics.scale, coefficients / statistics.scale)
         self.information = (coordinates**2).sum(axis=1) / statistics.scale**2
+
+
+def standardised(design: Design) -> ScoreMatching:
+    """The scores of independent normal columns with the design's means and variances."""
+    statistics = design.statistics
+    slopes = statistics.varies / statistics.scale
+    return ScoreMatching(Curves(statistics.mean, statistics.scale, np.array([0 * slopes, slopes])), slopes**2)
 
 
 def _basis_moments(design: Design, terms: Array) -> tuple[Array, Array]:

@@ -22,13 +22,17 @@ def require_method(method: Any) -> None:
         raise ValueError(f"method must be one of {', '.join(map(repr, METHODS))}; got {method!r}.")
 
 
+def require_joint_size(d: int) -> None:
+    if d > MOST_JOINT_COLUMNS:
+        raise ValueError(
+            f"This joint density takes at most {MOST_JOINT_COLUMNS:,} columns, and X has {d:,}. "
+            "Use density='auto' with alpha='auto', which learns the dependence among the columns that matter."
+        )
+
+
 def second_moments(design: Design, transform: Callable[[Array], Array]) -> Array:
     """The mean of v vᵀ, where v is `transform` of a row. One pass."""
-    if design.n_columns > MOST_JOINT_COLUMNS:
-        raise ValueError(
-            f"A joint density takes at most {MOST_JOINT_COLUMNS:,} columns, and X has {design.n_columns:,}. "
-            "Use density='auto', which learns the dependence among the columns that matter."
-        )
+    require_joint_size(design.n_columns)
 
     def products(rows: Array, shares: Array) -> Array:
         scaled = transform(rows) * np.sqrt(shares)[:, None]
@@ -48,12 +52,17 @@ def are_dependent(correlation: Array, n: float) -> bool:
     return bool(np.count_nonzero(strong) > np.count_nonzero(strong.diagonal()))
 
 
+def later_copies(correlation: Array) -> Array:
+    """Mask of the columns that repeat an earlier one, up to units."""
+    return np.tril(np.abs(correlation) > 1 - LEAST_VARIANCE, -1).any(axis=1)
+
+
 def precision_of(covariance: Array, n: float, method: str) -> Array:
     """A positive semi-definite estimate of the inverse, with zero rows for constant columns and later copies."""
     scale = np.sqrt(covariance.diagonal())
     inverse_scale = np.divide(1, scale, out=np.zeros_like(scale), where=scale > 0)
     correlation = covariance * inverse_scale * inverse_scale[:, None]
-    kept = (scale > 0) & ~np.tril(np.abs(correlation) > 1 - LEAST_VARIANCE, -1).any(axis=1)
+    kept = (scale > 0) & ~later_copies(correlation)
     precision, block = np.zeros_like(covariance), np.ix_(kept, kept)
     if kept.any():
         shrunk = method == "shrunk" or (method == "auto" and n >= ROWS_PER_COLUMN * kept.sum())

@@ -15,6 +15,7 @@ from steinindex.densities._copula import GaussianCopula
 from steinindex.densities._estimated import ScoreMatching
 from steinindex.densities._precision import MOST_JOINT_COLUMNS, are_dependent, second_moments
 from steinindex.densities._scipy import from_scipy
+from steinindex.densities._separable import SeparableNormal
 from steinindex.densities._univariate import Univariate
 
 
@@ -130,7 +131,8 @@ def as_density(density: Any) -> Density:
 def estimate(X: Any, sample_weight: Any = None) -> Density:
     """What `density="auto"` learns: a `GaussianCopula` if columns are correlated, and otherwise `ScoreMatching`.
 
-    Dependence is looked for among up to 5,000 columns. X may be unlabelled rows, or many more than have a response.
+    Beyond 5,000 columns, dependence is looked for only along the axes of matrix and tensor samples, and gives a
+    `SeparableNormal`. X may be unlabelled rows, many more than have a response.
 
     Examples
     --------
@@ -151,6 +153,11 @@ def resolve(density: Any, design: Design) -> Density:
     """Never changes the user's object: one without parameters is copied before it learns."""
     if not is_auto(density):
         return as_density(density)._for(design)
+    if design.n_columns > MOST_JOINT_COLUMNS >= max(design.sample_shape):
+        separable = SeparableNormal()
+        separable._learn(design)
+        if separable._is_dependent:
+            return separable
     margins = ScoreMatching()._for(design)
     if design.n_columns > MOST_JOINT_COLUMNS:
         return margins

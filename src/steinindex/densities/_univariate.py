@@ -52,10 +52,11 @@ class Univariate(Marginal):
         return self._within_support(self._ds, values)
 
     def _within_support(self, function: Callable[[Array], Array], values: Array) -> Array:
-        low, high = self._support(0)
-        if (low > -np.inf and values.min(initial=np.inf) <= low) or (high < np.inf and values.max(initial=low) >= high):
-            values = np.where((low < values) & (values < high), values, np.nan)
-        return function(values)
+        result, (low, high) = function(values), self._support(0)  # the checks come second, when the tile is in cache
+        below = low > -np.inf and values.min(initial=np.inf) <= low
+        if below or (high < np.inf and values.max(initial=-np.inf) >= high):
+            result[(values <= low) | (values >= high)] = np.nan
+        return result
 
     def _score_scale(self, design: Design) -> Array:
         return np.full(design.n_columns, np.sqrt(np.mean(self._s(self._typical_values()) ** 2)))
