@@ -126,7 +126,11 @@ class RobustSparsePCA(Projection):
     def _penalised(self, covariance: Covariance, alpha: float) -> Array:
         solution = solve_fantope(covariance.matrix, self.n_components, alpha, tol=self.tol, max_iter=self.max_iter)
         self.alpha_, self.n_iter_ = float(alpha), solution.n_iter
-        return rotated(solution.components.T)
+        vectors = rotated(solution.components.T)
+        if alpha > 0:
+            # Entries this small are below the solver's precision, and would only clutter a component.
+            vectors[np.abs(vectors) < 0.1 * np.sqrt(self.tol) * np.abs(vectors).max(axis=0)] = 0
+        return vectors / np.linalg.norm(vectors, axis=0)
 
     def _refined(self, covariance: Covariance) -> Array:
         found, self.alpha_ = sparse_components(covariance, self.n_components, self.n_nonzero, self.tol, self.max_iter)

@@ -1,6 +1,9 @@
 """Solve on a few columns, bound the whole problem, and add the columns that the bound names."""
 
+from functools import cache
+
 import numpy as np
+from threadpoolctl import ThreadpoolController
 
 from steinindex._solvers.fantope.admm import Iterate, cold_start, solve_block
 from steinindex._solvers.fantope.certificate import Thresholded, upper_bound
@@ -12,6 +15,8 @@ from steinindex._typing import Array
 SMALL = 40  # a problem with no more columns is solved whole
 SEEDS = 16, 50  # the least and the most columns, for each component, in the first working set
 ROUND_ITERATIONS = 100  # after so many, see whether the working set is worth more
+
+_thread_pools = cache(ThreadpoolController)
 
 
 def maximise(
@@ -26,6 +31,15 @@ def maximise(
 ) -> FantopeSolution:
     """`solve_fantope` without its checks and its warning."""
     whole = Thresholded(matrix, alpha, matrix.excess(alpha), matrix.diagonal())
+    # Steps alternate between NumPy's and SciPy's BLAS, whose idle threads spin: two each were 20 times slower than one.
+    with _thread_pools().limit(limits=1, user_api="blas"):
+        return _grow(whole, k, tol, max_iter, max_columns, warm_start)
+
+
+def _grow(
+    whole: Thresholded, k: int, tol: float, max_iter: int, max_columns: int, warm_start: FantopeSolution | None
+) -> FantopeSolution:
+    matrix, alpha = whole.matrix, whole.alpha
     largest = max(whole.excess.max(), -whole.excess.min())
     scale = float(max(np.abs(whole.diagonal).max(), largest + alpha * (largest > 0))) or 1.0
 
@@ -80,10 +94,10 @@ def _seeds(vectors: Array, diagonal: Array, max_columns: int) -> Array:
 
 
 def _wanted(pull: Array, most: int) -> Array:
-    """The columns that hold nearly all of the pull, strongest first."""
+    """The columns that hold most of the pull, strongest first."""
     order = np.argsort(-pull)[:most]
     order = order[pull[order] > 0]
-    return order[: max(np.searchsorted(pull[order].cumsum(), 0.99 * pull.sum()) + 1, SEEDS[0] // 2)]
+    return order[: max(np.searchsorted(pull[order].cumsum(), 0.9 * pull.sum()) + 1, SEEDS[0] // 2)]
 
 
 def _solution(
