@@ -7,19 +7,26 @@ import numpy as np
 
 from steinindex._typing import Array
 
+ROWS_AT_ONCE = 1024  # temporaries of this many rows stay in cache
+
 
 def block_gram(left: Sequence[Array], weights: Array, right: Sequence[Array] | None = None) -> Array:
     """The matrix whose block (a, b) is left[a]ᵀ diag(weights[:, a, b]) right[b]; symmetric if `right` is omitted."""
     symmetric, right = right is None, left if right is None else right
-    if len(left) == len(right) == 1:
+    if len(left) == len(right) == 1 and len(weights) <= ROWS_AT_ONCE:
         return left[0].T @ (weights[:, 0] * right[0])
-    rows, columns = block_spans(left), block_spans(right)
-    gram = np.empty((rows[-1].stop, columns[-1].stop))
-    for a, row in enumerate(rows):
-        for b, column in enumerate(columns):
-            mirrored = symmetric and b < a
-            gram[row, column] = gram[column, row].T if mirrored else left[a].T @ (weights[:, a, b, None] * right[b])
-    return gram
+    above, beside = block_spans(left), block_spans(right)
+    pairs = [(a, b) for a in range(len(left)) for b in range(a if symmetric else 0, len(right))]
+    gram = np.zeros((above[-1].stop, beside[-1].stop))
+    for start in range(0, len(weights), ROWS_AT_ONCE):
+        rows = slice(start, start + ROWS_AT_ONCE)
+        for a, b in pairs:
+            if symmetric and a == b:  # NumPy halves the work for a matrix times its own transpose
+                rooted = np.sqrt(weights[rows, a, a, None]) * left[a][rows]
+                gram[above[a], above[a]] += rooted.T @ rooted
+            else:
+                gram[above[a], beside[b]] += left[a][rows].T @ (weights[rows, a, b, None] * right[b][rows])
+    return np.triu(gram) + np.triu(gram, 1).T if symmetric else gram
 
 
 def block_spans(blocks: Sequence[Array]) -> list[slice]:
@@ -48,4 +55,4 @@ def weighted_quantiles(values: Array, weights: Array, levels: Sequence[float]) -
 def regularised(matrix: Array, share: float = 1e-10) -> Array:
     """A positive semi-definite matrix made safe to invert."""
     diagonal = matrix.diagonal()
-    return matrix + np.diag(share * diagonal + 1e-14 * diagonal.mean() + 1e-300)
+    return matrix + np.diag(share * diagonal + 1e-13 * diagonal.mean() + 1e-50)

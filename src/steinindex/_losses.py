@@ -61,6 +61,9 @@ class Loss(ABC):
         dispersion = self.dispersion(deviance)
         return float(self.n * np.log(dispersion) + deviance / dispersion)
 
+    def cost_at(self, eta: Array) -> float:
+        return self.cost(self.deviance(eta))
+
     def reweighted(self, weights: Array) -> Self:
         return replace(self, weights=weights)
 
@@ -187,6 +190,24 @@ class Poisson(Loss):
 
     def _mean(self, eta: Array) -> Array:
         return self.exposure * np.exp(eta[:, 0].clip(-LARGEST_LOG_RATE, LARGEST_LOG_RATE))
+
+
+@dataclass(frozen=True, eq=False)
+class RectifiedPoisson(Poisson):
+    """Counts with mean exposure · log(1 + exp(η)). Effects multiply at low rates, and add at high ones."""
+
+    inverse_link = "softplus"
+
+    def derivatives(self, eta: Array) -> tuple[Array, Array]:
+        mean, slope = self._mean(eta), self.exposure * special.expit(eta[:, 0].clip(-LARGEST_LOG_RATE))
+        return ((self.y - mean) * (slope / mean))[:, None], (slope * (slope / mean))[:, None, None]
+
+    def constant(self) -> Array:
+        rate = np.exp(super().constant())
+        return rate + np.log(-np.expm1(-rate))
+
+    def _mean(self, eta: Array) -> Array:
+        return self.exposure * np.logaddexp(0, eta[:, 0].clip(-LARGEST_LOG_RATE))
 
 
 def class_contrasts(n_classes: int) -> Array:

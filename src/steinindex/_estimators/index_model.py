@@ -1,7 +1,7 @@
 """What IndexRegressor and IndexClassifier share: parameters, the call to the search, and fitted attributes."""
 
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from numbers import Integral
 from typing import Any
 

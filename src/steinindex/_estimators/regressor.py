@@ -1,5 +1,6 @@
 """IndexRegressor."""
 
+from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
@@ -16,7 +17,8 @@ from steinindex._estimators.validation import (
     require_varying,
 )
 from steinindex._linalg import weighted_mean
-from steinindex._losses import Poisson, SquaredError
+from steinindex._losses import Poisson, RectifiedPoisson, SquaredError
+from steinindex._search.constants import MOST_TIES
 from steinindex._search.probes import tamed
 from steinindex._typing import Array
 
@@ -134,7 +136,9 @@ class IndexRegressor(RegressorMixin, IndexModel):
         require_rows(design, LEAST_ROWS)
         require_varying(y, design)
         exposure = self._checked_exposure(exposure, design.n_rows)
-        if self.loss == "poisson":
+        if self.loss == "poisson" or (
+            self.loss == "auto" and self.link != "linear" and _are_low_counts(y, design.weights)
+        ):
             self._fit_counts(design, y, groups, exposure)
             return self
         bulk = tamed(y, design.weights)
@@ -142,7 +146,7 @@ class IndexRegressor(RegressorMixin, IndexModel):
         size = np.abs(bulk - centre).max()  # so that the squares neither overflow nor vanish
         scale = float(size * np.sqrt(weighted_mean(((bulk - centre) / size) ** 2, design.weights)))
         self._fit(design, SquaredError((y - centre) / scale, design.weights), self.loss, groups, [y])
-        self.link_ = self.link_.rescaled(centre, scale)
+        self.link_ = replace(self.link_, shift=centre, scale=scale)
         return self
 
     def predict(self, X: Any, exposure: Any = None) -> Array:
@@ -153,9 +157,10 @@ class IndexRegressor(RegressorMixin, IndexModel):
     def _fit_counts(self, design: Design, y: Array, groups: Any, exposure: Array) -> None:
         if y.min() < 0:
             raise ValueError(f'loss="poisson" needs counts, but y is negative in row {y.argmin()}.')
+        counts = Poisson if self.loss == "poisson" else RectifiedPoisson
         typical = float(weighted_mean(exposure, design.weights) / weighted_mean(y, design.weights))
-        self._fit(design, Poisson(y, design.weights, exposure / typical), self.loss, groups, [exposure, y])
-        self.link_ = self.link_.rescaled(-np.log(typical), 1.0)
+        self._fit(design, counts(y, design.weights, exposure / typical), self.loss, groups, [exposure, y])
+        self.link_ = replace(self.link_, scale=1 / typical)
 
     def _checked_exposure(self, exposure: Any, n_rows: int) -> Array:
         if exposure is None:
@@ -166,3 +171,11 @@ class IndexRegressor(RegressorMixin, IndexModel):
         if exposure.min() <= 0:
             raise ValueError(f"exposure must be positive, but is {exposure.min()} in row {exposure.argmin()}.")
         return exposure
+
+
+def _are_low_counts(y: Array, weights: Array) -> bool:
+    """Counts that are often zero. Their variance follows their mean, and a robust loss would settle on the zeros."""
+    seen = y[weights > 0]
+    return bool(
+        seen.min() == 0 and seen.max() > 1 and not (seen % 1).any() and weighted_mean(y == 0, weights) > MOST_TIES
+    )

@@ -88,14 +88,20 @@ class Basis:
         return np.vstack([ends, 2 * middles - (ends[1:] + ends[:-1]) / 2])
 
 
-def basis_for(indices: Array, weights: Array, kind: str, n_outputs: int) -> Basis:
-    """A basis that suits these indices: a spline in each, and a smooth interaction if there are several."""
+def basis_for(indices: Array, weights: Array, kind: str, n_outputs: int, blur: float = 0.0) -> Basis:
+    """A basis that suits these indices: a spline in each, and a smooth interaction if there are several.
+
+    `blur` is the indices' own standard error. Finer detail than that could only let the directions memorise rows.
+    """
     k = indices.shape[1]
     if kind == "linear" or k == 0:
         return Basis(k)
     seen = indices[weights > 0]
     # More outputs and more indices share one budget of coefficients.
-    n_knots = int(np.clip(min(len(seen) / 4, 14 + 1.3 * len(seen) ** (1 / 3), 120 / (k * n_outputs)), 4, 48))
+    n_knots = int(
+        np.clip(min(len(seen) / 4, 14 + 1.3 * len(seen) ** (1 / 3), 100 / (k * n_outputs)), 4, 48 if k == 1 else 24)
+    )
+    n_knots = min(n_knots, max(int(3 / (blur + 1e-9)), 7))
     knots = [_knots(index, n_knots) for index in seen.T]
     radials = [Radial.at((axis,), points[:, None]) for axis, points in enumerate(knots) if len(points) > 2]
     n_centres = int(min(len(seen) / 10, 80 / n_outputs))

@@ -1,6 +1,7 @@
 """The fitted link, as users call it."""
 
-from dataclasses import dataclass, replace
+from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
@@ -14,6 +15,11 @@ from steinindex._typing import Array
 
 REACH = 0.25  # of the training range: how far past it the link keeps the slope that it had at the edge
 ROWS_AT_ONCE = 4096
+INVERSE_LINKS: dict[str, Callable[[Array], Array]] = {
+    "identity": lambda eta: eta,
+    "exp": lambda eta: np.exp(eta.clip(max=LARGEST_LOG_RATE)),
+    "softplus": lambda eta: np.logaddexp(0, eta),
+}
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,6 +39,8 @@ class Link:
     high: Array
     trend: Array  # (indices, outputs)
     inverse_link: str
+    shift: float = 0.0  # with `scale`, returns a mean to the units of y
+    scale: float = 1.0
 
     @classmethod
     def from_smooth(cls, smooth: Smooth, indices: Array, weights: Array, inverse_link: str) -> Self:
@@ -43,20 +51,14 @@ class Link:
             smooth.basis, smooth.coefficients, np.eye(k), np.zeros(k), seen.min(0), seen.max(0), trend, inverse_link
         )
 
-    def rescaled(self, shift: float, scale: float) -> Self:
-        """The link of shift + scale · η."""
-        coefficients = scale * self.coefficients
-        coefficients[0] += shift
-        return replace(self, coefficients=coefficients, trend=scale * self.trend)
-
     def __call__(self, indices: Any) -> Array:
         eta = self.linear_predictor(indices)
         if self.inverse_link == "softmax":
             return special.softmax(eta @ class_contrasts(eta.shape[1] + 1), axis=1)
-        return np.exp(eta[:, 0].clip(max=LARGEST_LOG_RATE)) if self.inverse_link == "exp" else eta[:, 0]
+        return self.shift + self.scale * INVERSE_LINKS[self.inverse_link](eta[:, 0])
 
     def linear_predictor(self, indices: Any) -> Array:
-        """η, of shape (n, outputs): the mean, the log of a Poisson rate, or log odds."""
+        """η, of shape (n, outputs): the smooth function before `inverse_link`, `scale` and `shift`."""
         indices = np.asarray(indices, dtype=np.float64)
         indices = indices.reshape(-1, 1) if indices.ndim < 2 else indices
         if indices.shape[1:] != (max(len(self.mixing), 1),):

@@ -78,7 +78,7 @@ def fit_smooth(
             deviance = loss.deviance(eta)
             penalised = deviance + diagonal @ proposal**2
         flat, updates = proposal, 2
-        if before - penalised < 0.1 * loss.dispersion(deviance):
+        if min(before - penalised, abs(model.at(flat) - deviance)) < 0.3 * loss.dispersion(deviance):
             break
     assert flat is not None
     assert penalties is not None

@@ -5,10 +5,10 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy import optimize
 
-from steinindex._search.heldout import Folds
+from steinindex._search import constants
 from steinindex._search.model import Model
-from steinindex._search.refine import refine
-from steinindex._search.rotation import sparsest_mixing
+from steinindex._search.refine import left_out, refine
+from steinindex._search.rotation import sparser_mixing
 from steinindex._search.shrinkage import LeastSquares, Linear
 from steinindex._search.sparse import Sparse, as_sparse
 from steinindex._search.structured import with_simplest_link
@@ -26,23 +26,28 @@ class Blend:
 
     @property
     def cost(self) -> float:
-        """Held-out cost, with Akaike's charge for the link."""
-        return self.fit.task.loss.cost(self.fit.smooth.deviance) + 2 * self.fit.smooth.df
+        """On rows that neither the directions nor the link have seen."""
+        return self.fit.task.loss.cost_at(left_out(self.fit, directions_too=False))
 
     def model(self) -> Model:
         support = self.coefficients.any(axis=1)
         support[self.fit.task.forced] = True
-        mixing = sparsest_mixing(self.coefficients) if self.fit.k > 1 else None
-        return Model.build("dense", self.fit, self.coefficients, support, mixing)
+        return Model.build("dense", self.fit, self.coefficients, support, sparser_mixing(self.coefficients))
 
 
 def blend(problem: LeastSquares, members: list[Linear], fewest: int, most: int) -> Blend | None:
     """With between `fewest` and `most` indices. None if the members do not span that many."""
     roots = np.sqrt(problem.held_weights)[:, None]
     table = np.column_stack([(roots * member.held_out).ravel() for member in members])
-    shares = optimize.nnls(table, (roots * problem.held_targets).ravel())[0]
-    helps = shares.any()
-    shares = shares if helps else np.ones(len(members))
+    targets, prior = (roots * problem.held_targets).ravel(), np.array(constants.BLEND_PRIOR[: len(members)])
+    pull = (
+        optimize.nnls(table, targets)[1]
+        / np.sqrt(problem.folds.weights(problem.task.loss.weights).sum())
+        / constants.BLEND_SPREAD
+    )
+    shares = optimize.nnls(np.vstack([table, pull * np.eye(len(members))]), np.r_[targets, pull * prior])[0]
+    shares = shares if shares.any() else prior
+    helps = targets @ table @ shares > 0
     held_out = sum(share * member.held_out for share, member in zip(shares, members, strict=True))
     coefficients = sum(share * member.coefficients for share, member in zip(shares, members, strict=True))
     # Keep the combinations of outputs that are predicted best, while each adds to the held-out fit.
@@ -52,13 +57,12 @@ def blend(problem: LeastSquares, members: list[Linear], fewest: int, most: int) 
         return None
     task = replace(problem.task, loss=problem.folds.loss(problem.task.loss))
     blends = []
-    null = refine(task, Sparse.empty(len(held_out)), 0)
+    null = refine(task, Sparse.of_indices(held_out[:, :0]), 0)
     for k in range(max(fewest, 1), available + 1):
-        # Two knots would do for the choice of k, so only the last fit may curve.
-        structure = Sparse(np.arange(k), held_out @ axes[:k].T, np.eye(k))
+        structure = Sparse.of_indices(held_out @ axes[:k].T)
         blends.append(refine(replace(task, link="linear"), structure, 0))
     straight = min(blends, key=lambda fit: fit.smooth.cost)
-    fit = with_simplest_link(refine(task, straight.structure, 0, straight.smooth.eta), 0)
+    fit = with_simplest_link(refine(task, straight.structure, 0, straight.smooth.eta), directions_are_free=False)
     gain = (
         task.loss.cost(null.smooth.deviance)
         - task.loss.cost(straight.smooth.deviance)

@@ -9,10 +9,11 @@ from steinindex._design.wild import without_wild_values
 from steinindex._linalg import weighted_covariance, weighted_mean
 from steinindex._search import constants, noise
 from steinindex._search.blend import blend
+from steinindex._search.growth import SPARSE
 from steinindex._search.heldout import Folds
 from steinindex._search.model import Model
-from steinindex._search.refine import Sensitivity
-from steinindex._search.rotation import sparsest_mixing
+from steinindex._search.refine import left_out
+from steinindex._search.rotation import sparser_mixing
 from steinindex._search.shrinkage import LeastSquares, Linear, lasso, ridge
 from steinindex._search.sparse import Sparse, column_worths, score_statistics
 from steinindex._search.structured import Plan, structured_fit
@@ -51,48 +52,54 @@ def search(task: Task, plan: Plan, folds: Folds, structure: str, announce: Calla
     problem = LeastSquares(task, folds)
     members = [ridge(problem), lasso(problem)]
     shrunk = blend(problem, members, plan.fewest_indices, plan.most_indices)
-    if shrunk is None or (structure == "auto" and shrunk.gain < constants.DENSE_SIGNAL):
-        return Result(model, fit)
-    if structure == "dense" or not fit.k:
+    if shrunk is not None and structure == "dense":
         return Result(shrunk.model(), fit)
-    if not folds.dependent and _pessimistic_cost(task, fit) < shrunk.cost:
+    if shrunk is not None and shrunk.gain < constants.DENSE_SIGNAL:
+        shrunk = None
+    if not fit.k or (shrunk is None and plan.fewest_indices):
+        return Result(shrunk.model() if shrunk else model, fit)
+    null = SPARSE.null_fit(task)
+    if not folds.dependent and _pessimistic_cost(task, fit) < (shrunk.cost if shrunk else null.smooth.cost):
         return Result(model, fit)
 
     announce("comparing on held-out rows")
     validation = _validated(task, guarded, plan.narrowed_to(fit), folds)
-    members.append(
-        Linear(
-            fit.structure.directions(task.design.n_columns) @ _slopes(task, fit.structure.indices), validation.linear
-        )
+    if shrunk is None:
+        constant = folds.loss(task.loss).cost_at(null.smooth.eta[folds.rows])
+        return Result(model if validation.cost < constant + constants.DENSE_SIGNAL else Model.from_fit(null), fit)
+    line = fit.structure.directions(task.design.n_columns) @ _slopes(task, fit.structure.indices)
+    mixed = (
+        blend(problem, [*members, Linear(line, validation.linear)], plan.fewest_indices, plan.most_indices) or shrunk
     )
-    shrunk = blend(problem, members, plan.fewest_indices, plan.most_indices) or shrunk
-    return Result(model if validation.cost < shrunk.cost + constants.BLEND_PRICE else shrunk.model(), fit)
+    # The short list must beat ridge and lasso outright, and lose little to a blend that includes it.
+    wins = validation.cost < min(shrunk.cost, mixed.cost + constants.BLEND_PRICE)
+    return Result(model if wins else mixed.model(), fit)
 
 
 def _finished(fit: Fit, plan: Plan) -> Model:
-    structure = fit.structure
-    unrotated = isinstance(structure, Sparse) and fit.k > 1 and structure.free is None
-    mixing = sparsest_mixing(structure.coefficients) if unrotated and isinstance(structure, Sparse) else None
-    fit = fit if plan.loss == "robust" else noise.for_the_mean(fit)
-    return Model.from_fit(fit, mixing)
+    mixing = sparser_mixing(fit.structure.coefficients) if isinstance(fit.structure, Sparse) else None
+    return Model.from_fit(fit if plan.loss == "robust" else noise.for_the_mean(fit), mixing)
 
 
 def _is_decisive(fit: Fit) -> bool:
-    """Whether every column chosen is far above the price, and the others together show no more than noise."""
-    if not fit.k or not isinstance(fit.structure, Sparse):
+    """Whether every column chosen is far above the price, and the others together look like independent noise.
+
+    Too small a sum of their statistics is as telling as too large a one: the chosen columns then stand in for others.
+    """
+    task, structure = fit.task, fit.structure
+    if not fit.k or not isinstance(structure, Sparse) or structure.price(task) > task.loss.n / 2:
         return False
-    task = fit.task
-    if column_worths(fit)[~np.isin(fit.structure.columns, task.forced)].min(initial=np.inf) < constants.DECISIVE:
+    if column_worths(fit)[~np.isin(structure.columns, task.forced)].min(initial=np.inf) < constants.DECISIVE:
         return False
-    (statistics,) = score_statistics(task.design, [Sensitivity.of(fit)])
-    count = max(task.n_varying - len(fit.structure.columns), 1) * fit.k
-    return bool(statistics.sum() / fit.dispersion < count + 3 * np.sqrt(2 * count))
+    count = (task.n_varying - len(structure.columns)) * fit.k
+    total = score_statistics([fit])[0].sum() / fit.score_dispersion
+    return bool(abs(total - count) <= 4 * np.sqrt(2 * fit.k * count) + fit.df)
 
 
 def _pessimistic_cost(task: Task, fit: Fit) -> float:
-    """The fit's cost on its own rows plus all its prices, which overstate what it would lose on new rows."""
-    charges = fit.criterion - fit.task.loss.cost(fit.smooth.deviance)
-    return task.loss.cost(task.loss.deviance(fit.smooth.eta)) + charges
+    """The leave-one-out cost plus the price of the search, and twice that price when there are few rows."""
+    caution = 1 + 1 / (1 + task.loss.n / constants.FEW_ROWS)
+    return task.loss.cost_at(left_out(fit)) + caution * fit.structure.price(fit.task)
 
 
 def _slopes(task: Task, indices: Array) -> Array:
@@ -111,7 +118,7 @@ def _validated(task: Task, guarded: Task, plan: Plan, folds: Folds) -> Validatio
         indices = fit.structure.indices - weighted_mean(fit.structure.indices, fit.task.loss.weights)
         lines.append(indices[test] @ _slopes(task.reweighted(task.loss.weights * training), indices))
     held = folds.loss(task.loss)
-    return Validation(held.cost(held.deviance(np.vstack(etas))), np.vstack(lines))
+    return Validation(held.cost_at(np.vstack(etas)), np.vstack(lines))
 
 
 def _tempered(task: Task, guarded: Task, plan: Plan, folds: Folds) -> tuple[Task, Validation]:

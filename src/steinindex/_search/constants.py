@@ -9,7 +9,7 @@ import numpy as np
 
 # Refinement
 
-STEP_TOLERANCE = 0.02  # stop when a step would gain less: a small part of one parameter's sampling error
+STEP_TOLERANCE = 0.005  # per parameter; a step that gains less is small beside the sampling error
 STEP_LENGTHS = (1.0, 0.4, 0.1)  # a direction that fails all three is not worth more link fits
 ROUGH_STEPS = 2  # between changes of support, where precision would be wasted
 FINAL_STEPS = 20  # ample: most fits converge in five
@@ -19,12 +19,14 @@ MIXING_DAMPING = 0.01  # keeps indices from drifting into each other where the l
 
 CANDIDATES = 20  # columns examined exactly in each round, beside as many as are active
 MOST_ROUNDS = 12  # the support may double in each
+STALL = 0.05  # per parameter; a round that gains less only trades columns at the margin
 MOST_PARAMETERS = 1200  # a step costs n times the square of this; larger supports are left to shrinkage
 MOST_INDICES = 8  # the limit of n_components="auto"; no smooth link can be learnt in more
 INDEX_PRICE = 4.0  # beyond its columns and link: pays for the choice among starts
 LEAST_INDEX_SPREAD = 0.005  # least eigenvalue of the indices' correlation; below it one index repeats others
 RANK_MARGIN = 1.5  # noise has singular values up to √rows + √columns, give or take less than this
-CURVE_PRICE = 2.0  # a marginal likelihood maximised over smoothness gains about this much from noise
+CURVE_PRICE = 4.0  # a straight link gains as much from a curve about one time in fifty
+HOPELESS = 100.0  # a start this far behind the best after a round is dropped
 CLEAR_GAIN = 25.0  # chance does not gain so much after prices are paid, so the search may stop looking
 
 
@@ -62,14 +64,17 @@ MOST_WILD_ROWS = 0.2  # the share of rows that may be left out for wild values i
 FOLDS = 5
 LEAST_PATTERNS = 30  # with fewer distinct rows, copies that all agree may well be separate draws
 DECISIVE = 2.0  # times its price that the weakest column must be worth for shrinkage not to be tried
+FEW_ROWS = 200  # below about this many, heavy tails let a search gain more from noise than its price assumes
 DENSE_SIGNAL = 7.0  # held-out gain that pure noise exceeds about one time in twenty
+BLEND_PRIOR = (0.5, 0.5, 0.0)  # shares of ridge, lasso and a short list; few rows cannot estimate better ones
+BLEND_SPREAD = 0.25  # their prior standard deviation
 BLEND_PRICE = 4.0  # a blend has two more weights than a short list, fitted on the held-out rows
 TEMPERINGS = (1.0, 0.3, 0.1)  # what a row may count for when rows are dependent; held-out error chooses
 
 # Rotation
 
 LEAST_ANGLE = 0.3  # least singular value of an oblique rotation; below it two components would be hard to tell apart
-ENTRY_ALLOWANCE = 4.0  # the cost that setting an entry to zero may add: 1 if it is truly zero, and a margin
+VISIBLE = 0.05  # of a direction's largest entry; a reader takes smaller ones for zero
 
 # Shrinkage
 

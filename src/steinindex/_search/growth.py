@@ -9,7 +9,8 @@ import numpy as np
 from steinindex._search import constants
 from steinindex._search.constants import Effort
 from steinindex._search.low_rank import LowRank, develop_low_rank, low_rank_starts
-from steinindex._search.refine import are_distinct, refine
+from steinindex._search.refine import are_distinct, left_out, refine
+from steinindex._search.rotation import with_sparse_components
 from steinindex._search.sparse import Sparse, develop
 from steinindex._search.sparse_starts import sparse_starts
 from steinindex._search.task import Fit, Structure, Task
@@ -24,6 +25,7 @@ class Family:
         [Fit, Effort, bool], Sequence[Structure]
     ]  # the fit's directions and one more; flag: only promising
     develop: Callable[..., Fit]  # (task, starts, discounts, eta): the best fit, after the structure's size is chosen
+    tidy: Callable[[Fit], Fit] = lambda fit: fit  # for a fit that has just gained an index
 
     def null_fit(self, task: Task) -> Fit:
         return refine(task, self.empty(task), 0)
@@ -33,7 +35,9 @@ class Family:
         return self.develop(task, [fit.structure], eta=fit.smooth.eta, **options) if fit.k else self.null_fit(task)
 
 
-SPARSE = Family(lambda task: Sparse.empty(task.design.n_rows), sparse_starts, develop)
+SPARSE = Family(
+    lambda task: Sparse.of_indices(np.zeros((task.design.n_rows, 0))), sparse_starts, develop, with_sparse_components
+)
 LOW_RANK = Family(LowRank.empty, low_rank_starts, develop_low_rank)
 
 
@@ -41,7 +45,7 @@ def with_one_more_index(family: Family, fit: Fit, required: bool, efforts: Seque
     """The best fit found with one more index; or `fit` itself, if that is allowed and the gain may be chance."""
     optional = fit.k > 0 and not required
     best = None
-    for effort in efforts[:2] if optional else efforts:
+    for effort in efforts[1 : 2 if optional else None] if fit.k else efforts:
         starts = list(family.starts(fit, effort, optional))
         if not starts:
             continue
@@ -51,7 +55,10 @@ def with_one_more_index(family: Family, fit: Fit, required: bool, efforts: Seque
         enough = constants.CLEAR_GAIN + (0 if effort.beam else fit.task.loss.n * np.log(2))
         if fit.criterion - best.criterion > enough and are_distinct(best):
             break
-    return best if best is not None and (required or is_convincing(best, fit)) else fit
+    if best is None:
+        return fit
+    best = family.tidy(best)
+    return best if required or is_convincing(best, fit) else fit
 
 
 def is_convincing(larger: Fit, smaller: Fit) -> bool:
@@ -65,4 +72,8 @@ def is_convincing(larger: Fit, smaller: Fit) -> bool:
     expected = loss.dispersion(larger.smooth.deviance) * np.einsum(
         "i,ia,iab,ib->", loss.weights, change, curvature, change
     )
-    return bool(before - after > max(price, 0) * max(observed / (expected + 1e-300), 1)) and are_distinct(larger)
+    if before - after <= max(price, 0) * max(observed / (expected + 1e-300), 1) or not are_distinct(larger):
+        return False
+    # Without this, a further index can earn its price by isolating a few extreme rows.
+    spent = larger.structure.price(larger.task) - smaller.structure.price(larger.task)
+    return not smaller.k or loss.cost_at(left_out(smaller)) - loss.cost_at(left_out(larger)) > max(spent, 0) / 2

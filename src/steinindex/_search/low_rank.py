@@ -10,7 +10,7 @@ from steinindex._design import Design
 from steinindex._linalg import block_spans
 from steinindex._search import constants, probes
 from steinindex._search.constants import Effort
-from steinindex._search.refine import Sensitivity, refine
+from steinindex._search.refine import refine
 from steinindex._search.task import Fit, Structure, Task
 from steinindex._solvers.unfolding import square_unfolding
 from steinindex._typing import Array
@@ -154,7 +154,8 @@ def low_rank_starts(fit: Fit, effort: Effort, only_promising: bool) -> list[LowR
     structure, residuals = as_low_rank(fit), probes.residuals(fit)
     if effort is constants.EFFORTS[-1] or not (structure.has_room(fit.task, 0) or not only_promising):
         return []
-    moments = _second_order(fit, residuals[:, 0]) if effort.beam else _first_order(fit, residuals)
+    first = [_first_order(fit, residuals)] if fit.k or not effort.beam else []
+    moments = np.concatenate(first + ([_second_order(fit, residuals[:, 0])] if effort.beam else []))
     # Each moment is scaled so that its entries would be standard normal without a signal.
     singular = np.linalg.svd(moments, compute_uv=False)
     price = rank_price(structure.samples.shape, 0)
@@ -227,21 +228,25 @@ def _with_rank(fit: Fit, position: int, rank: int) -> Fit:
 
 def _with_best_rank(fit: Fit, position: int, patience: int) -> Fit:
     """A missing rank blurs the link and hides the gain from the next, so look past `patience` − 1 failures."""
+
+    def is_better(one: Fit, other: Fit) -> bool:
+        surcharge = (min(one.unevenness, other.unevenness) - 1) * (
+            one.structure.price(fit.task) - other.structure.price(fit.task)
+        )
+        return one.criterion + surcharge < other.criterion
+
     best, failures = fit, 0
     while failures < patience and as_low_rank(fit).has_room(fit.task, as_low_rank(fit).ranks[position]):
         fit = _raised(fit, position)
-        best, failures = (fit, 0) if fit.criterion < best.criterion else (best, failures + 1)
-    while as_low_rank(best).ranks[position] > 1:
-        lower = _lowered(best, position)
-        if lower.criterion > best.criterion:
-            break
+        best, failures = (fit, 0) if is_better(fit, best) else (best, failures + 1)
+    while as_low_rank(best).ranks[position] > 1 and is_better(lower := _lowered(best, position), best):
         best = lower
     return best
 
 
 def _raised(fit: Fit, position: int) -> Fit:
     """With the steepest rank-one direction outside the tangent space added, at the length that seems best."""
-    structure, sensitivity = as_low_rank(fit), Sensitivity.of(fit)
+    structure, sensitivity = as_low_rank(fit), fit.sensitivity
     own, samples = structure.components[position], structure.samples
     gradient = samples.combine(sensitivity.scores[:, [position]])[0]
     rest = own.right[:, own.rank :]

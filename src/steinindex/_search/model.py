@@ -8,7 +8,6 @@ import numpy as np
 from steinindex._design import Design
 from steinindex._linalg import weighted_covariance, weighted_mean
 from steinindex._links import Link
-from steinindex._search.refine import Sensitivity
 from steinindex._search.task import Fit
 from steinindex._typing import Array
 
@@ -32,7 +31,7 @@ class Model:
     def build(cls, structure: str, fit: Fit, coefficients: Array, support: Array, mixing: Array | None = None) -> Self:
         """The model whose link is the fit's and whose indices are Z @ coefficients, reported after `mixing`."""
         statistics, weights, link = fit.task.design.statistics, fit.task.loss.weights, fit.link()
-        curvature = Sensitivity.of(fit).curvature.sum(axis=0)
+        curvature = fit.sensitivity.curvature.sum(axis=0)
         importances = np.sqrt(np.einsum("ja,ab,jb->j", coefficients, curvature, coefficients).clip(0))
         mixing = _ordered_and_signed(fit, coefficients, curvature, np.eye(fit.k) if mixing is None else mixing, weights)
         directions = coefficients @ mixing / statistics.scale[:, None]

@@ -8,7 +8,7 @@ from steinindex._linalg import weighted_mean, weighted_quantiles
 from steinindex._losses import ScaleMixture, SquaredError
 from steinindex._search import constants, probes
 from steinindex._search.growth import Family
-from steinindex._search.refine import refine
+from steinindex._search.refine import left_out, refine
 from steinindex._search.task import Fit, Task
 from steinindex._typing import Array
 
@@ -64,7 +64,7 @@ def _residuals(fit: Fit) -> Array:
 
 
 def _robust_refit(fit: Fit, task: Task) -> Fit:
-    loss = ScaleMixture.fitted(task.loss.y, task.loss.weights, task.loss.y - fit.smooth.eta[:, 0])
+    loss = ScaleMixture.fitted(task.loss.y, task.loss.weights, task.loss.y - left_out(fit)[:, 0])
     return refine(replace(task, loss=loss), fit.structure, constants.ROUGH_STEPS, fit.smooth.eta)
 
 

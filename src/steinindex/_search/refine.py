@@ -1,50 +1,62 @@
 """The one refinement loop: Gauss–Newton on the directions, with the link profiled out."""
 
 from dataclasses import dataclass
+from itertools import product
 
 import numpy as np
 
+from steinindex._design.storage import spans
 from steinindex._linalg import block_gram, block_spans, regularised, weighted_covariance, weighted_mean
 from steinindex._links import basis_for, fit_smooth
+from steinindex._losses import Loss
 from steinindex._search import constants
 from steinindex._search.task import Fit, Structure, Task
 from steinindex._typing import Array
 
 
 @dataclass(frozen=True, eq=False)
-class Sensitivity:
-    """Weighted derivatives of half the deviance with respect to each row's indices."""
+class Linearised:
+    """Half the deviance as a quadratic in the coefficients of some features, with the link refitted after any move."""
 
-    scores: Array  # minus the gradient, (n, k)
-    curvature: Array  # (n, k, k)
-    coupling: Array  # the mixed derivative with the link's outputs, (n, outputs, k)
-
-    @classmethod
-    def of(cls, fit: Fit) -> "Sensitivity":
-        residuals, curvature = fit.task.loss.weighted_derivatives(fit.smooth.eta)
-        slopes = fit.smooth.basis.gradients(fit.structure.indices, fit.smooth.coefficients)
-        if slopes.shape[1] == 1:  # the same as below, without a matrix product for every row
-            coupling = curvature * slopes
-            return cls(residuals * slopes[:, 0], slopes.mT * coupling, coupling)
-        coupling = curvature @ slopes
-        return cls((residuals[:, None, :] @ slopes)[:, 0], slopes.mT @ coupling, coupling)
+    information: Array
+    gradient: Array  # downhill
+    absorbed: Array  # how the link's whitened coefficients follow each of them
 
 
-def linearise(fit: Fit, sensitivity: Sensitivity, features: list[Array], mixing: float) -> tuple[Array, Array]:
-    """Information and gradient for the coefficients of `features`, when the link is refitted after every move.
+def linearise(fit: Fit, features: list[Array], mixing: float) -> Linearised:
+    """The link can undo a rescaling of an index, and often a mixing of indices, so the data say nothing of such moves.
 
-    The link can undo a rescaling of an index, and often a mixing of indices, so the data say nothing of such moves.
     They get the information that they would have under a fixed link, times `mixing` for the second kind.
     """
-    smooth, indices = fit.smooth, fit.structure.indices
+    smooth, sensitivity, indices = fit.smooth, fit.sensitivity, fit.structure.indices
     absorbed = smooth.root @ block_gram([smooth.values] * smooth.eta.shape[1], sensitivity.coupling, features)
-    information = block_gram(features, sensitivity.curvature) - absorbed.T @ absorbed
+    information = regularised(block_gram(features, sensitivity.curvature)) - absorbed.T @ absorbed
     gradient = np.concatenate([own.T @ scores for own, scores in zip(features, sensitivity.scores.T, strict=True)])
     for a, (own, span) in enumerate(zip(features, block_spans(features), strict=True)):
         weighted = sensitivity.curvature[:, a, a, None] * indices
         overlaps = own.T @ weighted / np.sqrt(np.einsum("ij,ij->j", weighted, indices) + 1e-300)
         information[span, span] += overlaps * np.where(np.arange(fit.k) == a, 1.0, mixing) @ overlaps.T
-    return regularised(information), gradient
+    return Linearised(information, gradient, absorbed)
+
+
+def left_out(fit: Fit, directions_too: bool = True) -> Array:
+    """Each row's η had that row been left out, by one Newton step. It exposes a link that bends to single rows."""
+    smooth, sensitivity, features = fit.smooth, fit.sensitivity, fit.structure.features
+    roots = np.hsplit(smooth.root, smooth.eta.shape[1])
+    model = linearise(fit, features, mixing=1.0) if fit.k and directions_too else None
+    covariance = np.linalg.inv(model.information) if model else None
+    variances = np.zeros_like(smooth.eta)
+    for rows, (output, root) in product(spans(len(variances), 4096), enumerate(roots)):
+        whitened = smooth.values[rows] @ root.T
+        variances[rows, output] = np.einsum("ij,ij->i", whitened, whitened)
+        if model:
+            jacobian = np.hstack(
+                [sensitivity.slopes[rows, output, a, None] * own[rows] for a, own in enumerate(features)]
+            )
+            jacobian -= whitened @ model.absorbed
+            variances[rows, output] += np.einsum("ij,ij->i", jacobian @ covariance, jacobian)
+    residuals, curvature = fit.task.loss.weighted_derivatives(smooth.eta)
+    return smooth.eta - variances * residuals / (1 - variances * curvature.diagonal(axis1=1, axis2=2)).clip(1e-3)
 
 
 def refine(task: Task, structure: Structure, steps: int, eta: Array | None = None) -> Fit:
@@ -53,7 +65,7 @@ def refine(task: Task, structure: Structure, steps: int, eta: Array | None = Non
     structure = _standardised(structure, loss.weights)
     if monotone:
         structure = _rising(task, structure)
-    basis = basis_for(structure.indices, loss.weights, task.link, len(loss.constant()))
+    basis = basis_for(structure.indices, loss.weights, task.link, len(loss.constant()), _blur(loss, structure, eta))
 
     def fitted(structure: Structure, eta: Array | None, penalties: Array | None) -> Fit:
         indices, df = structure.indices, structure.df
@@ -61,22 +73,19 @@ def refine(task: Task, structure: Structure, steps: int, eta: Array | None = Non
         return Fit(task, structure, smooth)
 
     fit = fitted(structure, eta, None)
+    tolerance = constants.STEP_TOLERANCE * (structure.df + 1) * (1 if steps > constants.ROUGH_STEPS else 10)
     for _ in range(steps if fit.k else 0):
-        information, gradient = linearise(fit, Sensitivity.of(fit), fit.structure.features, constants.MIXING_DAMPING)
-        if prior := fit.structure.prior():
-            parameters, precisions = prior
-            information += np.diag(fit.dispersion * precisions)
-            gradient -= fit.dispersion * precisions * parameters
-        step = np.linalg.solve(information, gradient)
-        if step @ gradient < constants.STEP_TOLERANCE * fit.dispersion:
+        model = linearise(fit, fit.structure.features, constants.MIXING_DAMPING)
+        step = np.linalg.solve(model.information, model.gradient)
+        if step @ model.gradient < tolerance * fit.dispersion:
             break
         for length in constants.STEP_LENGTHS:
             moved = _standardised(fit.structure.moved(length * step), loss.weights)
             trial = fitted(moved, fit.smooth.eta, fit.smooth.penalties)
-            if (gain := _objective(fit) - _objective(trial)) > 0:
+            if (gain := fit.smooth.cost - trial.smooth.cost) > 0:
                 fit = trial
                 break
-        if not gain > constants.STEP_TOLERANCE * max(fit.structure.df / 10, 1):
+        if not gain > tolerance:
             break
     return fit
 
@@ -87,9 +96,12 @@ def are_distinct(fit: Fit) -> bool:
     return bool(np.linalg.eigvalsh(covariance)[0] > constants.LEAST_INDEX_SPREAD)
 
 
-def _objective(fit: Fit) -> float:
-    prior = fit.structure.prior()
-    return fit.smooth.cost + (float(prior[1] @ prior[0] ** 2) if prior else 0.0)
+def _blur(loss: Loss, structure: Structure, eta: Array | None) -> float:
+    """About the standard error of a standardised index, judged by how much an earlier fit explained."""
+    if eta is None:
+        return 0.0
+    deviance, null = loss.deviance(eta), loss.deviance(np.broadcast_to(loss.constant(), eta.shape))
+    return float(np.sqrt(structure.df * loss.dispersion(deviance) / max(null - deviance, 1e-9)))
 
 
 def _standardised(structure: Structure, weights: Array) -> Structure:

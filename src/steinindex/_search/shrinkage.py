@@ -93,7 +93,7 @@ def ridge(problem: LeastSquares) -> Linear:
 
 def lasso(problem: LeastSquares) -> Linear:
     """The path on a working set of columns that grows until no other would enter, until the held-out error turns up."""
-    d, (n, n_sets, n_outputs) = problem.design.n_columns, problem.targets.shape
+    d, (_, n_sets, n_outputs) = problem.design.n_columns, problem.targets.shape
     pulls = np.linalg.norm(problem.correlate(problem.targets), axis=2)
     depth = 1e-2 if d > problem.task.loss.n_distinct else 1e-3
     penalties = max(pulls.max(), 1e-12) * np.geomspace(1, depth, constants.LASSO_PENALTIES)

@@ -1,16 +1,17 @@
-"""Directions on a short list of columns, and the local search for that list."""
+"""Directions that each use a short list of columns, and the local search for those lists."""
 
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Self
 
 import numpy as np
+from scipy.optimize import linear_sum_assignment
 
 from steinindex._design import Design
 from steinindex._search import constants
-from steinindex._search.refine import Sensitivity, linearise, refine
+from steinindex._search.refine import linearise, refine
 from steinindex._search.task import Fit, Structure, Task
-from steinindex._solvers.stepwise import Sweep, select
+from steinindex._solvers.stepwise import Market, Sweep, select
 from steinindex._typing import Array
 
 
@@ -19,13 +20,15 @@ class Sparse(Structure):
     columns: Array  # increasing
     values: Array  # those columns of Z
     coefficients: Array  # (columns, k)
-    free: Array | None = None  # mask of the coefficients that may be nonzero; all of them if None
+    free: Array  # mask of the coefficients that may be nonzero
 
     name = "sparse"
 
     @classmethod
-    def empty(cls, n_rows: int) -> Self:
-        return cls(np.zeros(0, int), np.zeros((n_rows, 0)), np.zeros((0, 0)))
+    def of_indices(cls, indices: Array) -> Self:
+        """Indices that are simply given, as if each were a column."""
+        k = indices.shape[1]
+        return cls(np.arange(k), indices, np.eye(k), np.eye(k, dtype=bool))
 
     @cached_property
     def indices(self) -> Array:
@@ -33,43 +36,41 @@ class Sparse(Structure):
 
     @property
     def features(self) -> list[Array]:
-        if self.free is None:
-            return [self.values] * self.coefficients.shape[1]
-        return [self.values[:, own] for own in self.free.T]
+        return [_some(self.values, own) for own in self.free.T]
 
     @property
     def df(self) -> float:
-        return float(self._free.sum() - self.coefficients.shape[1])
+        return float(self.free.sum() - self.free.shape[1])
 
     def moved(self, step: Array) -> Self:
         coefficients = self.coefficients.copy()
-        coefficients.T[self._free.T] += step
+        coefficients.T[self.free.T] += step
         return replace(self, coefficients=coefficients)
 
     def scaled(self, factors: Array) -> Self:
         return replace(self, coefficients=self.coefficients * factors)
 
     def price(self, task: Task) -> float:
-        k = self.coefficients.shape[1]
-        return max(len(self.columns) - len(task.forced), 0) * task.column_price(k) + k * constants.INDEX_PRICE
+        n_columns, k = self.free.shape
+        chosen, further = max(n_columns - len(task.forced), 0), int(self.free.sum()) - n_columns
+        return chosen * task.column_price + further * task.entry_price(k) + k * constants.INDEX_PRICE
 
     def directions(self, n_columns: int) -> Array:
-        directions = np.zeros((n_columns, self.coefficients.shape[1]))
-        directions[self.columns] = self.coefficients
-        return directions
+        return self.over(np.arange(n_columns))[0]
 
     def support(self, n_columns: int) -> Array:
-        return np.isin(np.arange(n_columns), self.columns)
+        return self.over(np.arange(n_columns))[1].any(axis=1)
 
-    def spread_over(self, columns: Array) -> Array:
-        """The coefficients, with a row for each of these increasing columns, which include the present ones."""
-        coefficients = np.zeros((len(columns), self.coefficients.shape[1]))
-        coefficients[np.searchsorted(columns, self.columns)] = self.coefficients
-        return coefficients
+    def over(self, columns: Array) -> tuple[Array, Array]:
+        """`coefficients` and `free`, with a row for each of these increasing columns, which include the present ones."""
+        shape, rows = (len(columns), self.free.shape[1]), np.searchsorted(columns, self.columns)
+        coefficients, free = np.zeros(shape), np.zeros(shape, bool)
+        coefficients[rows], free[rows] = self.coefficients, self.free
+        return coefficients, free
 
     @property
-    def _free(self) -> Array:
-        return np.ones(self.coefficients.shape, bool) if self.free is None else self.free
+    def pattern(self) -> bytes:
+        return self.columns.tobytes() + self.free.tobytes()
 
 
 def as_sparse(fit: Fit) -> Sparse:
@@ -80,24 +81,26 @@ def as_sparse(fit: Fit) -> Sparse:
 def largest(values: Array, count: int) -> Array:
     """Positions of the `count` largest positive values, and of any that tie with the last."""
     cut = np.partition(values, -count)[-count] * (1 - 1e-9) if count < len(values) else 0.0
-    return np.flatnonzero((values >= cut) & (values > 0))[: 4 * count]
+    ahead, tied = np.flatnonzero(values > cut * (1 + 2e-9)), np.flatnonzero((values >= cut) & (values > 0))
+    return np.union1d(ahead, tied[: 2 * count])
 
 
 def gather(design: Design, groups: list[Array]) -> list[Array]:
     """Several sets of columns of Z, from one read."""
     union = np.unique(np.concatenate(groups))
     values = design.columns(union)
-    return [values if len(own) == len(union) else values[:, np.searchsorted(union, own)] for own in groups]
+    return [_some(values, np.isin(union, own)) for own in groups]
 
 
-def score_statistics(design: Design, sensitivities: list[Sensitivity]) -> list[Array]:
-    """For each fit, the deviance that each column would save on its own, summed over the indices. One pass."""
-    scores, variances = design.unweighted().transpose_dot(
-        np.hstack([own.scores for own in sensitivities]),
-        np.hstack([own.curvature.diagonal(axis1=1, axis2=2) for own in sensitivities]),
+def score_statistics(fits: list[Fit]) -> list[Array]:
+    """For each fit, the deviance that each column would save on its own in each index: (d, k). One pass."""
+    design = fits[0].task.design.unweighted()
+    scores, variances = design.transpose_dot(
+        np.hstack([fit.sensitivity.scores for fit in fits]),
+        np.hstack([fit.sensitivity.curvature.diagonal(axis1=1, axis2=2) for fit in fits]),
     )
     statistics = scores**2 / (variances + 1e-12 * variances.max(axis=0) + 1e-300)
-    return [own.sum(axis=1) for own in np.hsplit(statistics, len(sensitivities))]
+    return np.hsplit(statistics + 1e-200 * design.statistics.varies[:, None], len(fits))
 
 
 def develop(
@@ -111,74 +114,87 @@ def develop(
 
     The first rounds sell columns at `discounts`. `size` fixes their number.
     """
-    fits = [refine(task, start, constants.ROUGH_STEPS, eta) for start in starts]
+    fits = _leaders([refine(task, start, constants.ROUGH_STEPS, eta) for start in starts], len(starts))
     settled: list[Fit] = []
-    seen: set[bytes] = set()
-    for discount in (*discounts, *[1.0] * constants.MOST_ROUNDS):
-        proposals, advancing = _reselected(task, fits, discount, size), {}
-        for fit, proposal in zip(fits, proposals, strict=True):
-            key, unchanged = proposal.columns.tobytes(), np.array_equal(proposal.columns, as_sparse(fit).columns)
-            if discount == 1 and (unchanged or key in seen):
-                settled += [fit] if unchanged or size is None else []
-            elif key not in advancing:
-                advancing[key] = refine(
-                    task, fit.structure if unchanged else proposal, constants.ROUGH_STEPS, fit.smooth.eta
-                )
-        seen.update(advancing if discount == 1 else ())
-        if not advancing:
-            break
+    for round_number, discount in enumerate((*discounts, *[1.0] * constants.MOST_ROUNDS)):
+        advancing: dict[bytes, Fit] = {}
+        for fit, proposal in zip(fits, _reselected(task, fits, discount, size), strict=True):
+            unchanged = proposal.pattern == as_sparse(fit).pattern
+            if unchanged and discount == 1:
+                settled.append(fit)
+            elif proposal.pattern not in advancing:
+                moved = refine(task, fit.structure if unchanged else proposal, constants.ROUGH_STEPS, fit.smooth.eta)
+                if round_number > len(discounts) and moved.criterion > fit.criterion - constants.STALL * moved.df:
+                    settled.append(min(fit, moved, key=lambda fit: fit.criterion))
+                else:
+                    advancing[proposal.pattern] = moved
         # The worse half drops out each round, so that many starts cost little more than twice the first round.
-        fits = sorted(advancing.values(), key=lambda fit: fit.criterion)[: max(2, (len(fits) + 1) // 2)]
-    best = min(settled + (fits if advancing or not settled else []), key=lambda fit: fit.criterion)
+        if not (fits := _leaders(list(advancing.values()), max(2, (len(fits) + 1) // 2))):
+            break
+    best = min(settled + fits, key=lambda fit: fit.criterion)
     return refine(task, best.structure, constants.FINAL_STEPS, best.smooth.eta)
 
 
 def column_worths(fit: Fit) -> Array:
     """What dropping each column in use would cost, as a multiple of its price."""
-    structure, sensitivity = as_sparse(fit), Sensitivity.of(fit)
-    return _sweep(fit, sensitivity, structure.columns, structure.values).worth() / _price(fit, sensitivity)
+    structure = as_sparse(fit)
+    worth = _sweep(fit, structure.columns, structure.values, structure.free).worth()
+    return np.bincount(structure.free.T.nonzero()[1], worth) / (fit.task.column_price * fit.dispersion * fit.unevenness)
 
 
-def most_columns(task: Task, k: int) -> int:
-    return max(min(task.loss.n_distinct // 3, constants.MOST_PARAMETERS) // k, k, len(task.forced))
+def most_columns(task: Task) -> int:
+    return max(min(task.loss.n_distinct // 3, constants.MOST_PARAMETERS // 2), len(task.forced) + 1)
+
+
+def _leaders(fits: list[Fit], count: int) -> list[Fit]:
+    fits = sorted(fits, key=lambda fit: fit.criterion)[:count]
+    return [fit for fit in fits if not fit.criterion > fits[0].criterion + constants.HOPELESS]
 
 
 def _reselected(task: Task, fits: list[Fit], discount: float, size: int | None) -> list[Sparse]:
-    """For each fit, the best support among its columns and the most promising others, by its quadratic model."""
-    sensitivities = [Sensitivity.of(fit) for fit in fits]
-    pools = []
-    for fit, statistics in zip(fits, score_statistics(task.design, sensitivities), strict=True):
-        active = as_sparse(fit).columns
-        statistics[active] = 0
-        promising = largest(
-            statistics + 1e-200 * task.design.statistics.varies, constants.CANDIDATES + (size or len(active))
-        )
-        pools.append(np.unique(np.concatenate([active, promising, task.forced])))
-    proposals = []
-    for fit, sensitivity, pool, values in zip(fits, sensitivities, pools, gather(task.design, pools), strict=True):
-        sweep, forced = _sweep(fit, sensitivity, pool, values), np.isin(pool, task.forced)
-        for missing in np.flatnonzero(forced & ~sweep.active):
-            sweep.toggle(missing)
-        most = min(2 * int(sweep.active.sum()) + 4, most_columns(task, fit.k))
-        select(sweep, discount * _price(fit, sensitivity), forced, size or fit.k, size or most)
-        coefficients, kept = sweep.solution, sweep.active
-        coefficients[kept] += 1e-9 * np.eye(int(kept.sum()), fit.k)  # no index may vanish altogether
-        proposals.append(Sparse(pool[kept], values[:, kept], coefficients[kept]))
+    """For each fit, the best entries among its own and the most promising others, by its quadratic model."""
+    offers = [_offer(fit, statistics, size) for fit, statistics in zip(fits, score_statistics(fits), strict=True)]
+    pools, proposals = [np.flatnonzero(offer.any(axis=1)) for offer in offers], []
+    for fit, offer, pool, values in zip(fits, offers, pools, gather(task.design, pools), strict=True):
+        offered, (present, _) = offer[pool], as_sparse(fit).over(pool)
+        sweep, unit = _sweep(fit, pool, values, offered), discount * fit.dispersion * fit.unevenness
+        most = max(min(2 * len(as_sparse(fit).columns) + 4, most_columns(task)), fit.k)
+        kept = _anchors(present, np.isin(pool, task.forced)).T[offered.T]
+        prices = unit * task.column_price, unit * task.entry_price(fit.k)
+        select(sweep, Market(offered.T.nonzero()[1], *prices, kept, size or 1, size or most))
+        coefficients, free = np.zeros(offered.shape), np.zeros(offered.shape, bool)
+        # The nudge keeps an index from vanishing where the link is flat.
+        coefficients.T[offered.T], free.T[offered.T] = sweep.solution + 1e-12 * sweep.active, sweep.active
+        used = free.any(axis=1)
+        proposals.append(Sparse(pool[used], values[:, used], coefficients[used], free[used]))
     return proposals
 
 
-def _sweep(fit: Fit, sensitivity: Sensitivity, pool: Array, values: Array) -> Sweep:
-    structure = as_sparse(fit)
-    information, gradient = linearise(fit, sensitivity, [values] * fit.k, mixing=1.0)
-    by_column = np.arange(len(gradient)).reshape(fit.k, -1).T.ravel()
-    information = information[by_column[:, None], by_column]
-    pull = gradient[by_column] + information @ structure.spread_over(pool).ravel()
-    return Sweep(information, pull, fit.k, np.isin(pool, structure.columns))
+def _offer(fit: Fit, statistics: Array, size: int | None) -> Array:
+    """Mask of the entries to examine exactly: (d, k)."""
+    task, structure = fit.task, as_sparse(fit)
+    offer = structure.over(np.arange(len(statistics)))[1]
+    statistics[structure.columns] *= 2 * task.column_price / task.entry_price(fit.k)  # these are cheaper
+    for own, taken in zip(statistics.T, offer.T, strict=True):
+        taken[largest(own * ~taken, constants.CANDIDATES + (size or int(taken.sum())))] = True
+    offer[task.forced] = True
+    return offer
 
 
-def _price(fit: Fit, sensitivity: Sensitivity) -> float:
-    """A column's price in deviance. It rises if the noise is largest where the link is steepest."""
-    loss = fit.task.loss
-    observed = (sensitivity.scores**2).sum(axis=1) @ (1 / np.where(loss.weights > 0, loss.weights, np.inf))
-    expected = loss.dispersion(fit.smooth.deviance) * np.einsum("iaa->", sensitivity.curvature)
-    return float(fit.task.column_price(fit.k) * fit.dispersion * max(observed / (expected + 1e-300), 1.0))
+def _anchors(coefficients: Array, forced: Array) -> Array:
+    """Entries that must stay: the largest in each forced column and, lest indices merge, one column of its own each."""
+    anchors, sizes = np.zeros(coefficients.shape, bool), np.abs(coefficients)
+    if sizes.shape[1] > 1:
+        anchors[linear_sum_assignment(sizes, maximize=True)] = True
+    anchors[forced, sizes[forced].argmax(axis=1)] = True
+    return anchors
+
+
+def _sweep(fit: Fit, pool: Array, values: Array, offered: Array) -> Sweep:
+    model = linearise(fit, [_some(values, own) for own in offered.T], mixing=1.0)
+    present, active = (array.T[offered.T] for array in as_sparse(fit).over(pool))
+    return Sweep(model.information, model.gradient + model.information @ present, active)
+
+
+def _some(values: Array, mask: Array) -> Array:
+    return values if mask.all() else values.compress(mask, axis=1)

@@ -10,7 +10,7 @@ from steinindex._search.constants import Effort
 from steinindex._search.sparse import Sparse, as_sparse, gather, largest, most_columns
 from steinindex._search.task import Fit, Task
 from steinindex._solvers.beam import beam_search
-from steinindex._solvers.stepwise import Sweep, select
+from steinindex._solvers.stepwise import Market, Sweep, select
 from steinindex._typing import Array
 
 
@@ -25,7 +25,8 @@ def sparse_starts(fit: Fit, effort: Effort, only_promising: bool) -> list[Sparse
     """The fit's directions, each time with one more."""
     task, structure = fit.task, as_sparse(fit)
     residuals = probes.residuals(fit)
-    starts = second_order(fit, residuals, effort) if effort.beam else first_order(fit, residuals, effort)
+    starts = first_order(fit, residuals, effort) if fit.k or not effort.beam else []
+    starts += second_order(fit, residuals, effort) if effort.beam else []
 
     def promise(start: Start) -> float:
         """The statistic, less what the best such start would show by chance."""
@@ -35,6 +36,8 @@ def sparse_starts(fit: Fit, effort: Effort, only_promising: bool) -> list[Sparse
     chosen: list[Start] = []
     for start in sorted(starts, key=promise, reverse=True):
         if len(chosen) == effort.starts or (only_promising and promise(start) < 0):
+            break
+        if chosen and promise(chosen[0]) > max(2 * promise(start), constants.HOPELESS):
             break
         if not any(_alike(start, other) for other in chosen):
             chosen.append(start)
@@ -60,10 +63,10 @@ def first_order(fit: Fit, residuals: Array, effort: Effort) -> list[Start]:
     starts = []
     for which, pool, values in zip(strongest, pools, gather(task.design, pools), strict=True):
         weighted = weights[:, None] * values
-        sweep = Sweep(weighted.T @ values, products[:, which] @ weighted, 1, np.zeros(len(pool), bool))
-        most = min(max(constants.LARGEST_START, len(active)), most_columns(task, 1))
-        select(sweep, 0.5 * task.column_price(1), np.zeros(len(pool), bool), 1, most)
-        starts.append(Start(pool[sweep.active], sweep.solution[sweep.active, 0], sweep.objective))
+        sweep = Sweep(weighted.T @ values, products[:, which] @ weighted, none := np.zeros(len(pool), bool))
+        most = min(max(constants.LARGEST_START, len(active)), most_columns(task))
+        select(sweep, Market(np.arange(len(pool)), 0.5 * task.column_price, 0.0, none, 1, most))
+        starts.append(Start(pool[sweep.active], sweep.solution[sweep.active], sweep.objective))
     return starts
 
 
@@ -91,12 +94,12 @@ def second_order(fit: Fit, residuals: Array, effort: Effort) -> list[Start]:
     covariance, known = seconds[0] / task.loss.n, np.searchsorted(pool, active)
     starts = []
     for first, second in zip(firsts[1:] / root_n, seconds[1:] / root_n, strict=True):
-        size = min(constants.LARGEST_START, most_columns(task, 1))
+        size = min(constants.LARGEST_START, most_columns(task))
         found = beam_search(first, second, covariance, effort.beam, size, 2 * effort.starts)
         starts += [Start(pool[vector != 0], vector[vector != 0].astype(float), value) for value, vector in found]
         # Equal weights on a few columns cannot follow a direction that is spread over many.
         used = np.union1d(known, np.flatnonzero(np.any([vector for _, vector in found], axis=0)))
-        for within in (known, used)[not len(known) : 1 + (len(used) <= most_columns(task, fit.k + 1))]:
+        for within in (known, used)[not len(known) : 1 + (len(used) <= most_columns(task))]:
             starts += _eigenvectors(pool[within], second[np.ix_(within, within)], covariance[np.ix_(within, within)])
     return starts
 
@@ -115,9 +118,12 @@ def _alike(one: Start, other: Start) -> bool:
 
 
 def _extended(task: Task, structure: Sparse, start: Start, columns: Array, values: Array) -> Sparse:
-    known, direction = structure.spread_over(columns), np.full(len(columns), 1e-9)
-    direction[np.searchsorted(columns, start.columns)] += start.coefficients
-    # Only the part that the indices found so far do not span is new.
-    weighted = task.loss.weights[:, None] * structure.indices
-    direction -= known @ np.linalg.lstsq(weighted.T @ structure.indices, weighted.T @ (values @ direction))[0]
-    return Sparse(columns, values, np.column_stack([known, direction]))
+    (known, free), direction = structure.over(columns), np.zeros(len(columns))
+    direction[np.searchsorted(columns, start.columns)] = start.coefficients + 1e-12
+    direction[~free.any(axis=1) & (direction == 0)] = 1e-12  # the forced columns
+    roots = np.sqrt(task.loss.weights)
+    index = roots * (values @ direction)
+    overlap = np.linalg.lstsq(roots[:, None] * structure.indices, index)[0]
+    if np.linalg.norm(roots * (structure.indices @ overlap)) > 0.9 * np.linalg.norm(index):
+        direction -= known @ overlap  # it nearly repeats the indices found so far, so keep only what is new
+    return Sparse(columns, values, np.column_stack([known, direction]), np.column_stack([free, direction != 0]))

@@ -3,13 +3,10 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-import numpy as np
-
 from steinindex._search import constants, noise
 from steinindex._search.constants import Effort
 from steinindex._search.growth import LOW_RANK, SPARSE, Family, with_one_more_index
-from steinindex._search.refine import refine
-from steinindex._search.rotation import with_sparse_components
+from steinindex._search.refine import left_out, refine
 from steinindex._search.task import Fit, Task
 
 
@@ -45,19 +42,18 @@ def structured_fit(task: Task, plan: Plan) -> Fit:
         fit = noise.adapted_to_noise(family, task, larger, plan.loss)
     if plan.size:
         fit = family.refit(fit.task, fit, size=plan.size)
-    return (
-        with_sparse_components(fit)
-        if family is SPARSE and fit.k > 1
-        else with_simplest_link(fit, constants.FINAL_STEPS)
-    )
+    return with_simplest_link(fit)
 
 
-def with_simplest_link(fit: Fit, steps: int) -> Fit:
-    """The same fit with a straight link, unless the data speak for a curve."""
+def with_simplest_link(fit: Fit, directions_are_free: bool = True) -> Fit:
+    """The same fit with a straight link, unless the data speak for a curve, and not through a few extreme rows alone."""
     if not 0 < fit.k <= fit.smooth.eta.shape[1] or fit.task.link == "linear":
         return fit
-    task = replace(fit.task, link="linear")
-    straight = refine(task, fit.structure, 0, fit.smooth.eta)
-    if straight.smooth.cost > fit.smooth.cost + constants.CURVE_PRICE + np.sqrt(fit.structure.df):
+    loss, steps = fit.task.loss, constants.FINAL_STEPS * directions_are_free
+    straight = refine(replace(fit.task, link="linear"), fit.structure, 0, fit.smooth.eta)
+    if straight.smooth.cost > fit.smooth.cost + constants.CLEAR_GAIN + fit.structure.df + loss.n / 4:
         return fit
-    return refine(task, straight.structure, steps, straight.smooth.eta)
+    straight = refine(straight.task, straight.structure, steps, straight.smooth.eta)
+    by_evidence = straight.smooth.cost - fit.smooth.cost
+    by_prediction = loss.cost_at(left_out(straight, False)) - loss.cost_at(left_out(fit, False))
+    return fit if min(by_evidence, by_prediction) > constants.CURVE_PRICE else straight

@@ -6,7 +6,6 @@ from functools import cached_property
 from typing import Any, ClassVar, Self
 
 import numpy as np
-from scipy import special
 
 from steinindex._design import Design
 from steinindex._links import Link, Smooth
@@ -32,10 +31,14 @@ class Task:
     def n_varying(self) -> int:
         return int(self.design.statistics.varies.sum())
 
-    def column_price(self, k: int) -> float:
-        """What a column must gain to enter k indices: 2 log d + ½ log n for one, and as unlikely a gain for more."""
-        price = 2 * np.log(max(self.n_varying, 2)) + 0.5 * np.log(max(self.loss.n, 8))
-        return float(price if k <= 1 else special.chdtri(k, special.chdtrc(1, price)))
+    @cached_property
+    def column_price(self) -> float:
+        """What a column must gain to enter the model. The best of d useless ones gains a little under 2 log d."""
+        return float(2 * np.log(max(self.n_varying, 2)) + 0.5 * np.log(max(self.loss.n, 8)))
+
+    def entry_price(self, k: int) -> float:
+        """What a column in use must gain to enter another of k indices."""
+        return min(float(2 + 2 * np.log(max(k, 1)) + 0.5 * np.log(max(self.loss.n, 8))), self.column_price)
 
 
 class Structure(ABC):
@@ -78,9 +81,15 @@ class Structure(ABC):
     def support(self, n_columns: int) -> Array:
         """Mask of the columns in use."""
 
-    def prior(self) -> tuple[Array, Array] | None:
-        """The parameters and their prior precisions, if they are shrunk."""
-        return None
+
+@dataclass(frozen=True, eq=False)
+class Sensitivity:
+    """Weighted derivatives of half the deviance with respect to each row's indices."""
+
+    scores: Array  # minus the gradient, (n, k)
+    curvature: Array  # (n, k, k)
+    coupling: Array  # the mixed derivative with the link's outputs, (n, outputs, k)
+    slopes: Array  # of the link itself, likewise
 
 
 @dataclass(frozen=True, eq=False)
@@ -107,6 +116,28 @@ class Fit:
         # Each parameter gains more from noise as the rows run out; this is that factor's mean up to the present size.
         used = np.clip(self.df / self.task.loss.n_distinct, 1e-9, 1 - 1e-9)
         return float(self.smooth.cost - self.structure.price(self.task) * np.log1p(-used) / used)
+
+    @cached_property
+    def sensitivity(self) -> Sensitivity:
+        residuals, curvature = self.task.loss.weighted_derivatives(self.smooth.eta)
+        slopes = self.smooth.basis.gradients(self.structure.indices, self.smooth.coefficients)
+        if slopes.shape[1] == 1:  # the same as below, without a matrix product for every row
+            coupling = curvature * slopes
+            return Sensitivity(residuals * slopes[:, 0], slopes.mT * coupling, coupling, slopes)
+        coupling = curvature @ slopes
+        return Sensitivity((residuals[:, None, :] @ slopes)[:, 0], slopes.mT @ coupling, coupling, slopes)
+
+    @cached_property
+    def score_dispersion(self) -> float:
+        """The variance of the scores over their curvature: the noise variance, weighted by the link's steepness."""
+        weights, sensitivity = self.task.loss.weights, self.sensitivity
+        observed = (sensitivity.scores**2).sum(axis=1) @ (1 / np.where(weights > 0, weights, np.inf))
+        return float((observed + 1e-300) / (np.einsum("iaa->", sensitivity.curvature) + 1e-300))
+
+    @property
+    def unevenness(self) -> float:
+        """How much more than usual a useless parameter gains, because noise is largest where the link is steepest."""
+        return max(self.score_dispersion / self.task.loss.dispersion(self.smooth.deviance), 1.0)
 
     def link(self) -> Link:
         loss = self.task.loss

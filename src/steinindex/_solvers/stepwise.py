@@ -1,84 +1,110 @@
 """Best-subset search on a quadratic objective, by the sweep operator."""
 
+from dataclasses import dataclass
+
 import numpy as np
 
 from steinindex._typing import Array
 
 
 class Sweep:
-    """Maximise 2 bᵀθ − θᵀAθ over a changing set of groups. Group j owns the `size` parameters from j · size on."""
+    """Maximise 2 bᵀθ − θᵀAθ over a changing set of active parameters, the others being zero."""
 
-    def __init__(self, gram: Array, pull: Array, size: int, active: Array) -> None:
-        self.size, self.active = size, active.copy()
-        n = len(pull)
-        self._floor = 1e-9 * gram.diagonal().reshape(-1, size).max(axis=1) + 1e-300
-        self._table = np.zeros((n + 1, n + 1))
-        self._table[:n, :n] = gram + np.diag(1e-3 * self._floor.repeat(size))
-        self._table[:n, n] = self._table[n, :n] = pull
-        self._own = np.arange(n).reshape(-1, size)
-        self._pivot(self._own[active].ravel(), 1)
+    def __init__(self, gram: Array, pull: Array, active: Array) -> None:
+        self.active, n = active.copy(), len(pull)
+        self._floor = 1e-9 * gram.diagonal() + 1e-50
+        self._table = table = np.zeros((n + 1, n + 1))
+        table[:n, :n] = gram + np.diag(1e-3 * self._floor)
+        table[:n, n] = table[n, :n] = pull
+        own = np.flatnonzero(active)
+        self._pivot(own, np.linalg.inv(table[own[:, None], own]), 1)
 
     @property
     def solution(self) -> Array:
-        """Of shape (groups, size)."""
-        return self._table[:-1, -1].reshape(-1, self.size) * self.active[:, None]
+        return self._table[:-1, -1] * self.active
 
     @property
     def objective(self) -> float:
         return -float(self._table[-1, -1])
 
     def worth(self) -> Array:
-        """For each group, the objective with it less the objective without it."""
-        pulls = self._table[:-1, -1]
-        if self.size == 1:
-            pivots = np.abs(self._table.diagonal()[:-1])
-            return np.where(self.active | (pivots > self._floor), pulls**2 / (pivots + 1e-300), 0.0)
-        blocks = self._table[self._own[:, :, None], self._own[:, None, :]]
-        blocks += np.where(self.active, -1e-300, self._floor)[:, None, None] * np.eye(self.size)
-        pulls = pulls.reshape(-1, self.size)
-        return np.abs((pulls * np.linalg.solve(blocks, pulls[:, :, None])[:, :, 0]).sum(axis=1))
+        """For each parameter, the objective with it less the objective without it."""
+        pivots = self._table.diagonal()[:-1]
+        irreplaceable = self.active | (pivots > self._floor)
+        return irreplaceable * self._table[:-1, -1] ** 2 / (np.abs(pivots) + 1e-100)
 
-    def toggle(self, group: int) -> None:
-        self._pivot(self._own[group], -1 if self.active[group] else 1)
-        self.active[group] ^= True
+    def toggle(self, which: int) -> None:
+        pivot = self._table[which, which]
+        if self.active[which]:
+            self._pivot(np.array([which]), np.array([[1 / min(pivot, -1e-100)]]), -1)
+        else:
+            self._pivot(np.array([which]), np.array([[1 / max(pivot, 1e-3 * self._floor[which])]]), 1)
+        self.active[which] ^= True
 
-    def _pivot(self, own: Array, sign: int) -> None:
+    def _pivot(self, own: Array, inverse: Array, sign: int) -> None:
         table = self._table
         rows = table[own]
-        inverse = 1 / rows[:, own] if len(own) == 1 else np.linalg.inv(rows[:, own])
         solved = inverse @ rows
         table -= rows.T @ solved
         table[own], table[:, own] = sign * solved, sign * solved.T
         table[own[:, None], own] = -inverse
 
 
-def first_largest(values: Array) -> int:
-    """Where the maximum stands; rounding error does not decide between repeated columns."""
-    top = values.max()
-    return int(np.argmax(values >= top - 1e-7 * abs(top)))
+@dataclass(frozen=True, eq=False)
+class Market:
+    """What parameters cost. Each belongs to a column, and the first in a column pays more than further ones."""
+
+    columns: Array  # for each parameter, numbered from 0
+    first_price: float
+    further_price: float
+    kept: Array  # mask of the parameters that may not be dropped
+    fewest: int  # columns in use
+    most: int
+
+    def prices(self, active: Array) -> tuple[Array, Array, int]:
+        """Each parameter's price, whether it is or would be alone in its column, and the number of columns in use."""
+        counts = np.bincount(self.columns, active)
+        alone = counts[self.columns] == active
+        return np.where(alone, self.first_price, self.further_price), alone, int(np.count_nonzero(counts))
 
 
-def select(sweep: Sweep, price: float, forced: Array, fewest: int, most: int) -> None:
-    """Drop groups worth less than `price`, add those worth more, and exchange one for a better, until none is left.
-
-    The number kept stays within `fewest` and `most` where it can, and the `forced` mask is never dropped.
-    """
-    for _ in range(4 * len(forced) + 4):
-        worth, count = sweep.worth(), int(sweep.active.sum())
-        kept = np.where(sweep.active & ~forced, worth, np.inf)
-        spare = np.where(sweep.active, -1.0, worth)
-        weakest, best = int(kept.argmin()), first_largest(spare)
-        if kept[weakest] < np.inf and (count > most or (count > fewest and kept[weakest] < price)):
-            sweep.toggle(weakest)
-        elif spare[best] >= 0 and (count < fewest or (count < most and spare[best] > 1.000001 * price)):
-            sweep.toggle(best)
-        elif spare[best] <= 0 or not _exchange(sweep, best, forced):
+def select(sweep: Sweep, market: Market) -> None:
+    """Drop parameters worth less than their price, add those worth more, and exchange a column for a better one."""
+    for which in np.flatnonzero(market.kept & ~sweep.active):
+        sweep.toggle(which)
+    for _ in range(4 * len(market.columns) + 4):
+        worth, (prices, alone, count) = sweep.worth(), market.prices(sweep.active)
+        active, unused = sweep.active, alone & ~sweep.active
+        if count > market.most:
+            totals = np.bincount(market.columns, np.where(market.kept, np.inf, worth * active))
+            weakest = np.where(np.bincount(market.columns, active) > 0, totals, np.inf).argmin()
+            if np.isinf(totals[weakest]):
+                return
+            moves = np.flatnonzero(active & (market.columns == weakest)).tolist()
+        elif count < market.fewest:
+            moves = _best(worth, unused, -1.0)
+        else:
+            droppable = active & ~market.kept & (~alone | (count > market.fewest))
+            addable = ~active & (~alone | (count < market.most))
+            moves = _best(prices - worth, droppable, 0.0) or _best(worth - 1.000001 * prices, addable, 0.0)
+        for which in moves:
+            sweep.toggle(which)
+        if not moves and not _exchange(sweep, market, _best(worth, unused, 0.0)):
             return
 
 
-def _exchange(sweep: Sweep, entering: int, forced: Array) -> bool:
-    sweep.toggle(entering)
-    worth = np.where(sweep.active & ~forced, sweep.worth(), np.inf)
-    leaving = int(worth.argmin()) if worth.min() < 0.999 * worth[entering] else entering
-    sweep.toggle(leaving)
+def _best(values: Array, allowed: Array, above: float) -> list[int]:
+    """Where the largest allowed value stands, if it is large enough. Rounding does not decide between equal ones."""
+    values = np.where(allowed, values, -np.inf)
+    top = values.max()
+    return [int(np.argmax(values >= top - 1e-7 * abs(top)))] if top > above else []
+
+
+def _exchange(sweep: Sweep, market: Market, entering: list[int]) -> bool:
+    if not entering:
+        return False
+    sweep.toggle(entering[0])
+    worth, (_, alone, _) = sweep.worth(), market.prices(sweep.active)
+    leaving = _best(0.999 * worth[entering[0]] - worth, sweep.active & alone & ~market.kept, 0.0) or entering
+    sweep.toggle(leaving[0])
     return leaving != entering
