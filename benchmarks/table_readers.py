@@ -17,7 +17,7 @@ from steinindex._tables import ReadOptions, read_table
 READERS = {
     "pandas": lambda path: pd.read_csv(path, low_memory=False),
     "pandas, sep=None": lambda path: pd.read_csv(path, sep=None, engine="python"),
-    "polars": lambda path: pl.read_csv(path, infer_schema_length=None).to_pandas(),
+    "polars": lambda path: pl.read_csv(path, infer_schema_length=None).to_numpy(),
     "DuckDB": lambda path: duckdb.read_csv(str(path)).df(),
     "steinindex": lambda path: read_table(path, ReadOptions()).frame,
 }
@@ -41,7 +41,7 @@ def saved_forms(frame: pd.DataFrame) -> dict[str, bytes]:
 
 def reads(reader, path: Path, frame: pd.DataFrame) -> bool:
     try:
-        values = reader(path).to_numpy(dtype=float)
+        values = np.asarray(reader(path), dtype=float)
     except Exception:
         return False
     return values.shape == frame.shape and np.allclose(values, frame)

@@ -5,7 +5,7 @@ from importlib import import_module
 _ESTIMATORS = "FirstOrderStein IndexClassifier IndexRegressor RobustSparsePCA SecondOrderStein"
 _DENSITIES = (
     "Beta Gamma GaussianCopula GaussianMixture Gumbel LogNormal Logistic MultivariateNormal MultivariateT Normal "
-    "NormalMixture PerColumn Rayleigh SciPy ScoreMatching StudentT Weibull"
+    "NormalMixture PerColumn Rayleigh SciPy ScoreMatching SeparableNormal StudentT Weibull"
 )
 _SPLITTERS = (
     "GroupKFold GroupShuffleSplit KFold LeaveOneGroupOut LeaveOneOut LeavePGroupsOut PredefinedSplit ShuffleSplit "

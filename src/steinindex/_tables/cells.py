@@ -13,9 +13,8 @@ import pandas as pd
 MISSING = ("", "?", "NA", "N/A", "n/a", "NaN", "nan", "NULL", "null", "<NA>", "#N/A")
 # Among words these may be categories, as "-" is beside "+".
 MISSING_AMONG_NUMBERS = frozenset(
-    [word.casefold() for word in MISSING]
-    + [".", "-", "--", "–", "—", "none", "missing", "n.a.", "-nan"]
-    + ["#div/0!", "#value!", "#ref!", "#num!", "#name?", "#null!"]
+    [*MISSING, "na", "Na", "n.a.", "Null", "None", "missing", "Missing", ".", "-", "--", "–", "—"]
+    + ["#DIV/0!", "#VALUE!", "#REF!", "#NUM!", "#NAME?", "#NULL!"]
 )
 
 _LOOKALIKES = str.maketrans("−–－＋．，’", "---+.,'")
@@ -58,7 +57,7 @@ def cell_text(cell: Any) -> str:
 
 
 def is_missing(text: str, spelling: Spelling, *, among_numbers: bool) -> bool:
-    return text in spelling.missing or (text.casefold() in MISSING_AMONG_NUMBERS if among_numbers else text in MISSING)
+    return text in spelling.missing or text in (MISSING_AMONG_NUMBERS if among_numbers else MISSING)
 
 
 def readings(text: str) -> dict[str, Quantity]:

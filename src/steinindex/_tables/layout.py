@@ -212,7 +212,8 @@ def _transposed(
             f"Took the names from the first column, and skipped {counted(labels - 1, 'text column')} after it."
         )
     names = list(first) if labels else [name_by_position(position) for position in range(len(body))]
-    flipped = pd.DataFrame(body.iloc[:, labels:].to_numpy().T, index=pd.RangeIndex(labels + 1, body.shape[1] + 1))
+    values = body.iloc[:, labels:].to_numpy().T
+    flipped = pd.DataFrame(values, pd.RangeIndex(labels + 1, body.shape[1] + 1), dtype=values.dtype)
     if header:
         flipped.insert(0, "sample", header[labels:])
         names = ["sample", *names]

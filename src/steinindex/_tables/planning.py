@@ -19,6 +19,7 @@ from steinindex._tables.values import (
     is_numeric,
     level_key,
     number_unit,
+    plain_numbers,
 )
 from steinindex._typing import Array
 from steinindex._wording import quoted
@@ -78,11 +79,13 @@ def _plan_column(column: pd.Series, plan: Plan, spelling: Spelling, wishes: Wish
     """Record how to read a column that is not plainly numbers, or say why it is left out."""
     name = str(column.name)
     asked = name in wishes.keep or name in wishes.categorical
-    if column.dtype.kind == "O" and isinstance(next(iter(column.dropna()), None), list | dict | np.ndarray):
+    if column.dtype == object and any(isinstance(cell, list | dict | np.ndarray) for cell in column.to_numpy()[:20]):
         raise ValueError(f"Column {name!r} holds lists or records. Give --drop {name!r}, or spread it over columns.")
     if not asked and _is_named_identifier(column):
         return "identifier"
     if name not in wishes.categorical and not isinstance(column.dtype, pd.CategoricalDtype):
+        if (values := plain_numbers(column, spelling)) is not None:
+            return _fault_of_numbers(name, values, wishes)
         if (unit := number_unit(column, spelling)) is not None:
             fault = _fault_of_numbers(name, as_numbers(column, spelling, unit), wishes)
             if unit and not fault:

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from steinindex._tables.cells import Spelling, cell_text, is_missing, quantity, readings
+from steinindex._tables.cells import MISSING_AMONG_NUMBERS, Spelling, cell_text, is_missing, quantity, readings
 from steinindex._typing import Array
 from steinindex._wording import quoted
 
@@ -46,20 +46,25 @@ def _first_row(codes: Array, code: int) -> int:
     return int(np.argmax(codes == code))
 
 
-def _plain_numbers(column: pd.Series, spelling: Spelling) -> Array | None:
-    """The quick way, for a column with nothing in it to interpret."""
+def plain_numbers(column: pd.Series, spelling: Spelling) -> Array | None:
+    """The quick way, which a wide table needs, for a column of nothing but bare numbers and missing values."""
     if is_numeric(column.dtype):
         return column.to_numpy(dtype=float, na_value=np.nan)
-    cells = column.to_numpy(dtype=object)
-    if column.dtype.kind == "O" and spelling.decimal != "," and "_" not in "".join(c for c in cells if type(c) is str):
-        with suppress(ValueError, TypeError):
-            return None if any(type(cell) is bool for cell in cells) else cells.astype(float)
+    if column.dtype.kind != "O":
+        return None
+    absent = MISSING_AMONG_NUMBERS.union(spelling.missing)
+    with suppress(ValueError, TypeError):
+        cells = [np.nan if cell in absent else cell for cell in column.to_numpy(dtype=object)]
+        # Python would take 1_000 for a number, and 1.000 for one with decimals.
+        text, commas = "".join([cell for cell in cells if type(cell) is str]), spelling.decimal == ","
+        if "_" not in text and not (commas and "." in text) and bool not in set(map(type, cells)):
+            return np.array([c.replace(",", ".") if type(c) is str else c for c in cells] if commas else cells, float)
     return None
 
 
 def number_unit(column: pd.Series, spelling: Spelling) -> str | None:
     """If the column is meant to hold numbers, the unit written beside them ("" for none); otherwise None."""
-    if _plain_numbers(column, spelling) is not None:
+    if plain_numbers(column, spelling) is not None:
         return ""
     codes, texts = _distinct(column, cell_text)
     rows, distinct = Counter[str | None](), Counter[str | None]()
@@ -78,7 +83,7 @@ def number_unit(column: pd.Series, spelling: Spelling) -> str | None:
 
 def as_numbers(column: pd.Series, spelling: Spelling, unit: str = "") -> Array:
     """Floats, with NaN for missing values."""
-    if (values := _plain_numbers(column, spelling)) is None:
+    if (values := plain_numbers(column, spelling)) is None:
         codes, quantities = _distinct(column, lambda cell: quantity(cell, spelling))
         for code, found in enumerate(quantities):
             if found is None or found.unit not in ("", unit):
