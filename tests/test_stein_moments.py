@@ -129,7 +129,7 @@ def test_screening_does_not_depend_on_its_tiles(monkeypatch):
     y = stats.zscore(z[:, 2] * z[:, 20])
     t = np.abs((z.T * y) @ z) / 500**0.5 / np.sqrt(1 + 2 * np.eye(23))
     monkeypatch.setattr(screening, "SIDE", 10)
-    assert_allclose(screening.pair_strengths(Design(X), y), [(t**8).sum(axis=1), t.max(axis=1)], rtol=1e-4)
+    assert_allclose(screening.pair_strengths(Design(X), y), (t**8).sum(axis=1), rtol=1e-4)
 
 
 @pytest.mark.parametrize("density", ["auto", stats.t(5), densities.MultivariateNormal()])

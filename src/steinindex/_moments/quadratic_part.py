@@ -96,12 +96,12 @@ def _step(
         rest = features @ np.concatenate([-slopes @ combination, combination])
         return rest, truncate(rest) ** 2 + ROUNDING * covariance[-1, -1]
 
-    sweep = Sweep(gram, pull, k, vectors.any(axis=1))
+    sweep = Sweep(gram, pull, k, np.count_nonzero(vectors, axis=1) > 0)
     squares, spread = fitted(sweep)[1], (indices**2).sum(axis=1) + 1e-300
     noise = max(weighted_mean(squares, weights) for weights in (design.weights, design.weights * spread))
     level = chance_level(design.n_columns, k) ** 2
     price = level * noise / max(n - linear - k * sweep.active.sum(), n / 2)
-    select(sweep, price, np.zeros(size, dtype=bool), k, most)
+    select(sweep, float(price), np.zeros(size, dtype=bool), k, most)
     (residual, squares), kept = fitted(sweep), sweep.active
     half = vectors[kept] @ sweep.solution[kept].T
     cost = n * np.log(weighted_mean(squares, design.weights)) + level * kept.sum()
@@ -114,5 +114,5 @@ def _gauge(vectors: Array) -> Array:
     constraints = np.zeros((k, k, size, k))
     for a, b in combinations(range(k), 2):
         constraints[a, b, :, a], constraints[a, b, :, b] = vectors[:, b], -vectors[:, a]
-    constraints = constraints.reshape(k * k, -1)
-    return constraints.T @ constraints + 1e-9 * np.eye(size * k)
+    rows = constraints.reshape(k * k, -1)
+    return rows.T @ rows + 1e-9 * np.eye(size * k)

@@ -13,8 +13,8 @@ from steinindex._typing import Array
 SIDE = 2048
 
 
-def pair_strengths(design: Design, response: Array) -> tuple[Array, Array]:
-    """Two summaries of each row of the t statistics of Σ response · z zᵀ: a soft maximum, and the largest size.
+def pair_strengths(design: Design, response: Array) -> Array:
+    """For each row of the t statistics of Σ response · z zᵀ, the sum of their eighth powers: a soft maximum.
 
     Only the ranking matters, so standardised columns stand in for scores, and products are in single precision.
     """
@@ -30,15 +30,15 @@ def pair_strengths(design: Design, response: Array) -> tuple[Array, Array]:
         left, right = tile.sides(z.clip(-level, level, out=z))
         return weighted_products(left, weights, right)
 
-    energies, peaks = np.zeros((2, design.n_columns))
+    energies = np.zeros(design.n_columns)
     for rows, columns in upper_tiles(design.n_columns, SIDE):
         tile = Tile.of(indices[rows], indices[columns])
         entries = 2 * tile_entries(len(indices[tile.read]))
         squares = np.square(sum(design.map_rows(partial(products, tile), weights, columns=tile.read, entries=entries)))
         if rows == columns:
             np.einsum("jj->j", squares)[...] /= 3  # z² has three times the mean square of a product of two columns
-        fourths = squares * squares
-        for span, axis in ((rows, 1), (columns, 0))[: 1 if rows == columns else 2]:
-            peaks[span] = np.maximum(peaks[span], squares.max(axis=axis))
-            energies[span] += np.einsum(fourths, [0, 1], fourths, [0, 1], [1 - axis])
-    return energies, np.sqrt(peaks)
+        fourths = np.square(squares, out=squares)
+        energies[rows] += np.einsum("jk,jk->j", fourths, fourths)
+        if rows != columns:
+            energies[columns] += np.einsum("jk,jk->k", fourths, fourths)
+    return energies

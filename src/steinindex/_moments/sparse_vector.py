@@ -8,13 +8,16 @@ from steinindex._design import Design
 from steinindex._moments.first_order import moment_and_centre, moments_with_errors, score_limits
 from steinindex._moments.levels import Truncation, chance_level, root_mean_square
 from steinindex._moments.linear_part import linear_part, strongest
-from steinindex._moments.working_set import working_set, working_size
+from steinindex._moments.working_set import working_set
 from steinindex._typing import Array
 from steinindex.densities._resolve import is_auto, resolve, resolve_given
 from steinindex.densities._univariate import Univariate
 
 # A moment below this share of the threshold that its density implies is not worth a standard error.
 NEARLY = 0.7
+# Columns that the linear fit passed over may still have a moment, but each one makes a joint score noisier.
+ROWS_PER_SPARE_COLUMN = 100
+MOST_SPARE_COLUMNS = 50
 
 
 def sparse_estimate(
@@ -44,9 +47,9 @@ def _beside_linear_part(design: Design, y: Array, density: Any, truncation: floa
     if not is_auto(density):
         density._require_possible(design)
     level, linear = chance_level(design.n_columns), linear_part(design, y)
-    columns = np.union1d(
-        np.flatnonzero(linear.slopes), strongest(linear.strengths, working_size(linear.strengths > level))
-    )
+    spare = int(np.clip(design.total_weight / ROWS_PER_SPARE_COLUMN, 1, MOST_SPARE_COLUMNS))
+    others = strongest(linear.strengths, spare + int((linear.strengths > level).sum()))
+    columns = np.union1d(np.flatnonzero(linear.slopes), others)
     working = working_set(design, density, columns)
     response = Truncation(design, y, truncation)(linear.residual)
     limits = score_limits(working.design, working.density, truncation)

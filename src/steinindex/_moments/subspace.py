@@ -14,7 +14,7 @@ from steinindex._moments.linear_part import linear_part, strongest
 from steinindex._moments.quadratic_part import dominant_eigenvectors, quadratic_part
 from steinindex._moments.screening import pair_strengths
 from steinindex._moments.second_order import SecondMoment
-from steinindex._moments.working_set import WorkingSet, working_set, working_size
+from steinindex._moments.working_set import WorkingSet, working_set
 from steinindex._solvers.fantope import DenseMatrix, FantopeSolution, SymmetricMatrix, TiledMatrix
 from steinindex._typing import Array
 from steinindex.densities import Marginal
@@ -84,8 +84,7 @@ def _screened(design: Design, response: Array, k: int) -> Array:
     d = design.n_columns
     if d <= MOST_SCREENED + k:
         return np.arange(d)
-    energies, peaks = pair_strengths(design, response)
-    return strongest(energies, min(working_size(peaks > chance_level(d * d / 2)), MOST_SCREENED) + k)
+    return strongest(pair_strengths(design, response), MOST_SCREENED + k)
 
 
 def _start(design: Design, working: WorkingSet, response: Array, settings: Settings) -> tuple[Array, int]:

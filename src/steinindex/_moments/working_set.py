@@ -15,8 +15,6 @@ from steinindex._typing import Array
 from steinindex.densities import Density, Marginal
 from steinindex.densities._resolve import is_auto, resolve
 
-SPARE_COLUMNS = 50
-
 
 @dataclass(frozen=True)
 class WorkingSet:
@@ -24,11 +22,6 @@ class WorkingSet:
     places: Array  # where those that were asked for stand among them
     design: Design
     density: Density
-
-
-def working_size(passed: Array) -> int:
-    """How many of the strongest columns to take: twice as many as passed a test, and some spare."""
-    return 2 * int(passed.sum()) + SPARE_COLUMNS
 
 
 def working_set(design: Design, density: Any, columns: Array, whole_beyond: float = 0.5) -> WorkingSet:

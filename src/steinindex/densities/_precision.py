@@ -54,7 +54,7 @@ def are_dependent(correlation: Array, n: float) -> bool:
 
 def later_copies(correlation: Array) -> Array:
     """Mask of the columns that repeat an earlier one, up to units."""
-    return np.tril(np.abs(correlation) > 1 - LEAST_VARIANCE, -1).any(axis=1)
+    return np.asarray(np.tril(np.abs(correlation) > 1 - LEAST_VARIANCE, -1).any(axis=1))
 
 
 def precision_of(covariance: Array, n: float, method: str) -> Array:
