@@ -8,9 +8,9 @@ import numpy as np
 
 from steinindex._estimators.stein import Stein
 from steinindex._estimators.validation import require_count
+from steinindex._moments.linear_part import strongest
 from steinindex._moments.subspace import Settings, default_subspace, penalised_subspace
 from steinindex._solvers.fantope import solve_fantope
-from steinindex._solvers.stepwise import first_largest
 from steinindex._warnings import NoSignalWarning
 
 
@@ -101,7 +101,7 @@ class SecondOrderStein(Stein):
         if not found.clear:
             message = "No entry of the second-order moment stands out from noise, so the components may be noise too."
             warnings.warn(message, NoSignalWarning, stacklevel=2)
-        signs = [np.sign(row[first_largest(np.abs(row) * statistics.scale)]) for row in found.directions]
+        signs = [np.sign(row[strongest(np.abs(row) * statistics.scale, 1)[0]]) for row in found.directions]
         components = found.directions * (signs / np.linalg.norm(found.directions, axis=1))[:, None] + 0.0
         self.components_ = components.reshape(-1, *design.sample_shape)
         self.support_ = self.components_.any(axis=0)

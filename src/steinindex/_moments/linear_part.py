@@ -13,7 +13,7 @@ from steinindex._design import Design
 from steinindex._linalg import weighted_covariance, weighted_mean
 from steinindex._moments.first_order import correlation_strengths
 from steinindex._moments.levels import Truncation, chance_level, root_mean_square
-from steinindex._solvers.stepwise import Sweep, select
+from steinindex._solvers.stepwise import Market, Sweep, select
 from steinindex._typing import Array
 
 MOST_ROUNDS = 8  # each is one pass
@@ -52,9 +52,10 @@ def linear_part(design: Design, y: Array) -> LinearPart:
             break
         Z, weights = design.columns(candidates), truncate.robust_weights(residual)
         covariance = weighted_covariance(np.column_stack([Z, y]), weights)
-        sweep = Sweep(covariance[:-1, :-1], covariance[:-1, -1], 1, np.isin(candidates, support))
-        select(sweep, (level * noise) ** 2 / design.total_weight, np.zeros(len(candidates), dtype=bool), 0, most)
-        previous, support, coefficients = support, candidates[sweep.active], sweep.solution[sweep.active, 0]
+        sweep = Sweep(covariance[:-1, :-1], covariance[:-1, -1], np.isin(candidates, support))
+        price, count = (level * noise) ** 2 / design.total_weight, len(candidates)
+        select(sweep, Market(np.arange(count), price, price, np.zeros(count, dtype=bool), 0, most))
+        previous, support, coefficients = support, candidates[sweep.active], sweep.solution[sweep.active]
         residual = y - Z[:, sweep.active] @ coefficients
         if np.array_equal(support, previous):
             break

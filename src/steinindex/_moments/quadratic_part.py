@@ -15,7 +15,7 @@ from steinindex._linalg import regularised, weighted_covariance, weighted_mean
 from steinindex._moments.first_order import correlation_strengths
 from steinindex._moments.levels import Truncation, chance_level
 from steinindex._moments.linear_part import ROUNDING, strongest
-from steinindex._solvers.stepwise import Sweep, select
+from steinindex._solvers.stepwise import Market, Sweep, select
 from steinindex._typing import Array
 from steinindex.densities._precision import later_copies
 
@@ -23,6 +23,7 @@ MOST_ROUNDS = 12  # each is one pass
 MOST_ENTERING = 20
 MOST_COLUMNS = 200
 ROWS_PER_PARAMETER = 5  # with fewer, the fit would follow the noise
+FURTHER = 0.25  # what a column pays for each product after its first, as a share of its price
 SETTLED = 0.9995  # the cosine between two rounds' directions
 
 
@@ -96,14 +97,14 @@ def _step(
         rest = features @ np.concatenate([-slopes @ combination, combination])
         return rest, truncate(rest) ** 2 + ROUNDING * covariance[-1, -1]
 
-    sweep = Sweep(gram, pull, k, np.count_nonzero(vectors, axis=1) > 0)
+    sweep = Sweep(gram, pull, np.repeat(vectors.any(axis=1), k))
     squares, spread = fitted(sweep)[1], (indices**2).sum(axis=1) + 1e-300
     noise = max(weighted_mean(squares, weights) for weights in (design.weights, design.weights * spread))
     level = chance_level(design.n_columns, k) ** 2
-    price = level * noise / max(n - linear - k * sweep.active.sum(), n / 2)
-    select(sweep, float(price), np.zeros(size, dtype=bool), k, most)
-    (residual, squares), kept = fitted(sweep), sweep.active
-    half = vectors[kept] @ sweep.solution[kept].T
+    price = float(level * noise / max(n - linear - sweep.active.sum(), n / 2))
+    select(sweep, Market(np.arange(size).repeat(k), price, FURTHER * price, np.zeros(size * k, dtype=bool), k, most))
+    (residual, squares), kept = fitted(sweep), np.count_nonzero(sweep.active.reshape(size, k), axis=1) > 0
+    half = vectors[kept] @ sweep.solution.reshape(size, k)[kept].T
     cost = n * np.log(weighted_mean(squares, design.weights)) + level * kept.sum()
     return QuadraticPart(columns[kept], half + half.T, residual, sweep.objective > price * (kept.sum() + 1), cost)
 
