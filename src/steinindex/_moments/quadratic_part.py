@@ -24,6 +24,7 @@ MOST_ENTERING = 20
 MOST_COLUMNS = 200
 ROWS_PER_PARAMETER = 5  # with fewer, the fit would follow the noise
 FURTHER = 0.25  # what a column pays for each product after its first, as a share of its price
+RIDGE = 1e-5  # products of indicator columns are exactly collinear, and the sweep must stay accurate on them
 SETTLED = 0.9995  # the cosine between two rounds' directions
 
 
@@ -116,4 +117,4 @@ def _gauge(vectors: Array) -> Array:
     for a, b in combinations(range(k), 2):
         constraints[a, b, :, a], constraints[a, b, :, b] = vectors[:, b], -vectors[:, a]
     rows = constraints.reshape(k * k, -1)
-    return rows.T @ rows + 1e-9 * np.eye(size * k)
+    return rows.T @ rows + RIDGE * np.eye(size * k)
