@@ -23,7 +23,9 @@ def main(argv: Sequence[str] | None = None) -> int:
         import_module(f"{__name__}.{arguments.command}").run(arguments)
         sys.stdout.flush()
     except KeyboardInterrupt:
-        print("steinindex: interrupted", file=sys.stderr)
+        print("steinindex: interrupted", file=sys.stderr, flush=True)
+        if argv is None:  # the process is ours, and an orderly exit would trip over threads that are still fitting
+            os._exit(INTERRUPTED)
         return INTERRUPTED
     except BrokenPipeError:  # as after `| head`; Python would complain again when it flushes at exit
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
