@@ -145,12 +145,14 @@ def test_weights_and_always_include(run):
 
 
 def test_exposure(run):
-    years = rng.uniform(1, 9, N)
+    years = rng.uniform(1, 9, N).round(2)
     frame = FRAME[["a", "b"]].assign(years=years, y=rng.poisson(years * np.exp(FRAME.a)))
     assert run("fit table.csv --target y --exposure years --folds 2 --json --out fit", frame).loss == "poisson"
     result = run("predict fit table.csv", frame).csv()
     assert_allclose(result.prediction, result.rate * years)
-    assert r2_score(frame.y, result.prediction) > 0.7
+    model = IndexRegressor(loss="poisson").fit(frame[["a", "b"]], frame.y, exposure=years)
+    assert model.support_[0]
+    assert_allclose(result.prediction, model.predict(frame[["a", "b"]], years), rtol=1e-6)
 
 
 def test_matrix_covariates(run):
