@@ -27,6 +27,7 @@ from steinindex._solvers.unfolding import square_unfolding
 from steinindex._threads import blas_threads_for
 from steinindex._typing import Array
 from steinindex._warnings import NoSignalWarning
+from steinindex.densities._resolve import is_auto, resolve
 
 LEAST_ROWS = 5
 
@@ -55,7 +56,8 @@ class IndexModel(Projection):
             forced = self._forced_columns(design)
             plan = self._plan(design, len(loss.constant()), policy, forced)
             weights, folds = self._arranged_rows(design, keys, groups, seed)
-            task = Task(design, loss, self.link, forced, self.density, seed).reweighted(weights)
+            density = None if is_auto(self.density) else resolve(self.density, design)
+            task = Task(design, loss, self.link, forced, density).reweighted(weights)
             fixed = self.structure == "auto" and plan.size is not None
             result = search(task, plan, folds, "fixed" if fixed else self.structure, announce)
         self._store(result, design.sample_shape)

@@ -26,8 +26,9 @@ INDEX_PRICE = 4.0  # beyond its columns and link: pays for the choice among star
 LEAST_INDEX_SPREAD = 0.005  # least eigenvalue of the indices' correlation; below it one index repeats others
 RANK_MARGIN = 1.5  # noise has singular values up to √rows + √columns, give or take less than this
 CURVE_PRICE = 4.0  # a straight link gains as much from a curve about one time in fifty
+RIVAL_REBATE = 0.3  # the share of a price that is a margin of safety, beyond what noise typically gains
 HOPELESS = 100.0  # a start this far behind the best after a round is dropped
-CLEAR_GAIN = 25.0  # chance does not gain so much after prices are paid, so the search may stop looking
+CLEAR_GAIN = 25.0  # beyond twice the price; a fit that gains so much is not a near miss, so the search stops looking
 
 
 @dataclass(frozen=True)
@@ -38,15 +39,18 @@ class Effort:
     beam: int  # supports kept at each size
     starts: int  # refined side by side
     discounts: tuple[float, ...]  # on a column's price in the first rounds, while the direction is still vague
+    restarts: int  # rounds of trying single further columns while the fit is poor
 
 
 EFFORTS = (
-    Effort(columns=0, beam=0, starts=2, discounts=(0.7,)),
-    Effort(columns=256, beam=64, starts=4, discounts=(0.5, 0.7)),
-    Effort(columns=1024, beam=1500, starts=24, discounts=(0.5, 0.5, 0.7)),
+    Effort(columns=0, beam=0, starts=2, discounts=(0.7,), restarts=0),
+    Effort(columns=256, beam=64, starts=4, discounts=(0.5, 0.7), restarts=1),
+    Effort(columns=1024, beam=1000, starts=16, discounts=(0.5, 0.7), restarts=3),
 )
+NEIGHBOURS = 8  # tried in each round of restarts
 LARGEST_START = 10  # columns; refinement finds the rest from there
 MOMENT_CLIP = 3.0  # standard deviations; products of heavy-tailed columns are otherwise ruled by single rows
+PROBE_CLIP = 1.6  # likewise for residuals: unclipped, a wide search finds the columns that suit the few largest
 POWER_STEPS = 12  # for low-rank second-order starts; each costs two passes
 
 # Noise

@@ -24,11 +24,12 @@ def standardised(values: Array, weights: Array) -> Array:
 
 
 def residuals(fit: Fit) -> Array:
-    """Tamed and standardised, of shape (n, outputs). With several outputs the strongest combinations come first."""
+    """Clipped and standardised, of shape (n, outputs). With several outputs the strongest combinations come first."""
     weights = fit.task.loss.weights
     raw = fit.task.loss.derivatives(fit.smooth.eta)[0]
     raw = raw @ np.linalg.eigh(weighted_covariance(raw, weights))[1][:, ::-1]
-    return standardised(np.column_stack([tamed(own, weights) for own in raw.T]), weights)
+    bulk = standardised(np.column_stack([tamed(own, weights) for own in raw.T]), weights)
+    return standardised(bulk.clip(-constants.PROBE_CLIP, constants.PROBE_CLIP), weights)
 
 
 def products(fit: Fit, residuals: Array) -> Array:

@@ -68,6 +68,10 @@ class Sparse(Structure):
         coefficients[rows], free[rows] = self.coefficients, self.free
         return coefficients, free
 
+    def without(self, positions: Array) -> Self:
+        kept = ~np.isin(np.arange(len(self.columns)), positions)
+        return type(self)(self.columns[kept], self.values[:, kept], self.coefficients[kept], self.free[kept])
+
     @property
     def pattern(self) -> bytes:
         return self.columns.tobytes() + self.free.tobytes()
@@ -131,8 +135,25 @@ def develop(
         # The worse half drops out each round, so that many starts cost little more than twice the first round.
         if not (fits := _leaders(list(advancing.values()), max(2, (len(fits) + 1) // 2))):
             break
-    best = min(settled + fits, key=lambda fit: fit.criterion)
+    best = min(settled + fits, key=lambda fit: fit.standing)
+    best = best if size or best.k > 1 else _pruned(best)
     return refine(task, best.structure, constants.FINAL_STEPS, best.smooth.eta)
+
+
+def neighbours(fit: Fit, count: int) -> list[Sparse]:
+    """The fit with each of the most promising entries added in turn.
+
+    While a column is missing the link is blurred, and hides most of what that column would gain.
+    """
+    offer = _offer(fit, score_statistics([fit])[0], None)
+    pool = np.flatnonzero(offer.any(axis=1))
+    offered, values = offer[pool], fit.task.design.columns(pool)
+    sweep, found = _sweep(fit, pool, values, offered), []
+    for entry in largest(sweep.worth() * ~sweep.active, count):
+        sweep.toggle(entry)
+        found.append(_solution(sweep, pool, values, offered))
+        sweep.toggle(entry)
+    return found
 
 
 def column_worths(fit: Fit) -> Array:
@@ -146,9 +167,26 @@ def most_columns(task: Task) -> int:
     return max(min(task.loss.n_distinct // 3, constants.MOST_PARAMETERS // 2), len(task.forced) + 1)
 
 
+def _pruned(fit: Fit) -> Fit:
+    """Useless columns can hold each other in place through a link that bends to suit them. Try refits without them."""
+    while True:
+        structure, worths = as_sparse(fit), column_worths(fit)
+        worths[np.isin(structure.columns, fit.task.forced)] = np.inf
+        order = np.argsort(worths, kind="stable")
+        doubtful = min(int((worths < constants.DECISIVE).sum()), len(worths) - 1)
+        counts = {min(doubtful, count) for count in (1, 2, 4)} - {0}
+        trials = [
+            refine(fit.task, structure.without(order[:count]), constants.ROUGH_STEPS, fit.smooth.eta)
+            for count in sorted(counts)
+        ]
+        if (best := min([fit, *trials], key=lambda fit: fit.criterion)) is fit:
+            return fit
+        fit = best
+
+
 def _leaders(fits: list[Fit], count: int) -> list[Fit]:
-    fits = sorted(fits, key=lambda fit: fit.criterion)[:count]
-    return [fit for fit in fits if not fit.criterion > fits[0].criterion + constants.HOPELESS]
+    fits = sorted(fits, key=lambda fit: fit.standing)[:count]
+    return [fit for fit in fits if not fit.standing > fits[0].standing + constants.HOPELESS]
 
 
 def _reselected(task: Task, fits: list[Fit], discount: float, size: int | None) -> list[Sparse]:
@@ -162,12 +200,16 @@ def _reselected(task: Task, fits: list[Fit], discount: float, size: int | None) 
         kept = _anchors(present, np.isin(pool, task.forced)).T[offered.T]
         prices = unit * task.column_price, unit * task.entry_price(fit.k)
         select(sweep, Market(offered.T.nonzero()[1], *prices, kept, size or 1, size or most))
-        coefficients, free = np.zeros(offered.shape), np.zeros(offered.shape, bool)
-        # The nudge keeps an index from vanishing where the link is flat.
-        coefficients.T[offered.T], free.T[offered.T] = sweep.solution + 1e-12 * sweep.active, sweep.active
-        used = free.any(axis=1)
-        proposals.append(Sparse(pool[used], values[:, used], coefficients[used], free[used]))
+        proposals.append(_solution(sweep, pool, values, offered))
     return proposals
+
+
+def _solution(sweep: Sweep, pool: Array, values: Array, offered: Array) -> Sparse:
+    coefficients, free = np.zeros(offered.shape), np.zeros(offered.shape, bool)
+    # The nudge keeps an index from vanishing where the link is flat.
+    coefficients.T[offered.T], free.T[offered.T] = sweep.solution + 1e-12 * sweep.active, sweep.active
+    used = free.any(axis=1)
+    return Sparse(pool[used], values[:, used], coefficients[used], free[used])
 
 
 def _offer(fit: Fit, statistics: Array, size: int | None) -> Array:

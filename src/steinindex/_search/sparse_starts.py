@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from steinindex._linalg import regularised
+from steinindex._moments.first_order import score_moments
 from steinindex._search import constants, probes
 from steinindex._search.constants import Effort
 from steinindex._search.sparse import Sparse, as_sparse, gather, largest, most_columns
@@ -26,17 +27,22 @@ def sparse_starts(fit: Fit, effort: Effort, only_promising: bool) -> list[Sparse
     task, structure = fit.task, as_sparse(fit)
     residuals = probes.residuals(fit)
     starts = first_order(fit, residuals, effort) if fit.k or not effort.beam else []
+    starts += with_given_score(task, residuals) if task.density is not None else []
     starts += second_order(fit, residuals, effort) if effort.beam else []
 
-    def promise(start: Start) -> float:
+    def promise(start: Start, rebate: float = constants.RIVAL_REBATE) -> float:
         """The statistic, less what the best such start would show by chance."""
         new = len(np.setdiff1d(start.columns, structure.columns))
-        return start.statistic - 2 * np.log(max(task.n_varying, 2)) * new - 3 * (len(start.columns) - new)
+        return (
+            start.statistic - (1 - rebate) * 2 * np.log(max(task.n_varying, 2)) * new - 3 * (len(start.columns) - new)
+        )
 
     chosen: list[Start] = []
     for start in sorted(starts, key=promise, reverse=True):
-        if len(chosen) == effort.starts or (only_promising and promise(start) < 0):
+        if len(chosen) == effort.starts:
             break
+        if only_promising and promise(start, 0.0) < 0:
+            continue
         if chosen and promise(chosen[0]) > max(2 * promise(start), constants.HOPELESS):
             break
         if not any(_alike(start, other) for other in chosen):
@@ -68,6 +74,15 @@ def first_order(fit: Fit, residuals: Array, effort: Effort) -> list[Start]:
         select(sweep, Market(np.arange(len(pool)), 0.5 * task.column_price, 0.0, none, 1, most))
         starts.append(Start(pool[sweep.active], sweep.solution[sweep.active], sweep.objective))
     return starts
+
+
+def with_given_score(task: Task, residuals: Array) -> list[Start]:
+    """The paper's estimator, thresholded hard. It can see what skewed or dependent columns hide from a regression."""
+    statistics = task.design.statistics
+    means, errors = (own[:, 0] for own in score_moments(task.design, task.density, residuals[:, :1]))
+    evidence = statistics.varies * (means / (errors + 1e-300)) ** 2
+    columns = largest(evidence, int(np.clip((evidence > task.column_price / 2).sum(), 1, constants.LARGEST_START)))
+    return [Start(columns, (means * statistics.scale)[columns], evidence[columns].sum())] if len(columns) else []
 
 
 def second_order(fit: Fit, residuals: Array, effort: Effort) -> list[Start]:

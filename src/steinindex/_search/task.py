@@ -3,14 +3,16 @@
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, ClassVar, Self
+from typing import ClassVar, Self
 
 import numpy as np
 
 from steinindex._design import Design
 from steinindex._links import Link, Smooth
 from steinindex._losses import Loss
+from steinindex._search import constants
 from steinindex._typing import Array
+from steinindex.densities import Density
 
 
 @dataclass(frozen=True, eq=False)
@@ -21,8 +23,7 @@ class Task:
     loss: Loss
     link: str  # "auto", "linear" or "monotone"
     forced: Array  # columns that must stay in the model
-    density: Any = "auto"
-    seed: int = 0
+    density: Density | None = None  # its score gives a further start
 
     def reweighted(self, weights: Array) -> Self:
         return replace(self, design=self.design.reweighted(weights), loss=self.loss.reweighted(weights))
@@ -116,6 +117,11 @@ class Fit:
         # Each parameter gains more from noise as the rows run out; this is that factor's mean up to the present size.
         used = np.clip(self.df / self.task.loss.n_distinct, 1e-9, 1 - 1e-9)
         return float(self.smooth.cost - self.structure.price(self.task) * np.log1p(-used) / used)
+
+    @property
+    def standing(self) -> float:
+        """For ranking the fits from rival starts. By the criterion, one that explains nothing would often win."""
+        return self.criterion - constants.RIVAL_REBATE * self.structure.price(self.task)
 
     @cached_property
     def sensitivity(self) -> Sensitivity:
