@@ -1,0 +1,92 @@
+"""Time, error and memory of `solve_fantope` and `RobustSparsePCA`: the figures in docs/sparse-pca.md.
+
+python benchmarks/fantope.py [solver] [accuracy] [wide]
+"""
+
+import sys
+import time
+import timeit
+import tracemalloc
+from functools import partial
+
+import numpy as np
+from scipy import sparse
+from sklearn.decomposition import PCA, SparsePCA
+
+from steinindex import RobustSparsePCA, solve_fantope
+from steinindex.datasets import make_spiked, subspace_sine
+
+
+def solver():
+    """Penalties are multiples of the noise level √(log d / n)."""
+    print("| d | k | Signal | Penalty | Seconds | In products S @ v | Columns used | Gap |")
+    for d, k, strength, multiple in [
+        (1000, 1, 5, 1),
+        (1000, 3, 5, 1),
+        (5000, 1, 5, 1),
+        (5000, 3, 5, 1),
+        (300, 2, 5, 0.3),
+        (1000, 1, 0, 1),
+        (5000, 1, 0, 1),
+        (500, 2, 0, 0.5),
+    ]:
+        X, _ = make_spiked(d, d, n_components=k, strength=strength)
+        S = X.T @ X / d
+        solve = partial(solve_fantope, S, k, multiple * np.sqrt(np.log(d) / d))
+        solution, seconds = timed(solve)
+        if seconds < 1:
+            seconds = min(timeit.repeat(solve, number=1, repeat=3))
+        product = min(timeit.repeat(partial(np.dot, S, X[0]), number=1, repeat=20))
+        print(
+            f"| {d} | {k} | {strength} | {multiple} | {seconds:.3f} | {seconds / product:.0f} "
+            f"| {solution.support.sum()} | {solution.gap:.0e} |"
+        )
+
+
+def accuracy():
+    """Median sine over 10 draws; SparsePCA gets whichever of its penalties does best."""
+    print("| n | d | Noise | Default | (4.10) at the same penalty | SparsePCA, best of 4 | PCA |")
+    for n, d, df in [(500, 500, None), (100, 500, None), (500, 500, 4), (500, 500, 2.5)]:
+        errors = []
+        for seed in range(10):
+            X, truth = make_spiked(n, d, n_components=2, df=df, random_state=seed)
+            default = RobustSparsePCA(2).fit(X)
+            peers = [SparsePCA(2, alpha=alpha, method="cd", max_iter=100, random_state=0) for alpha in (2, 3, 4.5, 7)]
+            others = [RobustSparsePCA(2, alpha=default.alpha_), *peers, PCA(2, random_state=0)]
+            errors.append([subspace_sine(m.components_, truth) for m in [default, *(m.fit(X) for m in others)]])
+        ours, program, *tuned, plain = np.median(errors, axis=0)
+        noise = f"t({df})" if df else "normal"
+        print(f"| {n} | {d} | {noise} | {ours:.2f} | {program:.2f} | {min(tuned):.2f} | {plain:.2f} |")
+
+
+def wide():
+    print("| X | Seconds | Peak MB | Sine |")
+    for name, (X, truth) in {
+        "500 × 50,000, t(4) noise": make_spiked(500, 50_000, n_components=2, df=4),
+        "20,000 × 50,000, 0.1% nonzero": sparse_problem(20_000, 50_000),
+    }.items():
+        tracemalloc.start()
+        model, seconds = timed(partial(RobustSparsePCA(2).fit, X))
+        peak = tracemalloc.get_traced_memory()[1]
+        tracemalloc.stop()
+        print(f"| {name} | {seconds:.0f} | {peak / 1e6:.0f} | {subspace_sine(model.components_, truth):.2f} |")
+
+
+def sparse_problem(n, d):
+    """Two factors that are each active in one row of 100, among rare noise."""
+    rng = np.random.default_rng(0)
+    truth = make_spiked(1, d, n_components=2)[1]
+    factors = sparse.random_array((n, 2), density=0.01, rng=rng, data_sampler=rng.standard_normal)
+    noise = sparse.random_array((n, d), density=0.001, rng=rng, data_sampler=rng.standard_normal)
+    return sparse.csr_array(noise + factors @ sparse.csr_array(2 * truth)), truth
+
+
+def timed(call):
+    start = time.perf_counter()
+    return call(), time.perf_counter() - start
+
+
+if __name__ == "__main__":
+    parts = {part.__name__: part for part in (solver, accuracy, wide)}
+    for name in sys.argv[1:] or parts:
+        parts[name]()
