@@ -1,0 +1,95 @@
+"""The design layer against plain NumPy on a standardised copy."""
+
+import tracemalloc
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from numpy.testing import assert_allclose, assert_array_equal
+from scipy import sparse
+
+from steinindex import IndexRegressor
+from steinindex._design import Design, storage
+from steinindex._design.wild import without_wild_values
+from steinindex.datasets import make_index_model
+
+FORMS = {
+    "rows": np.ascontiguousarray,
+    "columns": np.asfortranarray,
+    "float32": np.float32,
+    "int8": np.int8,
+    "csr": sparse.csr_array,
+    "csc": sparse.csc_matrix,
+}
+
+
+@pytest.mark.parametrize("form", FORMS)
+@given(n=st.integers(3, 40), d=st.integers(1, 30), seed=st.integers(0, 1000))
+def test_products_match_repeated_rows(form, n, d, seed):
+    rng = np.random.default_rng(seed)
+    X = (rng.integers(-5, 6, (n, d)) * (rng.random((n, d)) < 0.5)).astype(float)
+    repeats = np.r_[1, rng.integers(0, 4, n - 1)]
+    repeated = X.repeat(repeats, axis=0)
+    spread = repeated.std(axis=0)
+    Z = (X - repeated.mean(axis=0)) / np.where(spread > 0, spread, np.inf)
+    V, B = rng.normal(size=(n, 2)), rng.normal(size=(d, 3))
+    with pytest.MonkeyPatch.context() as patch:  # many tiles
+        patch.setattr(storage, "TILE_ENTRIES", 128)
+        patch.setattr(storage, "SPARSE_TILE_ENTRIES", 40)
+        design = Design(FORMS[form](X), repeats.astype(float))
+        first, second = design.transpose_dot(V, V)
+        assert_allclose(first, Z.T @ (repeats[:, None] * V), atol=1e-9)
+        assert_allclose(second, (Z**2).T @ (repeats[:, None] * V), atol=1e-9)
+        assert_allclose(design.dot(B), Z @ B, atol=1e-9)
+        assert_allclose(design.columns(np.arange(d)[::2]), Z[:, ::2], atol=1e-9)
+        assert_array_equal(design.extremes, [repeated.min(axis=0), repeated.max(axis=0)])
+        assert_array_equal(np.vstack(list(design.map_rows(lambda block: block, entries=50))), X)
+
+
+def test_a_sparse_matrix_with_repeated_entries_sums_them_and_is_left_alone():
+    X = sparse.csr_array(([1.0, 2.0, 5.0], [0, 0, 0], [0, 2, 3, 3]), shape=(3, 1))
+    assert_allclose(Design(X).statistics.scale, np.std([3, 5, 0]))
+    assert X.nnz == 3
+
+
+def test_a_huge_mean_costs_no_precision():
+    X = np.random.default_rng(0).normal(size=(200, 3))
+    assert_allclose(Design(X + 1e10).statistics.scale, X.std(axis=0), rtol=1e-5)
+
+
+def test_many_vectors_share_one_pass():
+    design = Design(np.random.default_rng(0).normal(size=(50, 8)))
+    design.transpose_dot(np.ones((50, 20)), np.ones((50, 20)))
+    assert design.passes == 2  # one is for the column statistics
+    design.reweighted(np.arange(50.0)).dot(np.ones((8, 20)))
+    assert design.passes == 3
+
+
+def test_a_clear_fit_makes_few_passes(monkeypatch):
+    designs, original = [], Design.__init__
+    monkeypatch.setattr(Design, "__init__", lambda self, *given: (designs.append(self), original(self, *given))[1])
+    IndexRegressor(1).fit(*make_index_model(500, 2000, link="f2")[:2])
+    assert 3 <= sum(design.passes for design in designs) <= 10
+
+
+@pytest.mark.parametrize("form", ["float32", "csr", "csc"])
+def test_a_fit_neither_copies_nor_densifies(form):
+    rng = np.random.default_rng(0)
+    dense = rng.random((2000, 5000), np.float32) * (rng.random((2000, 5000), np.float32) < 0.02)
+    X, y = FORMS[form](dense), dense[:, :3].sum(axis=1) + 0.02 * rng.normal(size=2000)
+    tracemalloc.start()
+    model = IndexRegressor(1, structure="sparse").fit(X, y)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert np.flatnonzero(model.support_).tolist() == [0, 1, 2]
+    assert peak < dense.nbytes / 2
+
+
+def test_only_wild_values_are_replaced():
+    rng = np.random.default_rng(0)
+    X = np.column_stack([rng.normal(size=400), rng.standard_t(5, 400), np.arange(400) < 3])
+    X[[7, 9], 0] = 1e6, -300
+    design = without_wild_values(Design(X))
+    assert np.flatnonzero(design.wild_rows(np.arange(3))).tolist() == [7, 9]
+    assert_allclose(design.statistics.scale, [np.delete(X[:, 0], [7, 9]).std(), *X[:, 1:].std(axis=0)], rtol=0.01)

@@ -1,0 +1,152 @@
+"""Links, losses and small solvers against finite differences, SciPy and brute force."""
+
+from itertools import combinations, product
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from numpy.testing import assert_allclose
+from scipy import integrate, interpolate, stats
+from sklearn.linear_model import LogisticRegression
+
+from steinindex._linalg import weighted_quantiles
+from steinindex._links import Basis, Link, Radial, basis_for, fit_smooth
+from steinindex._losses import Multinomial, Poisson, RectifiedPoisson, ScaleMixture, SquaredError
+from steinindex._solvers.beam import beam_search
+from steinindex._solvers.stepwise import Market, Sweep, select
+from steinindex._solvers.varimax import varimax
+
+seeds = st.integers(0, 10_000)
+
+
+def differences(function, points, step=1e-5):
+    """Central differences in each column of `points`, along a new last axis."""
+    shifts = step * np.eye(points.shape[1])
+    return np.stack([function(points + shift) - function(points - shift) for shift in shifts], axis=-1) / (2 * step)
+
+
+@given(k=st.integers(1, 3), outputs=st.integers(1, 2), seed=seeds)
+def test_basis_gradients(k, outputs, seed):
+    rng = np.random.default_rng(seed)
+    indices = rng.normal(size=(200, k))
+    basis = basis_for(indices, np.ones(200), "auto", outputs)
+    coefficients = rng.normal(size=(basis.values(indices).shape[1], outputs))
+    expected = differences(lambda points: basis.values(points) @ coefficients, indices)
+    assert_allclose(basis.gradients(indices, coefficients), expected, atol=1e-5)
+
+
+def test_a_radial_term_is_a_natural_spline_whose_roughness_is_its_sum_of_squares():
+    rng = np.random.default_rng(0)
+    knots, coefficients = np.sort(rng.normal(size=8)), rng.normal(size=6)
+    radial, grid = Radial.at((0,), knots[:, None]), np.linspace(knots[0], knots[-1], 20_001)
+    spline = interpolate.CubicSpline(knots, radial.values(knots[:, None]) @ coefficients, bc_type="natural")
+    assert_allclose(radial.values(grid[:, None]) @ coefficients, spline(grid), atol=1e-8)
+    assert_allclose(integrate.trapezoid(spline(grid, 2) ** 2, grid), coefficients @ coefficients, rtol=1e-3)
+
+
+def losses(rng, n):
+    ones, counts, noise = np.ones(n), rng.poisson(2, n).astype(float), rng.standard_t(2, n)
+    return [
+        SquaredError(noise, ones),
+        ScaleMixture.fitted(noise, ones, noise),
+        Poisson(counts, ones, rng.uniform(1, 2, n)),
+        RectifiedPoisson(counts, ones, rng.uniform(1, 2, n)),
+        Multinomial(rng.integers(2, size=n), ones, 2),
+        Multinomial(rng.integers(4, size=n), ones, 4),
+    ]
+
+
+@given(seed=seeds)
+def test_loss_derivatives(seed):
+    rng = np.random.default_rng(seed)
+    for loss in losses(rng, 50):
+        eta = rng.normal(size=(50, len(loss.constant())))
+        residuals, curvature = loss.derivatives(eta)
+        assert_allclose(residuals, -differences(loss.deviances, eta) / 2, atol=1e-5)
+        if not isinstance(loss, ScaleMixture | RectifiedPoisson):  # these use the expected curvature
+            assert_allclose(curvature, -differences(lambda at, loss=loss: loss.derivatives(at)[0], eta), atol=1e-5)
+
+
+@pytest.mark.parametrize(("noise", "information"), [(stats.norm(), 1.0), (stats.t(3), 2 / 3), (stats.cauchy(), 0.5)])
+def test_the_scale_mixture_has_the_information_of_the_noise(noise, information):
+    residuals = noise.rvs(20_000, random_state=0)
+    assert ScaleMixture.fitted(residuals, np.ones(20_000), residuals).information(residuals) == pytest.approx(
+        information, rel=0.1
+    )
+
+
+@pytest.mark.parametrize("n_classes", [2, 3])
+def test_a_straight_link_is_logistic_regression(n_classes):
+    rng = np.random.default_rng(0)
+    indices, weights = rng.normal(size=(400, 2)), rng.integers(1, 4, 400).astype(float)
+    y = (indices @ rng.normal(size=(2, n_classes)) + rng.gumbel(size=(400, n_classes))).argmax(axis=1)
+    smooth = fit_smooth(Basis(2), indices, Multinomial(y, weights, n_classes))
+    expected = LogisticRegression(C=1e6).fit(indices, y, weights).predict_proba(indices)
+    assert_allclose(Link.from_smooth(smooth, indices, weights, "softmax")(indices), expected, atol=0.01)
+
+
+@given(seed=seeds)
+def test_a_monotone_link_never_falls(seed):
+    rng = np.random.default_rng(seed)
+    indices, ones = rng.normal(size=(150, 1)), np.ones(150)
+    loss = SquaredError(indices[:, 0] + np.sin(4 * indices[:, 0]) + 0.1 * rng.normal(size=150), ones)
+    smooth = fit_smooth(basis_for(indices, ones, "monotone", 1), indices, loss, monotone=True)
+    values = Link.from_smooth(smooth, indices, ones, "identity")(np.linspace(-10, 10, 5000))
+    assert np.diff(values).min() > -1e-9
+    assert smooth.deviance < 0.3 * 150 * loss.y.var()
+
+
+@given(seed=seeds)
+def test_weighted_quantiles_are_those_of_repeated_values(seed):
+    rng = np.random.default_rng(seed)
+    values, repeats, levels = rng.normal(size=12), np.r_[1, rng.integers(0, 4, 11)], [0.25, 0.5, 0.75]
+    expected = np.quantile(values.repeat(repeats), levels, method="averaged_inverted_cdf")
+    assert_allclose(weighted_quantiles(values, repeats, levels), expected)
+
+
+def explained(X, y, subset):
+    return y @ X[:, subset] @ np.linalg.lstsq(X[:, subset], y)[0]
+
+
+@given(seed=seeds)
+def test_sweeps_are_least_squares(seed):
+    rng = np.random.default_rng(seed)
+    X, y = rng.normal(size=(30, 6)), rng.normal(size=30)
+    sweep = Sweep(X.T @ X, X.T @ y, rng.random(6) < 0.5)
+    for which in rng.integers(6, size=8):
+        sweep.toggle(which)
+    assert_allclose(sweep.solution[sweep.active], np.linalg.lstsq(X[:, sweep.active], y)[0], atol=1e-8)
+    changes = [explained(X, y, sweep.active ^ flip) - explained(X, y, sweep.active) for flip in np.eye(6, dtype=bool)]
+    assert_allclose(sweep.worth(), np.abs(changes), atol=1e-8)
+
+
+def test_selection_escapes_a_decoy():
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(100, 8))
+    X[:, 2] = X[:, 0] + X[:, 1] + 0.5 * X[:, 2]
+    y, none = X[:, 0] + X[:, 1] + 0.1 * rng.normal(size=100), np.zeros(8, bool)
+    sweep = Sweep(X.T @ X, X.T @ y, none)
+    select(sweep, Market(np.arange(8), 0.0, 0.0, none, 2, 2))
+    best = max(combinations(range(8), 2), key=lambda subset: explained(X, y, list(subset)))
+    assert tuple(np.flatnonzero(sweep.active)) == best == (0, 1)
+
+
+@given(seed=seeds)
+def test_a_wide_beam_is_exhaustive(seed):
+    rng = np.random.default_rng(seed)
+    X, y = rng.normal(size=(60, 5)), rng.normal(size=60)
+    first, second, covariance = y @ X, (X.T * y) @ X, X.T @ X / 60
+
+    def statistic(v):
+        return (first @ v) ** 2 / (v @ covariance @ v) + (v @ second @ v / (v @ covariance @ v)) ** 2 / 2
+
+    every = [np.array(v) for v in product((-1, 0, 1), repeat=5) if np.count_nonzero(v) == 3]
+    value, vector = beam_search(first, second, covariance, 100, 3, 1)[-1]
+    assert_allclose([value, statistic(vector)], max(map(statistic, every)), rtol=1e-4)
+
+
+def test_varimax_undoes_an_even_mixture():
+    simple = np.kron(np.eye(2), np.full((4, 1), 0.5))
+    mixed = simple @ np.array([[1, 1], [1, -1]]) / np.sqrt(2)
+    assert_allclose(np.sort(np.abs(mixed @ varimax(mixed)), axis=1), [[0, 0.5]] * 8, atol=1e-8)

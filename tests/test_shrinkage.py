@@ -1,0 +1,105 @@
+"""Dense signals, against scikit-learn's ridge and lasso, and dependent rows."""
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+from sklearn.datasets import load_diabetes
+from sklearn.linear_model import Lasso, Ridge, RidgeCV
+from sklearn.model_selection import GroupKFold, KFold, TimeSeriesSplit, cross_val_score
+
+from steinindex import IndexRegressor
+from steinindex._design import Design
+from steinindex._losses import SquaredError
+from steinindex._search import constants, shrinkage
+from steinindex._search.heldout import Folds
+from steinindex._search.task import Task
+
+pytestmark = pytest.mark.filterwarnings("ignore::steinindex.NoSignalWarning")
+
+
+@pytest.fixture(params=[(80, 15), (40, 300)])
+def problem(request):
+    rng = np.random.default_rng(0)
+    n, d = request.param
+    X, weights = rng.normal(size=(n, d)), rng.integers(1, 4, n).astype(float)
+    y = X[:, :4].sum(axis=1) + rng.normal(size=n)
+    task = Task(Design(X, weights), SquaredError(y, weights), "auto", np.zeros(0, int))
+    return shrinkage.LeastSquares(task, Folds.from_labels(np.arange(n) % 4, False))
+
+
+def test_ridge_is_ridge(problem, monkeypatch):
+    monkeypatch.setattr(constants, "RIDGE_PENALTIES", np.array([0.1]))
+    task, found = problem.task, shrinkage.ridge(problem)
+    Z, y, weights = task.design.columns(np.arange(task.design.n_columns)), task.loss.y, task.loss.weights
+    # At a ridge solution the gradient is the penalty times the coefficients.
+    penalty = np.median(
+        Z.T @ (weights * (y - np.average(y, weights=weights) - Z @ found.coefficients[:, 0])) / found.coefficients[:, 0]
+    )
+    assert_allclose(found.coefficients[:, 0], Ridge(penalty).fit(Z, y, weights).coef_, atol=1e-4)
+    train, test = problem.folds.training[:, 0], problem.folds.tests[0]
+    fold = Ridge(penalty * weights[train].sum() / weights.sum()).fit(Z[train], y[train], weights[train])
+    assert_allclose(
+        found.held_out[: len(test), 0], fold.predict(Z[test]) - np.average(y[train], weights=weights[train]), atol=1e-3
+    )
+
+
+def test_lasso_is_lasso(problem, monkeypatch):
+    monkeypatch.setattr(constants, "LASSO_COLUMNS", 3)  # so that the working set must grow
+    monkeypatch.setattr(shrinkage.LeastSquares, "plausibility", lambda _, errors: 1.0 * (np.arange(len(errors)) == 4))
+    task, found = problem.task, shrinkage.lasso(problem).coefficients[:, 0]
+    Z, y, weights = task.design.columns(np.arange(task.design.n_columns)), task.loss.y, task.loss.weights
+    penalty = np.abs(Z.T @ (weights * (y - Z @ found))).max() / weights.sum()
+    assert found.any()
+    assert_allclose(found, Lasso(penalty, tol=1e-8).fit(Z, y, weights).coef_, atol=0.02)
+
+
+def test_a_dense_signal_is_shrunk_as_well_as_ridge_would():
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(2200, 150))
+    y = X @ rng.normal(size=150) + 8 * rng.normal(size=2200)
+    model, peer = IndexRegressor().fit(X[:200], y[:200]), RidgeCV(np.logspace(-2, 4, 25)).fit(X[:200], y[:200])
+    assert (model.structure_, model.n_components_) == ("dense", 1)
+    assert model.score(X[200:], y[200:]) > peer.score(X[200:], y[200:]) - 0.03
+    assert model.selected_.sum() < 20 < model.support_.sum()
+    assert_allclose(np.diff(model.link_(np.linspace(-9, 9, 7)), 2), 0, atol=1e-8)
+    assert IndexRegressor(structure="sparse").fit(X[:200], y[:200]).support_.sum() < 20
+
+
+def test_a_dense_signal_through_a_curve_beats_ridge():
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(2400, 100))
+    y = np.exp(X.sum(axis=1) / 12) + 0.2 * rng.normal(size=2400)
+    peer = RidgeCV(np.logspace(-2, 4, 25)).fit(X[:400], y[:400]).score(X[400:], y[400:])
+    assert IndexRegressor().fit(X[:400], y[:400]).score(X[400:], y[400:]) > peer + 0.1
+
+
+def test_real_data_matches_ridge():
+    X, y = load_diabetes(return_X_y=True)
+    ours, peer = (
+        cross_val_score(model, X, y, cv=KFold(5)).mean() for model in (IndexRegressor(), RidgeCV(np.logspace(-4, 2)))
+    )
+    assert ours > peer - 0.02
+
+
+@pytest.mark.parametrize("cv", [None, GroupKFold(4)])
+def test_groups_keep_repeated_subjects_from_passing_for_signal(cv):
+    rng = np.random.default_rng(1)
+    subjects = np.arange(40).repeat(8)
+    X = rng.normal(size=(40, 60))[subjects] + 0.1 * rng.normal(size=(320, 60))
+    y = rng.normal(size=40)[subjects] + 0.1 * rng.normal(size=320)
+    assert IndexRegressor().fit(X, y).score(X, y) > 0.8
+    assert IndexRegressor(cv=cv).fit(X, y, groups=subjects.astype(str)).score(X, y) < 0.3
+    assert IndexRegressor(cv=cv).fit(X, y + 5 * X[:, 3], groups=subjects).feature_importances_.argmax() == 3
+
+
+def test_unrelated_random_walks_are_not_a_signal():
+    walks = np.random.default_rng(0).normal(size=(300, 21)).cumsum(axis=0)
+    X, y = walks[:, 1:], walks[:, 0]
+    assert IndexRegressor().fit(X, y).score(X, y) > 0.8
+    assert IndexRegressor(cv=TimeSeriesSplit(4)).fit(X, y).n_components_ == 0
+
+
+@pytest.mark.parametrize("loss", ["auto", "poisson", "robust"])
+def test_a_fold_with_a_constant_y(loss):
+    X, y = np.random.default_rng(0).normal(size=(60, 4)), np.r_[np.zeros(50), np.arange(10.0)]
+    assert np.isfinite(IndexRegressor(cv=KFold(3), loss=loss).fit(X, y).predict(X)).all()
