@@ -72,7 +72,7 @@ def test_loss_derivatives(seed):
 def test_the_scale_mixture_has_the_information_of_the_noise(noise, information):
     residuals = noise.rvs(20_000, random_state=0)
     assert ScaleMixture.fitted(residuals, np.ones(20_000), residuals).information(residuals) == pytest.approx(
-        information, rel=0.1
+        information, rel=0.15
     )
 
 

@@ -120,6 +120,14 @@ def test_counts_with_exposure():
     assert model.predict(-100 * X).min() >= 0
 
 
+@pytest.mark.parametrize("structure", ["auto", "dense"])
+def test_one_extreme_count_is_not_overshot(structure):
+    rng = np.random.default_rng(0)
+    X = np.r_[[[3.2, 0.0]], rng.normal(size=(100, 2)).clip(-1.6, 1.6)]
+    y = rng.poisson(np.exp(1 + 1.3 * X[:, 0]))
+    assert IndexRegressor(loss="poisson", structure=structure).fit(X, y).predict(X[:1]) == pytest.approx(y[0], rel=0.3)
+
+
 def test_a_given_density_is_used_and_checked():
     X, y, truth = make_index_model(400, 100, design="gamma")
     assert subspace_sine(IndexRegressor(density=stats.gamma(5)).fit(X, y).components_, truth) < 0.03

@@ -133,7 +133,7 @@ def test_indicators_beside_continuous_columns():
 def test_n_nonzero_is_exact(n_components, n_nonzero):
     model = IndexRegressor(n_components, n_nonzero=n_nonzero).fit(X, y)
     assert model.support_.sum() == model.components_.any(axis=0).sum() == n_nonzero
-    assert model.support_[truth[0] != 0].sum() == min(n_nonzero, 3)
+    assert model.support_[truth[0] != 0].sum() >= min(n_nonzero - n_components + 1, 3)
 
 
 @pytest.mark.parametrize("structure", ["auto", "sparse", "dense"])

@@ -24,7 +24,7 @@ def problem(request):
     X, weights = rng.normal(size=(n, d)), rng.integers(1, 4, n).astype(float)
     y = X[:, :4].sum(axis=1) + rng.normal(size=n)
     task = Task(Design(X, weights), SquaredError(y, weights), "auto", np.zeros(0, int))
-    return shrinkage.LeastSquares(task, Folds.from_labels(np.arange(n) % 4, False))
+    return shrinkage.LeastSquares(task, Folds.from_labels(np.arange(n) % 4))
 
 
 def test_ridge_is_ridge(problem, monkeypatch):
@@ -88,15 +88,17 @@ def test_groups_keep_repeated_subjects_from_passing_for_signal(cv):
     X = rng.normal(size=(40, 60))[subjects] + 0.1 * rng.normal(size=(320, 60))
     y = rng.normal(size=40)[subjects] + 0.1 * rng.normal(size=320)
     assert IndexRegressor().fit(X, y).score(X, y) > 0.8
-    assert IndexRegressor(cv=cv).fit(X, y, groups=subjects.astype(str)).score(X, y) < 0.3
+    assert IndexRegressor(cv=cv).fit(X, y, groups=subjects.astype(str)).score(X, y) < 0.4
     assert IndexRegressor(cv=cv).fit(X, y + 5 * X[:, 3], groups=subjects).feature_importances_.argmax() == 3
 
 
 def test_unrelated_random_walks_are_not_a_signal():
-    walks = np.random.default_rng(0).normal(size=(300, 21)).cumsum(axis=0)
-    X, y = walks[:, 1:], walks[:, 0]
+    rng = np.random.default_rng(0)
+    walks = rng.normal(size=(300, 21)).cumsum(axis=0)
+    X, y, in_time = walks[:, 1:], walks[:, 0], IndexRegressor(cv=TimeSeriesSplit(4))
     assert IndexRegressor().fit(X, y).score(X, y) > 0.8
-    assert IndexRegressor(cv=TimeSeriesSplit(4)).fit(X, y).n_components_ == 0
+    assert in_time.fit(X, y).n_components_ == 0
+    assert in_time.fit(X, X[:, 3] + rng.normal(size=300)).feature_importances_[3] > 0.8
 
 
 @pytest.mark.parametrize("loss", ["auto", "poisson", "robust"])

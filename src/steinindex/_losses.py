@@ -41,6 +41,10 @@ class Loss(ABC):
         """The noise variance, in units of deviance, of a fit with `df` parameters."""
         return 1.0
 
+    def moderation(self, variance: float) -> float:
+        """A factor on η that allows, in predictions, for this much uncertainty in it."""
+        return 1.0
+
     @cached_property
     def n(self) -> float:
         return float(self.weights.sum())
@@ -48,6 +52,10 @@ class Loss(ABC):
     @cached_property
     def n_distinct(self) -> int:
         return int(np.count_nonzero(self.weights))
+
+    @cached_property
+    def null_deviance(self) -> float:
+        return self.deviance(np.tile(self.constant(), (len(self.y), 1)))
 
     def deviance(self, eta: Array) -> float:
         return float(self.weights @ self.deviances(eta))
@@ -118,8 +126,8 @@ class ScaleMixture(Loss):
         # The upper quantile keeps a mass of tied values from shrinking the ladder to nothing.
         typical = max(median / 0.674, upper / 4, 1e-5)
         reach = max(sizes[weights > 0].max() / typical, 10.0)
-        scales = typical * np.r_[0.6, 0.9, 1.3, 2, 3, np.geomspace(5, reach, 6)]
-        shares = np.r_[0.1, 0.6, 0.2, np.full(8, 0.0125)]
+        scales = typical * np.unique(np.r_[0.4, 0.6, 0.9, 1.3, 2, 3, 6, np.geomspace(10, reach, 5)])
+        shares = np.r_[0.05, 0.1, 0.5, 0.2, np.full(len(scales) - 4, 0.15 / (len(scales) - 4))]
         likelihoods = np.exp(-0.5 * (residuals[:, None] / scales) ** 2) / scales + 1e-300
         for _ in range(25):
             shares = shares * (weights / (likelihoods @ shares) @ likelihoods) / weights.sum() + 1e-12
@@ -237,6 +245,10 @@ class Multinomial(Loss):
 
     def constant(self) -> Array:
         return 2 * self._contrasts @ np.log(np.bincount(self.y, self.weights, self.n_classes) + 1e-3)
+
+    def moderation(self, variance: float) -> float:
+        # Averaging a logistic curve over normal error flattens it by about this much. It matters near separation.
+        return float(1 / np.sqrt(1 + np.pi * variance / 8))
 
     def linear_problem(self) -> tuple[Array, Array]:
         return self._contrasts.T[self.y], self.weights

@@ -111,7 +111,7 @@ class IndexModel(Projection):
             fewest, most = int(bool(size or len(forced))), min(*limits.values(), max(constants.MOST_INDICES, n_outputs))
         else:
             fewest = most = int(self.n_components)
-        return Plan(self._families(design, forced) if n_varying else (SPARSE,), fewest, most, size, policy)
+        return Plan(self._families(design, forced), fewest, most, size, policy)
 
     def _families(self, design: Design, forced: Array) -> tuple[Any, ...]:
         for name, value, structure in (("n_nonzero", self.n_nonzero, "sparse"), ("rank", self.rank, "low_rank")):
@@ -175,9 +175,7 @@ class IndexModel(Projection):
         ]
         if not usable:
             raise ValueError("cv gives no split with rows on both sides.")
-        given = Folds(
-            np.column_stack([np.isin(rows, train) for train, _ in usable]), [test for _, test in usable], True
-        )
+        given = Folds(np.column_stack([np.isin(rows, train) for train, _ in usable]), [test for _, test in usable])
         return arrange_rows(design, keys, len(usable), groups, given, seed)
 
     def __sklearn_tags__(self) -> Tags:

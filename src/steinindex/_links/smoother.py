@@ -13,6 +13,7 @@ from steinindex._typing import Array
 
 FIRST_PENALTY = 1e-4  # of a block's trace: starting rough, because a smooth start can miss a wiggly link for good
 PENALTY_RANGE = 1e-12, 1e3  # likewise
+MOST_REWEIGHTINGS = 25
 
 
 @dataclass(frozen=True, eq=False)
@@ -25,6 +26,7 @@ class Smooth:
     eta: Array  # (n, outputs)
     penalties: Array  # one for each block
     root: Array  # R, such that RᵀR inverts the penalised curvature of the flat coefficients
+    curvature: Array  # the loss's, weighted, as it went into `root`
     deviance: float
     df: float
     cost: float  # twice the negative log marginal likelihood, by Laplace's approximation
@@ -50,8 +52,10 @@ def fit_smooth(
     # The constant and linear functions form one last block, which only the loss's vague prior holds.
     blocks = np.tile(np.repeat([n_blocks, *range(n_blocks)], [1 + basis.n_indices, *basis.block_sizes]), n_outputs)
     bounds = basis.slope_bounds() if monotone else None
-    updates, flat, deviance = 2 if penalties is not None else 7, None, loss.deviance(eta)
-    for _ in range(1 if loss.is_quadratic else 25):
+    # A step that overshoots is halved towards the coefficients before it: at first, those of the best constant.
+    flat = np.outer(loss.constant(), np.arange(values.shape[1]) == 0).ravel()
+    updates, deviance, flat_deviance = 2 if penalties is not None else 7, loss.deviance(eta), loss.null_deviance
+    for _ in range(MOST_REWEIGHTINGS):
         residuals, curvature = loss.weighted_derivatives(eta)
         pulled = residuals + (curvature * eta[:, None, :]).sum(axis=2)
         model = _Quadratic(
@@ -60,31 +64,25 @@ def fit_smooth(
             deviance + float(np.vdot(residuals + pulled, eta)),
         )
         penalties, diagonal, root, df = _choose_penalties(model, blocks, penalties, loss, other_df, updates)
-        proposal = root.T @ (root @ model.pull)
-        if bounds is not None:
-            proposal += root.T @ (root @ bounds.T @ optimize.nnls(root @ bounds.T, -root @ model.pull, maxiter=5000)[0])
-        before = np.inf if flat is None else deviance + diagonal @ flat**2
-        for _ in range(12):
+        whitened = root @ model.pull
+        if bounds is not None:  # the nearest feasible point, through its dual
+            whitened += root @ bounds.T @ optimize.nnls(root @ bounds.T, -whitened, maxiter=5000)[0]
+        proposal, before = root.T @ whitened, flat_deviance + diagonal @ flat**2
+        expected = model.at(proposal)
+        for _ in range(20):
             eta = values @ proposal.reshape(n_outputs, -1).T
             deviance = loss.deviance(eta)
-            penalised = deviance + diagonal @ proposal**2
-            if penalised <= before + 1e-6 or loss.is_quadratic:
+            if (penalised := deviance + diagonal @ proposal**2) <= before + 1e-6 or loss.is_quadratic:
                 break
             proposal = (proposal + flat) / 2
-        if flat is None and not loss.is_quadratic and not penalised < model.at(proposal) + 2 * loss.n:
-            # A first step can overshoot wildly, and has no earlier coefficients to fall back on but the constant.
-            proposal = np.outer(loss.constant(), np.arange(values.shape[1]) == 0).ravel()
-            eta = values @ proposal.reshape(n_outputs, -1).T
-            deviance = loss.deviance(eta)
-            penalised = deviance + diagonal @ proposal**2
-        flat, updates = proposal, 2
-        if min(before - penalised, abs(model.at(flat) - deviance)) < 0.3 * loss.dispersion(deviance):
+        flat, flat_deviance, updates = proposal, deviance, 2
+        # Stop once the quadratic model was right about the step, or the step hardly mattered.
+        if loss.is_quadratic or min(abs(expected - deviance), before - penalised) < 0.3 * loss.dispersion(deviance):
             break
-    assert flat is not None
     assert penalties is not None
     volume = -2 * np.log(root.diagonal()).sum() - np.log(diagonal[blocks < n_blocks]).sum()
     cost = loss.cost(penalised) + volume
-    return Smooth(basis, values, flat.reshape(n_outputs, -1).T, eta, penalties, root, deviance, df, cost)
+    return Smooth(basis, values, flat.reshape(n_outputs, -1).T, eta, penalties, root, curvature, deviance, df, cost)
 
 
 @dataclass(frozen=True)

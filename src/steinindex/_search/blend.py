@@ -1,18 +1,20 @@
 """Blend linear directions by their held-out predictions, and fit one link to the blend."""
 
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 from scipy import optimize
 
 from steinindex._search import constants
+from steinindex._search.heldout import Folds
 from steinindex._search.model import Model
-from steinindex._search.refine import left_out, refine
+from steinindex._search.refine import link_left_out, refine
 from steinindex._search.rotation import sparser_mixing
 from steinindex._search.shrinkage import LeastSquares, Linear
 from steinindex._search.sparse import Sparse, as_sparse
 from steinindex._search.structured import with_simplest_link
-from steinindex._search.task import Fit
+from steinindex._search.task import Fit, Task
 from steinindex._typing import Array
 
 
@@ -20,52 +22,75 @@ from steinindex._typing import Array
 class Blend:
     """The link is fitted to held-out indices, because on its own training rows a shrunk index looks too good."""
 
+    task: Task
     coefficients: Array  # for Z, (d, k)
     fit: Fit  # on the stacked held-out rows
-    gain: float  # of those indices over a constant
-
-    @property
-    def cost(self) -> float:
-        """On rows that neither the directions nor the link have seen."""
-        return self.fit.task.loss.cost_at(left_out(self.fit, directions_too=False))
+    gain: float  # of the held-out linear predictions over a constant
+    cost: float  # on rows that neither the directions nor the link have seen
 
     def model(self) -> Model:
-        support = self.coefficients.any(axis=1)
-        support[self.fit.task.forced] = True
-        return Model.build("dense", self.fit, self.coefficients, support, sparser_mixing(self.coefficients))
+        task, fit, coefficients = self.task, self.fit, self.coefficients
+        indices = task.design.dot(coefficients)
+        seen = task.loss.deviance(fit.link().linear_predictor(indices)) / task.loss.n
+        if seen > 1.2 * fit.smooth.deviance / fit.task.loss.n:
+            # Training rows should fit better than held-out ones. If not, some extreme row sets the index's scale.
+            fit = with_simplest_link(refine(task, Sparse.of_indices(indices), 0), 0)
+            coefficients = coefficients @ as_sparse(fit).coefficients
+        support = coefficients.any(axis=1)
+        support[task.forced] = True
+        return Model.build("dense", fit, coefficients, support, sparser_mixing(coefficients))
 
 
 def blend(problem: LeastSquares, members: list[Linear], fewest: int, most: int) -> Blend | None:
     """With between `fewest` and `most` indices. None if the members do not span that many."""
-    roots = np.sqrt(problem.held_weights)[:, None]
-    table = np.column_stack([(roots * member.held_out).ravel() for member in members])
-    targets, prior = (roots * problem.held_targets).ravel(), np.array(constants.BLEND_PRIOR[: len(members)])
-    pull = (
-        optimize.nnls(table, targets)[1]
-        / np.sqrt(problem.folds.weights(problem.task.loss.weights).sum())
-        / constants.BLEND_SPREAD
-    )
-    shares = optimize.nnls(np.vstack([table, pull * np.eye(len(members))]), np.r_[targets, pull * prior])[0]
-    shares = shares if shares.any() else prior
-    helps = targets @ table @ shares > 0
-    held_out = sum(share * member.held_out for share, member in zip(shares, members, strict=True))
-    coefficients = sum(share * member.coefficients for share, member in zip(shares, members, strict=True))
-    # Keep the combinations of outputs that are predicted best, while each adds to the held-out fit.
-    _, strengths, axes = np.linalg.svd(roots * held_out, full_matrices=False)
-    available = min(int((strengths > 1e-6 * strengths[0]).sum()), np.linalg.matrix_rank(coefficients), most)
+    shares = _shares(problem, members)
+    held_out = np.tensordot(shares, [member.held_out for member in members], 1)
+    coefficients = np.tensordot(shares, [member.coefficients for member in members], 1)
+    # With several outputs, the combinations of them that are predicted best come first.
+    _, strengths, axes = np.linalg.svd(np.sqrt(problem.held_weights)[:, None] * held_out, full_matrices=False)
+    available = min(int((strengths > 1e-6 * strengths[0]).sum()), int(np.linalg.matrix_rank(coefficients)), most)
     if available < max(fewest, 1):
         return None
     task = replace(problem.task, loss=problem.folds.loss(problem.task.loss))
-    blends = []
-    null = refine(task, Sparse.of_indices(held_out[:, :0]), 0)
-    for k in range(max(fewest, 1), available + 1):
-        structure = Sparse.of_indices(held_out @ axes[:k].T)
-        blends.append(refine(replace(task, link="linear"), structure, 0))
-    straight = min(blends, key=lambda fit: fit.smooth.cost)
-    fit = with_simplest_link(refine(task, straight.structure, 0, straight.smooth.eta), directions_are_free=False)
-    gain = (
-        task.loss.cost(null.smooth.deviance)
-        - task.loss.cost(straight.smooth.deviance)
-        - 2 * (straight.smooth.df - null.smooth.df - 1)
+    indices = (held_out + problem.held_offsets * problem.folds.dependent) @ axes.T
+    straight = min(
+        (
+            refine(replace(task, link="linear"), Sparse.of_indices(indices[:, :k]), 0)
+            for k in range(max(fewest, 1), available + 1)
+        ),
+        key=lambda fit: fit.smooth.cost,
     )
-    return Blend(coefficients @ axes[: fit.k].T @ as_sparse(fit).coefficients, fit, gain if helps else 0.0)
+    unseen = partial(_link_by_folds, problem.folds) if problem.folds.dependent else link_left_out
+    fit = with_simplest_link(refine(task, straight.structure, 0, straight.smooth.eta), 0, unseen)
+    coefficients = coefficients @ axes[: fit.k].T @ as_sparse(fit).coefficients
+    return Blend(problem.task, coefficients, fit, _gain(problem, held_out), task.loss.cost_at(unseen(fit)))
+
+
+def _link_by_folds(folds: Folds, fit: Fit) -> Array:
+    """Each fold's η from a link fitted to the other folds: leaving out one row would leave its neighbours in."""
+    eta, weights = fit.smooth.eta.copy(), fit.task.loss.weights
+    for own in folds.numbers == np.arange(len(folds.tests))[:, None]:
+        if weights[~own].any():
+            other = refine(replace(fit.task, loss=fit.task.loss.reweighted(weights * ~own)), fit.structure, 0)
+            eta[own] = other.link().linear_predictor(other.structure.indices[own])
+    return eta
+
+
+def _shares(problem: LeastSquares, members: list[Linear]) -> Array:
+    """Non-negative least squares on the held-out rows, drawn towards the prior shares."""
+    roots, prior = np.sqrt(problem.held_weights)[:, None], np.array(constants.BLEND_PRIOR[: len(members)])
+    table = np.column_stack([(roots * member.held_out).ravel() for member in members])
+    targets = (roots * problem.held_targets).ravel()
+    pull = optimize.nnls(table, targets)[1] / np.sqrt(problem.held_count) / constants.BLEND_SPREAD
+    shares = optimize.nnls(np.vstack([table, pull * np.eye(len(members))]), np.r_[targets, pull * prior])[0]
+    return shares if shares.any() else prior
+
+
+def _gain(problem: LeastSquares, held_out: Array) -> float:
+    weights, targets = problem.held_weights, problem.held_targets
+    products = (held_out * targets).sum(axis=1)
+    explained = max(weights @ products, 0) ** 2 / (
+        (weights @ held_out**2).sum() * (weights @ targets**2).sum() + 1e-300
+    )
+    gain = -problem.held_count * targets.shape[1] * np.log1p(-min(explained, 1 - 1e-12))
+    return float(gain / problem.folds.design_effect(products, weights))

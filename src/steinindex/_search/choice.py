@@ -32,6 +32,7 @@ class Validation:
     """The structured search repeated on each training set."""
 
     cost: float  # on the held-out rows
+    gain: float  # over a constant, discounted for dependence between rows
     linear: Array  # the held-out predictions of a straight line through each fold's indices
 
 
@@ -44,7 +45,11 @@ def search(task: Task, plan: Plan, folds: Folds, structure: str, announce: Calla
         guarded, validation = _tempered(task, guarded, plan, folds)
     fit = structured_fit(guarded, plan)
     model = _finished(fit, plan)
-    if structure not in ("auto", "dense") or (structure == "auto" and not folds.dependent and _is_decisive(fit)):
+    if (
+        not task.n_varying
+        or structure not in ("auto", "dense")
+        or (structure == "auto" and not folds.dependent and _is_decisive(fit))
+    ):
         return Result(model, fit)
 
     announce("fitting ridge and lasso")
@@ -63,16 +68,16 @@ def search(task: Task, plan: Plan, folds: Folds, structure: str, announce: Calla
         return Result(model, fit)
 
     announce("comparing on held-out rows")
-    validation = _validated(task, guarded, plan.narrowed_to(fit), folds)
+    validation = validation or _validated(task, guarded, plan.narrowed_to(fit), folds)
     if shrunk is None:
-        constant = folds.loss(task.loss).cost_at(null.smooth.eta[folds.rows])
-        return Result(model if validation.cost < constant + constants.DENSE_SIGNAL else Model.from_fit(null), fit)
+        # On independent rows the search's own prices are evidence too, so only a clear loss overrules them.
+        margin = constants.DENSE_SIGNAL * (1 if folds.dependent else -1)
+        return Result(model if validation.gain > margin else Model.from_fit(null), fit)
     line = fit.structure.directions(task.design.n_columns) @ _slopes(task, fit.structure.indices)
     mixed = (
         blend(problem, [*members, Linear(line, validation.linear)], plan.fewest_indices, plan.most_indices) or shrunk
     )
-    # The short list must beat ridge and lasso outright, and lose little to a blend that includes it.
-    wins = validation.cost < min(shrunk.cost, mixed.cost + constants.BLEND_PRICE)
+    wins = validation.cost < min(shrunk.cost, mixed.cost) + constants.BLEND_PRICE * (1 - _scarcity(task))
     return Result(model if wins else mixed.model(), fit)
 
 
@@ -98,8 +103,12 @@ def _is_decisive(fit: Fit) -> bool:
 
 def _pessimistic_cost(task: Task, fit: Fit) -> float:
     """The leave-one-out cost plus the price of the search, and twice that price when there are few rows."""
-    caution = 1 + 1 / (1 + task.loss.n / constants.FEW_ROWS)
-    return task.loss.cost_at(left_out(fit)) + caution * fit.structure.price(fit.task)
+    return task.loss.cost_at(left_out(fit)) + (1 + _scarcity(task)) * fit.structure.price(fit.task)
+
+
+def _scarcity(task: Task) -> float:
+    """From 1 with very few rows to 0 with very many."""
+    return 1 / (1 + task.loss.n / constants.FEW_ROWS)
 
 
 def _slopes(task: Task, indices: Array) -> Array:
@@ -111,14 +120,17 @@ def _slopes(task: Task, indices: Array) -> Array:
 
 def _validated(task: Task, guarded: Task, plan: Plan, folds: Folds) -> Validation:
     """The search runs on `guarded`; its predictions are scored on `task`, from X as it stands."""
-    etas, lines = [], []
+    etas, levels, lines = [], [], []
     for training, test in zip(folds.training.T, folds.tests, strict=True):
+        fold = task.reweighted(task.loss.weights * training)
         fit = structured_fit(guarded.reweighted(guarded.loss.weights * training), plan)
         etas.append(_finished(fit, plan).eta(task.design, test))
+        levels.append(np.tile(fold.loss.constant(), (len(test), 1)))
         indices = fit.structure.indices - weighted_mean(fit.structure.indices, fit.task.loss.weights)
-        lines.append(indices[test] @ _slopes(task.reweighted(task.loss.weights * training), indices))
-    held = folds.loss(task.loss)
-    return Validation(held.cost_at(np.vstack(etas)), np.vstack(lines))
+        lines.append(indices[test] @ _slopes(fold, indices))
+    held, eta, level = folds.loss(task.loss), np.vstack(etas), np.vstack(levels)
+    effect = folds.design_effect(held.deviances(level) - held.deviances(eta), held.weights)
+    return Validation(held.cost_at(eta), (held.cost_at(level) - held.cost_at(eta)) / effect, np.vstack(lines))
 
 
 def _tempered(task: Task, guarded: Task, plan: Plan, folds: Folds) -> tuple[Task, Validation]:

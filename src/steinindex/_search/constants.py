@@ -72,7 +72,7 @@ FEW_ROWS = 200  # below about this many, heavy tails let a search gain more from
 DENSE_SIGNAL = 7.0  # held-out gain that pure noise exceeds about one time in twenty
 BLEND_PRIOR = (0.5, 0.5, 0.0)  # shares of ridge, lasso and a short list; few rows cannot estimate better ones
 BLEND_SPREAD = 0.25  # their prior standard deviation
-BLEND_PRICE = 4.0  # a blend has two more weights than a short list, fitted on the held-out rows
+BLEND_PRICE = 4.0  # what a short list may lose to a blend, whose shares were fitted on the held-out rows
 TEMPERINGS = (1.0, 0.3, 0.1)  # what a row may count for when rows are dependent; held-out error chooses
 
 # Rotation

@@ -98,4 +98,4 @@ def _gain_and_price(larger: Fit, smaller: Fit) -> tuple[float, float]:
         "i,ia,iab,ib->", loss.weights, change, curvature, change
     )
     price = (larger.criterion - after) - (smaller.criterion - before)
-    return float((before - after) / max(observed / (expected + 1e-300), 1)), max(price, 0)
+    return float((before - after) / max(observed / (expected + 1e-300), 1)), max(price, 2 * constants.INDEX_PRICE)

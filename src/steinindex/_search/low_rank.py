@@ -186,10 +186,7 @@ def _second_order(fit: Fit, residual: Array) -> Array:
         matrices = samples.of(block)
         return [np.tensordot(factor[:, None, None] * matrices, matrices, [(0, axis)] * 2) for axis in (2, 1)]
 
-    left, right = np.zeros((samples.shape[0],) * 2), np.zeros((samples.shape[1],) * 2)
-    for own_left, own_right in samples.design.map_rows(traces, weights * residual):
-        left += own_left
-        right += own_right
+    left, right = samples.design.sum_rows(traces, weights * residual)
     left, right = np.linalg.eigh(left)[1], np.linalg.eigh(right)[1]
     ends = [(0, 0), (0, 1), (1, 0), (-1, -1), (-1, -2), (-2, -1)] if min(samples.shape) > 1 else [(0, 0), (-1, -1)]
     current = np.array([np.outer(left[:, i], right[:, j]) for i, j in ends])

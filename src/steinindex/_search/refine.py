@@ -1,12 +1,11 @@
 """The one refinement loop: Gauss–Newton on the directions, with the link profiled out."""
 
 from dataclasses import dataclass
-from itertools import product
 
 import numpy as np
 
 from steinindex._design.storage import spans
-from steinindex._linalg import block_gram, block_spans, regularised, weighted_covariance, weighted_mean
+from steinindex._linalg import ROWS_AT_ONCE, block_gram, block_spans, regularised, weighted_covariance, weighted_mean
 from steinindex._links import basis_for, fit_smooth
 from steinindex._losses import Loss
 from steinindex._search import constants
@@ -41,27 +40,31 @@ def linearise(fit: Fit, features: list[Array], mixing: float) -> Linearised:
 
 def left_out(fit: Fit, directions_too: bool = True) -> Array:
     """Each row's η had that row been left out, by one Newton step. It exposes a link that bends to single rows."""
-    smooth, sensitivity, features = fit.smooth, fit.sensitivity, fit.structure.features
-    roots = np.hsplit(smooth.root, smooth.eta.shape[1])
+    smooth, features, (n, n_outputs) = fit.smooth, fit.structure.features, fit.smooth.eta.shape
     model = linearise(fit, features, mixing=1.0) if fit.k and directions_too else None
-    covariance = np.linalg.inv(model.information) if model else None
-    variances = np.zeros_like(smooth.eta)
-    for rows, (output, root) in product(spans(len(variances), 4096), enumerate(roots)):
-        whitened = smooth.values[rows] @ root.T
-        variances[rows, output] = np.einsum("ij,ij->i", whitened, whitened)
+    covariance = np.linalg.inv(model.information) if model else np.zeros(0)
+    variances = np.empty((n, n_outputs, n_outputs))
+    for rows in spans(n, ROWS_AT_ONCE):
+        whitened = np.stack([smooth.values[rows] @ root.T for root in np.hsplit(smooth.root, n_outputs)])
+        variances[rows] = np.einsum("aij,bij->iab", whitened, whitened)
         if model:
-            jacobian = np.hstack(
-                [sensitivity.slopes[rows, output, a, None] * own[rows] for a, own in enumerate(features)]
-            )
+            slopes = fit.sensitivity.slopes[rows].T
+            jacobian = np.concatenate([slopes[a, :, :, None] * own[rows] for a, own in enumerate(features)], axis=2)
             jacobian -= whitened @ model.absorbed
-            variances[rows, output] += np.einsum("ij,ij->i", jacobian @ covariance, jacobian)
-    residuals, curvature = fit.task.loss.weighted_derivatives(smooth.eta)
-    return smooth.eta - variances * residuals / (1 - variances * curvature.diagonal(axis1=1, axis2=2)).clip(1e-3)
+            variances[rows] += np.einsum("aij,bij->iab", jacobian @ covariance, jacobian)
+    residuals = fit.task.loss.weighted_derivatives(smooth.eta)[0]
+    remaining = 1.001 * np.eye(n_outputs) - smooth.curvature @ variances  # a row of leverage 1 must stay finite
+    shifts = residuals[:, :, None] / remaining if n_outputs == 1 else np.linalg.solve(remaining, residuals[:, :, None])
+    return smooth.eta - (variances * shifts.mT).sum(axis=2)
+
+
+def link_left_out(fit: Fit) -> Array:
+    return left_out(fit, directions_too=False)
 
 
 def refine(task: Task, structure: Structure, steps: int, eta: Array | None = None) -> Fit:
     """Alternate link fits and Gauss–Newton steps. `eta` is an earlier fit's link values, as a start."""
-    loss, monotone = task.loss, task.link == "monotone"
+    loss, monotone = task.loss, task.link == "monotone" and structure.indices.shape[1] == 1
     structure = _standardised(structure, loss.weights)
     if monotone:
         structure = _rising(task, structure)
@@ -100,8 +103,8 @@ def _blur(loss: Loss, structure: Structure, eta: Array | None) -> float:
     """About the standard error of a standardised index, judged by how much an earlier fit explained."""
     if eta is None:
         return 0.0
-    deviance, null = loss.deviance(eta), loss.deviance(np.broadcast_to(loss.constant(), eta.shape))
-    return float(np.sqrt(structure.df * loss.dispersion(deviance) / max(null - deviance, 1e-9)))
+    deviance = loss.deviance(eta)
+    return float(np.sqrt(structure.df * loss.dispersion(deviance) / max(loss.null_deviance - deviance, 1e-9)))
 
 
 def _standardised(structure: Structure, weights: Array) -> Structure:

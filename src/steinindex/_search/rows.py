@@ -1,6 +1,7 @@
 """Give repeated rows and weights one form, and deal rows into folds whatever their order."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -39,15 +40,15 @@ def arrange_rows(
     if typical < 1 or (len(distinct) >= constants.LEAST_PATTERNS and n_patterns > 0.95 * len(distinct)):
         weights /= typical
     if given is not None:
-        return weights, given
+        return weights, replace(given, dependent=True, groups=groups)
     # Dealing in the order of y gives every fold the same spread of y, and of classes.
     if groups is not None:
         totals = np.bincount(groups, weights)
         means = np.bincount(groups, weights * keys[-1])[totals > 0] / totals[totals > 0]
         return weights, Folds.from_labels(
-            _dealt(np.flatnonzero(totals)[np.argsort(means)], len(totals), n_folds)[groups], True
+            _dealt(np.flatnonzero(totals)[np.argsort(means)], len(totals), n_folds)[groups], groups
         )
-    return weights, Folds.from_labels(_dealt(distinct, design.n_rows, n_folds), False)
+    return weights, Folds.from_labels(_dealt(distinct, design.n_rows, n_folds))
 
 
 def _differs(prints: Array) -> Array:

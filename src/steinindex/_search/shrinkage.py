@@ -32,6 +32,10 @@ class LeastSquares:
         self.shares = folds.with_whole(weights) / folds.with_whole(weights).sum(axis=0)  # (n, sets)
         self.targets = responses[:, None] - self.shares.T @ responses  # (n, sets, outputs)
         self.held_targets, self.held_weights = folds.stack(self.targets), folds.weights(weights)
+        self.held_count = folds.weights(task.loss.weights).sum()
+        self.held_offsets = (
+            self.targets[folds.rows, -1] - self.held_targets
+        )  # each training set's mean, less the whole's
 
     def predict(self, coefficients: Array) -> Array:
         """From shape (d, sets, outputs) to (n, sets, outputs), centred on each set. One pass."""
@@ -49,7 +53,7 @@ class LeastSquares:
 
     def plausibility(self, errors: Array) -> Array:
         """Weights for the penalties. Averaging those that the folds cannot tell apart is steadier than picking one."""
-        likelihoods = (errors / errors.min()) ** (-self.folds.weights(self.task.loss.weights).sum() / 2)
+        likelihoods = (errors / errors.min()) ** (-self.held_count / 2)
         likelihoods[likelihoods < 0.05] = 0
         return likelihoods / likelihoods.sum()
 

@@ -38,7 +38,7 @@ def sparse_starts(fit: Fit, effort: Effort, only_promising: bool) -> list[Sparse
         )
 
     chosen: list[Start] = []
-    for start in sorted(starts, key=promise, reverse=True):
+    for start in sorted((start for start in starts if not _is_spanned(start, structure)), key=promise, reverse=True):
         if len(chosen) == effort.starts:
             break
         if only_promising and promise(start, 0.0) < 0:
@@ -94,18 +94,14 @@ def second_order(fit: Fit, residuals: Array, effort: Effort) -> list[Start]:
         linear, squares = task.design.transpose_dot(residuals, residuals)
         pool = np.union1d(active, largest((linear**2 + squares**2 / 2).sum(axis=1), effort.columns))
 
+    design = task.design  # the whole task need not travel to where X is
+
     def moments(block: Array, weights: Array, residuals: Array) -> tuple[Array, Array]:
-        values = task.design.standardise(block, pool).clip(-constants.MOMENT_CLIP, constants.MOMENT_CLIP)
+        values = design.standardise(block, pool).clip(-constants.MOMENT_CLIP, constants.MOMENT_CLIP)
         factors = weights[:, None] * np.column_stack([np.ones(len(block)), residuals])
         return factors.T @ values, np.stack([values.T @ (factor[:, None] * values) for factor in factors.T])
 
-    firsts, seconds = (
-        np.zeros((1 + residuals.shape[1], len(pool))),
-        np.zeros((1 + residuals.shape[1], len(pool), len(pool))),
-    )
-    for first, second in task.design.map_rows(moments, weights, residuals, columns=pool, entries=2**19):
-        firsts += first
-        seconds += second
+    firsts, seconds = design.sum_rows(moments, weights, residuals, columns=pool, entries=2**19)
     covariance, known = seconds[0] / task.loss.n, np.searchsorted(pool, active)
     starts = []
     for first, second in zip(firsts[1:] / root_n, seconds[1:] / root_n, strict=True):
@@ -124,6 +120,15 @@ def _eigenvectors(columns: Array, second: Array, covariance: Array) -> list[Star
     whiten = np.linalg.inv(np.linalg.cholesky(regularised(covariance, 0.02))).T
     values, vectors = np.linalg.eigh(whiten.T @ second @ whiten)
     return [Start(columns, whiten @ vectors[:, end], values[end] ** 2 / 2) for end in (0, -1)]
+
+
+def _is_spanned(start: Start, structure: Sparse) -> bool:
+    if not np.isin(start.columns, structure.columns).all():
+        return False
+    direction = np.zeros(len(structure.columns))
+    direction[np.searchsorted(structure.columns, start.columns)] = start.coefficients
+    rest = direction - structure.coefficients @ np.linalg.lstsq(structure.coefficients, direction)[0]
+    return bool(np.linalg.norm(rest) <= 1e-4 * np.linalg.norm(direction))
 
 
 def _alike(one: Start, other: Start) -> bool:

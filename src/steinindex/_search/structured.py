@@ -1,13 +1,14 @@
 """The search for a sparse or low-rank model, from the first start to the last tidying."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 from steinindex._search import constants, noise
 from steinindex._search.constants import Effort
 from steinindex._search.growth import LOW_RANK, SPARSE, Family, with_one_more_index
-from steinindex._search.refine import left_out, refine
+from steinindex._search.refine import link_left_out, refine
 from steinindex._search.task import Fit, Task
+from steinindex._typing import Array
 
 
 @dataclass(frozen=True)
@@ -28,6 +29,8 @@ class Plan:
 
 
 def structured_fit(task: Task, plan: Plan) -> Fit:
+    if not task.n_varying:
+        return SPARSE.null_fit(task)
     gentle = noise.with_tamed_response(task)
     firsts = {
         family: with_one_more_index(family, family.null_fit(gentle), plan.fewest_indices > 0, plan.efforts)
@@ -42,18 +45,21 @@ def structured_fit(task: Task, plan: Plan) -> Fit:
         fit = noise.adapted_to_noise(family, task, larger, plan.loss)
     if plan.size:
         fit = family.refit(fit.task, fit, size=plan.size)
-    return with_simplest_link(fit)
+    return with_simplest_link(fit, constants.FINAL_STEPS)
 
 
-def with_simplest_link(fit: Fit, directions_are_free: bool = True) -> Fit:
-    """The same fit with a straight link, unless the data speak for a curve, and not through a few extreme rows alone."""
+def with_simplest_link(fit: Fit, steps: int, unseen: Callable[[Fit], Array] = link_left_out) -> Fit:
+    """The same fit with a straight link, unless the data speak for a curve, and not through a few extreme rows alone.
+
+    `unseen` gives η at each row from a link that was fitted without it.
+    """
     if not 0 < fit.k <= fit.smooth.eta.shape[1] or fit.task.link == "linear":
         return fit
-    loss, steps = fit.task.loss, constants.FINAL_STEPS * directions_are_free
+    loss = fit.task.loss
     straight = refine(replace(fit.task, link="linear"), fit.structure, 0, fit.smooth.eta)
-    if straight.smooth.cost > fit.smooth.cost + constants.CLEAR_GAIN + fit.structure.df + loss.n / 4:
+    if straight.smooth.cost > fit.smooth.cost + constants.CLEAR_GAIN + fit.structure.df + loss.n / 4 and steps:
         return fit
     straight = refine(straight.task, straight.structure, steps, straight.smooth.eta)
     by_evidence = straight.smooth.cost - fit.smooth.cost
-    by_prediction = loss.cost_at(left_out(straight, False)) - loss.cost_at(left_out(fit, False))
+    by_prediction = loss.cost_at(unseen(straight)) - loss.cost_at(unseen(fit))
     return fit if min(by_evidence, by_prediction) > constants.CURVE_PRICE else straight

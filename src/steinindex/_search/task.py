@@ -125,7 +125,7 @@ class Fit:
 
     @cached_property
     def sensitivity(self) -> Sensitivity:
-        residuals, curvature = self.task.loss.weighted_derivatives(self.smooth.eta)
+        residuals, curvature = self.task.loss.weighted_derivatives(self.smooth.eta)[0], self.smooth.curvature
         slopes = self.smooth.basis.gradients(self.structure.indices, self.smooth.coefficients)
         if slopes.shape[1] == 1:  # the same as below, without a matrix product for every row
             coupling = curvature * slopes
@@ -147,4 +147,6 @@ class Fit:
 
     def link(self) -> Link:
         loss = self.task.loss
-        return Link.from_smooth(self.smooth, self.structure.indices, loss.weights, loss.inverse_link)
+        factor = loss.moderation(self.df / np.einsum("iaa->", self.smooth.curvature))
+        smooth = replace(self.smooth, coefficients=factor * self.smooth.coefficients, eta=factor * self.smooth.eta)
+        return Link.from_smooth(smooth, self.structure.indices, loss.weights, loss.inverse_link)
