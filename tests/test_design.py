@@ -1,6 +1,8 @@
 """The design layer against plain NumPy on a standardised copy."""
 
+import threading
 import tracemalloc
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -8,6 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
+from threadpoolctl import threadpool_info, threadpool_limits
 
 from steinindex import IndexRegressor
 from steinindex._design import Design, storage
@@ -36,6 +39,7 @@ def test_products_match_repeated_rows(form, n, d, seed):
     V, B = rng.normal(size=(n, 2)), rng.normal(size=(d, 3))
     with pytest.MonkeyPatch.context() as patch:  # many tiles
         patch.setattr(storage, "TILE_ENTRIES", 128)
+        patch.setattr(storage, "PART_ENTRIES", 512)
         patch.setattr(storage, "SPARSE_TILE_ENTRIES", 40)
         design = Design(FORMS[form](X), repeats.astype(float))
         first, second = design.transpose_dot(V, V)
@@ -45,6 +49,8 @@ def test_products_match_repeated_rows(form, n, d, seed):
         assert_allclose(design.columns(np.arange(d)[::2]), Z[:, ::2], atol=1e-9)
         assert_array_equal(design.extremes, [repeated.min(axis=0), repeated.max(axis=0)])
         assert_array_equal(np.vstack(list(design.map_rows(lambda block: block, entries=50))), X)
+        assert_allclose(design.sum_rows(lambda block, own: block.T @ own, V, entries=50), X.T @ V, atol=1e-9)
+        assert_allclose(design.map_columns(lambda values, _: np.median(values, 1), np.arange(d)), np.median(X, 0))
 
 
 def test_a_sparse_matrix_with_repeated_entries_sums_them_and_is_left_alone():
@@ -69,7 +75,7 @@ def test_many_vectors_share_one_pass():
 def test_a_clear_fit_makes_few_passes(monkeypatch):
     designs, original = [], Design.__init__
     monkeypatch.setattr(Design, "__init__", lambda self, *given: (designs.append(self), original(self, *given))[1])
-    IndexRegressor(1).fit(*make_index_model(500, 2000, link="f2")[:2])
+    IndexRegressor(1).fit(*make_index_model(500, 2000, link="f2", random_state=1)[:2])
     assert 3 <= sum(design.passes for design in designs) <= 10
 
 
@@ -93,3 +99,52 @@ def test_only_wild_values_are_replaced():
     design = without_wild_values(Design(X))
     assert np.flatnonzero(design.wild_rows(np.arange(3))).tolist() == [7, 9]
     assert_allclose(design.statistics.scale, [np.delete(X[:, 0], [7, 9]).std(), *X[:, 1:].std(axis=0)], rtol=0.01)
+
+
+def blas_threads():
+    return {pool["num_threads"] for pool in threadpool_info() if pool["user_api"] == "blas"}
+
+
+@pytest.mark.parametrize("form", ["rows", "columns", "csr"])
+def test_passes_use_the_threads_that_blas_may_and_give_the_same_bits(form, monkeypatch):
+    monkeypatch.setattr(storage, "PART_ENTRIES", 2**12)
+    monkeypatch.setattr(storage, "SPARSE_TILE_ENTRIES", 2**12)
+    rng = np.random.default_rng(0)
+    design, V = Design(FORMS[form](rng.normal(size=(600, 300)))), rng.normal(size=(600, 2))
+
+    def sums_and_threads(limit):
+        seen = set()
+
+        def entrywise(values, columns):
+            seen.add(threading.current_thread())
+            return [np.sin(values)]
+
+        with threadpool_limits(limit):
+            (sums,) = design.column_sums(entrywise, [V])
+            assert blas_threads() == {limit}
+        return sums, seen - {threading.current_thread()}
+
+    (alone, none), (together, some) = sums_and_threads(1), sums_and_threads(2)
+    assert not none
+    assert 1 <= len(some) <= 2
+    assert_array_equal(alone, together)
+
+
+def test_fits_that_overlap_or_fail_leave_blas_as_it_was():
+    X, y, _ = make_index_model(200, 30)
+    with threadpool_limits(2):
+        with ThreadPoolExecutor(3) as pool:
+            list(pool.map(lambda rows: IndexRegressor(1).fit(X[:rows], y[:rows]), range(100, 200, 10)))
+        with pytest.raises(ValueError, match="NaN in column 0"):
+            IndexRegressor().fit(np.full((3000, 1500), np.nan), np.arange(3000.0))
+        assert blas_threads() == {2}
+
+
+def test_an_int8_memory_map_gives_the_fit_of_its_values(tmp_path):
+    rng = np.random.default_rng(0)
+    X = rng.binomial(2, 0.3, (1000, 5000)).astype(np.int8)
+    y = np.tanh(X[:, :3] @ [1, -1, 1]) + 0.2 * rng.normal(size=1000)
+    np.save(tmp_path / "X.npy", X)
+    mapped = IndexRegressor().fit(np.load(tmp_path / "X.npy", mmap_mode="r"), y)
+    assert np.flatnonzero(mapped.support_).tolist() == [0, 1, 2]
+    assert_allclose(mapped.components_, IndexRegressor().fit(X.astype(float), y).components_, atol=1e-9)

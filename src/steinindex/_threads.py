@@ -1,15 +1,81 @@
-"""How many threads BLAS may use."""
+"""How the cores are used: BLAS keeps to one thread, and large passes over X run on threads of our own.
 
-from contextlib import AbstractContextManager
+Products on working sets are too small to gain from BLAS threads, and NumPy and SciPy each bring a pool whose idle
+threads spin against the other's. A pass is mostly work entry by entry, which BLAS threads do not touch.
+We use as many threads as BLAS was allowed, so limits set by joblib, threadpoolctl or OMP_NUM_THREADS hold for us too.
+"""
+
+import threading
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import contextmanager
+from contextvars import copy_context
 from functools import cache
-from typing import Any
+from typing import Any, TypeVar
 
 from threadpoolctl import ThreadpoolController
 
-from steinindex._design import Design
+MOST_THREADS = 8  # each holds a block of X, and all share one interpreter lock
 
-_controller = cache(ThreadpoolController)
+Item = TypeVar("Item")
+Result = TypeVar("Result")
 
 
-def blas_threads_for(design: Design) -> AbstractContextManager[Any]:
-    return _controller().limit(limits=1, user_api="blas")
+class _Hold:
+    """BLAS's limit belongs to the whole process, so the first thread in lowers it and the last one out restores it."""
+
+    lock = threading.Lock()
+    holders: list[int] = []
+    allowed = 1
+    limiter: Any = None
+
+
+@cache
+def _blas() -> ThreadpoolController:
+    import scipy.linalg  # noqa: F401 (the controller sees only the libraries that are already loaded)
+
+    return ThreadpoolController().select(user_api="blas")
+
+
+@contextmanager
+def one_blas_thread() -> Iterator[int]:
+    """Hold BLAS to one thread, and give the caller's share of those that it had."""
+    caller = threading.get_ident()
+    with _Hold.lock:
+        if not _Hold.holders:
+            _Hold.allowed = min((library.num_threads for library in _blas().lib_controllers), default=1)
+            _Hold.limiter = _blas().limit(limits=1)
+        _Hold.holders.append(caller)
+        share = max(_Hold.allowed // len(set(_Hold.holders)), 1)
+    try:
+        yield share
+    finally:
+        with _Hold.lock:
+            _Hold.holders.remove(caller)
+            if not _Hold.holders:
+                _Hold.limiter.restore_original_limits()
+
+
+def blas_is_held() -> bool:
+    return bool(_Hold.holders)
+
+
+def on_threads(function: Callable[[Item], Result], items: Sequence[Item]) -> Iterator[Result]:
+    """`map`, with the results in order, so that their sum does not depend on timing. Few wait in memory."""
+    with one_blas_thread() as share:
+        if (count := min(share, len(items), MOST_THREADS)) < 2:
+            yield from map(function, items)
+            return
+        with ThreadPoolExecutor(count) as pool:
+            waiting: deque[Future[Result]] = deque()
+            for item in items:
+                waiting.append(pool.submit(copy_context().run, function, item))  # the context carries np.errstate
+                if len(waiting) > count:
+                    yield waiting.popleft().result()
+            while waiting:
+                yield waiting.popleft().result()
+
+
+def blas_threads_for(design: Any) -> Any:
+    return one_blas_thread()

@@ -8,10 +8,9 @@ from typing import Any, Self
 
 import numpy as np
 
-from steinindex._design.storage import TILE_ENTRIES, Columns, Entrywise, storage_for
+from steinindex._design.remote import storage_for
+from steinindex._design.storage import ALL, TILE_ENTRIES, Columns, Entrywise
 from steinindex._typing import Array
-
-ALL = slice(None)
 
 
 @dataclass(frozen=True)
@@ -39,6 +38,9 @@ class Design:
 
     A weight of 2 acts as a repeated row and a weight of 0 as an absent one. Constant columns of Z are zero.
     `passes` counts the reads of all of X, by this design and by those derived from it.
+
+    Functions given to its methods may run on several threads at once, or in other processes. They may refer to the
+    design, but only to call `standardise`, and only once `statistics` has been computed.
     """
 
     def __init__(self, X: Any, weights: Array | None = None, names: Sequence[str] | None = None) -> None:
@@ -49,6 +51,18 @@ class Design:
         self.sample_shape: tuple[int, ...] = tuple(X.shape[1:])
         self.n_rows, self.n_columns = self._storage.shape
         self.weights: Array = np.ones(self.n_rows) if weights is None else weights
+
+    def __copy__(self) -> Self:
+        other = object.__new__(type(self))
+        vars(other).update(vars(self))
+        return other
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A design of remote data is pickled only on its way to the workers, who need neither X nor the weights."""
+        travelling = ("_fences", "statistics", "sample_shape", "n_rows", "n_columns")
+        if "_storage" in vars(self) and self._storage.is_remote:
+            return {name: value for name, value in vars(self).items() if name in travelling}
+        return vars(self)
 
     @property
     def passes(self) -> int:
@@ -105,6 +119,21 @@ class Design:
         """
         self._passes[0] += 1
         return self._storage.map_rows(function, per_row, columns, entries)
+
+    def sum_rows(
+        self, function: Callable[..., Any], *per_row: Array, columns: Columns = ALL, entries: int = TILE_ENTRIES
+    ) -> Any:
+        """The sum of what `map_rows` gives, taken near the data. Tuples or lists of arrays are summed place by place."""
+        self._passes[0] += 1
+        return self._storage.sum_rows(function, per_row, columns, entries)
+
+    def map_columns(self, function: Callable[[Array, Array], Array], columns: Array) -> Array:
+        """`function(values, their columns)` on a few of these columns at a time, joined along its last axis.
+
+        Each row of `values` is one whole column of X, dense. It counts as a pass if most columns are read.
+        """
+        self._passes[0] += 2 * len(columns) > self.n_columns
+        return self._storage.map_columns(function, columns)
 
     def raw_columns(self, columns: Array) -> Array:
         """A few columns of X, dense."""

@@ -6,12 +6,11 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from steinindex._design.design import ALL, Design
-from steinindex._design.storage import Columns, Entrywise, SparseStorage, spans
+from steinindex._design.design import Design
+from steinindex._design.storage import ALL, COLUMN_ENTRIES, Columns, Entrywise, SparseStorage, spans
 from steinindex._typing import Array
 
 GRAM_ENTRIES = 2**22  # enough rows for a matrix product to run at full speed
-COLUMN_ENTRIES = 2**19
 SPARSE_SHARE = 0.05  # a matrix with more nonzeros than this is quicker in dense blocks
 
 
@@ -27,25 +26,18 @@ def gram(design: Design, entrywise: Entrywise, left: Array, right: Array) -> Arr
         values = values * roots[:, None]
         return values[:, :n_left].T @ values[:, -n_right:]
 
-    products = design.map_rows(product, np.sqrt(design.weights), columns=_as_slice(columns), entries=GRAM_ENTRIES)
-    total = next(products)
-    for part in products:
-        total += part
-    return total
+    return design.sum_rows(product, np.sqrt(design.weights), columns=_as_slice(columns), entries=GRAM_ENTRIES)
 
 
-def map_columns(design: Design, function: Callable[[Array, Array], Array]) -> Array:
+def column_statistics(design: Design, function: Callable[[Array, Array], Array]) -> Array:
     """`function(values, weights)` on a few columns at a time, joined along the last axis of its results.
 
     Each row of `values` holds one column of X, and `weights` broadcasts against it. A sparse column may have all of
     its zeros merged into one entry, and be padded with entries of no weight.
     """
     if (X := _very_sparse(design)) is None:
-        parts = (
-            np.arange(span.start, span.stop)
-            for span in spans(design.n_columns, max(COLUMN_ENTRIES // design.n_rows, 8))
-        )
-        return np.hstack([function(design.raw_columns(part).T.copy(), design.weights[None]) for part in parts])
+        weights = design.weights[None]
+        return design.map_columns(lambda values, _: function(values, weights), np.arange(design.n_columns))
     results = []
     for span in spans(design.n_columns, max(8 * COLUMN_ENTRIES * design.n_columns // max(X.nnz, 1), 1)):
         stored = _stored(X, span)

@@ -1,9 +1,11 @@
 """Find the few values of X that lie absurdly far from the rest of their column."""
 
+from functools import partial
+
 import numpy as np
 
 from steinindex._design.design import Design, Fences
-from steinindex._design.storage import spans
+from steinindex._typing import Array
 
 TAIL = 0.025  # the bulk of a column leaves out this share at each end, so up to that many wild values are found
 REACH = 5.0  # widths of the bulk, or 20 standard deviations of a normal column; Student's t₅ goes so far once in 10⁶
@@ -20,17 +22,18 @@ def without_wild_values(design: Design) -> Design:
     if suspect.sum() * design.n_rows > ENTRIES_AT_ONCE:
         (filled,) = design.column_sums(lambda values, _: [(values != 0) * 1.0], [np.ones((design.n_rows, 1))])
         suspect &= filled[:, 0] > LEAST_FILLED * design.total_weight
-    suspects, kept = np.flatnonzero(suspect), design.weights > 0
+    if not suspect.any():
+        return design
+    median, width, filled = design.map_columns(partial(_bulk, design.weights > 0), suspects := np.flatnonzero(suspect))
+    wild = (np.maximum(high[suspects] - median, median - low[suspects]) > REACH * width) & (filled > LEAST_FILLED)
     centre, reach = np.zeros(design.n_columns), np.full(design.n_columns, np.inf)
-    for span in spans(len(suspects), ENTRIES_AT_ONCE // design.n_rows):
-        columns = suspects[span]
-        values = np.sort(design.raw_columns(columns)[kept], axis=0)
-        tail = int(np.ceil(TAIL * len(values)))
-        width, median = (
-            values[-1 - tail] - values[tail],
-            (values[len(values) // 2] + values[(len(values) - 1) // 2]) / 2,
-        )
-        wild = np.maximum(high[columns] - median, median - low[columns]) > REACH * width
-        wild &= (values != median).mean(axis=0) > LEAST_FILLED
-        centre[columns[wild]], reach[columns[wild]] = median[wild], REACH * width[wild]
-    return design.fenced(Fences(centre, reach)) if np.isfinite(reach).any() else design
+    centre[suspects[wild]], reach[suspects[wild]] = median[wild], REACH * width[wild]
+    return design.fenced(Fences(centre, reach)) if wild.any() else design
+
+
+def _bulk(kept: Array, values: Array, columns: Array) -> Array:
+    """For each row of values: its median, the width of its bulk, and the share that differs from the median."""
+    values = np.sort(values[:, kept], axis=1)
+    count = values.shape[1]
+    tail, median = int(np.ceil(TAIL * count)), (values[:, count // 2] + values[:, (count - 1) // 2]) / 2
+    return np.array([median, values[:, -1 - tail] - values[:, tail], (values != median[:, None]).mean(axis=1)])

@@ -10,23 +10,37 @@ from sklearn.utils import check_array, column_or_1d
 from sklearn.utils.validation import validate_data
 
 from steinindex._design import Design
+from steinindex._design.remote import as_dask_array, is_dask
 from steinindex._typing import Array
 
 
 def checked_design(estimator: BaseEstimator, X: Any, sample_weight: Any = None, *, reset: bool) -> Design:
     """X as a design, without a pass over it: NaN and infinity are caught by the first sums taken."""
-    X = validate_data(
-        estimator, X, reset=reset, accept_sparse=("csr", "csc"), dtype="numeric", allow_nd=True, ensure_all_finite=False
-    )
+    checks = {"accept_sparse": ("csr", "csc"), "dtype": "numeric", "allow_nd": True, "ensure_all_finite": False}
+    if is_dask(X):
+        names, X = getattr(X, "columns", None), as_dask_array(X)
+        validate_data(estimator, _stand_in(X, names), reset=reset, **checks)
+    else:
+        X = validate_data(estimator, X, reset=reset, **checks)
     if 0 in X.shape:
         raise ValueError(f"X of shape {X.shape} is empty.")
     weights = None if sample_weight is None else checked_weights(sample_weight, X.shape[0])
     return Design(X, weights, getattr(estimator, "feature_names_in_", None))
 
 
+def _stand_in(X: Any, names: Any) -> Any:
+    """One row of zeros with the type, shape and names of X's rows. scikit-learn's checks would gather X itself."""
+    row = np.zeros((1, *X.shape[1:]), X.dtype)
+    if names is None:
+        return row
+    import pandas as pd
+
+    return pd.DataFrame(row, columns=names)
+
+
 def checked_per_row(values: Any, name: str, n_rows: int, dtype: Any = np.float64) -> Array:
     """One finite value for each row of X."""
-    values = check_array(values, ensure_2d=False, dtype=dtype, input_name=name)
+    values = check_array(values.compute() if is_dask(values) else values, ensure_2d=False, dtype=dtype, input_name=name)
     values = column_or_1d(values, warn=True) if name == "y" else values
     if values.shape != (n_rows,):
         raise ValueError(f"X has {n_rows} rows, but {name} has shape {values.shape}: the lengths must match.")

@@ -7,7 +7,7 @@ from typing import Self
 import numpy as np
 
 from steinindex._design import Design
-from steinindex._design.pairs import gram, map_columns
+from steinindex._design.pairs import column_statistics, gram
 from steinindex._design.storage import Columns
 from steinindex._typing import Array
 
@@ -41,7 +41,7 @@ class TruncatedCovariance:
     def of(cls, design: Design, truncation: float | None, center: bool) -> Self:
         """Clip at ±`truncation` about the median, or about zero without `center`. None chooses a level per column."""
         _ = design.statistics  # refuses NaN and infinity, which clipping would hide
-        centre, spread = map_columns(design, partial(_centre_and_spread, center=center))
+        centre, spread = column_statistics(design, partial(_centre_and_spread, center=center))
         if truncation is None:
             # Theorem 4.4's rate, with each column's spread in place of a bound on its fourth moment.
             level = spread * max(LEAST_REACH, (sample_size(design) / np.log(design.n_columns + 1)) ** 0.25)

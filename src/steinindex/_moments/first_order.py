@@ -6,7 +6,6 @@ from typing import Any
 import numpy as np
 
 from steinindex._design import Design
-from steinindex._design.lines import in_long_lines
 from steinindex._design.storage import Columns
 from steinindex._linalg import weighted_mean
 from steinindex._moments.levels import truncation_level
@@ -64,9 +63,9 @@ def _means(
 
     with np.errstate(all="ignore"):
         if isinstance(density, Marginal):
-            sums = np.hstack(in_long_lines(design).column_sums(terms, factors))
+            sums = np.hstack(design.column_sums(terms, factors))
         else:
-            sums = np.asarray(sum(design.map_rows(joint_sums, design.weights, *factors, entries=ROW_BLOCK_ENTRIES)))
+            sums = design.sum_rows(joint_sums, design.weights, *factors, entries=ROW_BLOCK_ENTRIES)
     density._require_valid(design, sums)
     return np.hsplit(sums / design.total_weight, [factors[0].shape[1]])
 

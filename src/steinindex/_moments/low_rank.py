@@ -53,12 +53,8 @@ def low_rank_estimate(
         return centre, mean, stacked.T @ stacked, np.einsum("ijk,ijk->j", truncated, truncated)
 
     entries = 2**15 if isinstance(density, Marginal) else ROW_BLOCK_ENTRIES
-    totals: list[Any] = [0.0] * 4
     with np.errstate(all="ignore"):
-        blocks = design.map_rows(sums, kappa * response, design.weights / n, entries=max(entries, design.n_columns))
-        for block in blocks:
-            totals = [total + part for total, part in zip(totals, block, strict=True)]
-    centre, mean, across, down = totals
+        centre, mean, across, down = design.sum_rows(sums, kappa * response, design.weights / n, entries=entries)
     density._require_valid(design, centre)
     left, singular, right = np.linalg.svd(mean / kappa, full_matrices=False)
     threshold = _noise_edge(np.linalg.eigvalsh(across)[-1], down.max(), n) / kappa if alpha is None else alpha / 2

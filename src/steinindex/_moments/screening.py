@@ -34,7 +34,7 @@ def pair_strengths(design: Design, response: Array) -> Array:
     for rows, columns in upper_tiles(design.n_columns, SIDE):
         tile = Tile.of(indices[rows], indices[columns])
         entries = 2 * tile_entries(len(indices[tile.read]))
-        squares = np.square(sum(design.map_rows(partial(products, tile), weights, columns=tile.read, entries=entries)))
+        squares = np.square(design.sum_rows(partial(products, tile), weights, columns=tile.read, entries=entries))
         if rows == columns:
             np.einsum("jj->j", squares)[...] /= 3  # z² has three times the mean square of a product of two columns
         fourths = np.square(squares, out=squares)

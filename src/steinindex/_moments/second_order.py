@@ -7,8 +7,7 @@ import numpy as np
 from scipy import sparse
 
 from steinindex._design import Design
-from steinindex._design.design import ALL
-from steinindex._design.storage import Columns, spans
+from steinindex._design.storage import ALL, Columns, spans
 from steinindex._moments.levels import truncation_level
 from steinindex._typing import Array
 from steinindex.densities import Density, Marginal
@@ -117,7 +116,7 @@ class SecondMoment:
         width = len(self.scale[tile.read])
         entries = tile_entries(width) if marginal or self.truncation is None else max(ROW_BLOCK_ENTRIES // width, width)
         weights = response * self.design.weights / self.design.total_weight
-        return np.asarray(sum(self.design.map_rows(sums, weights, columns=tile.read, entries=entries)))
+        return self.design.sum_rows(sums, weights, columns=tile.read, entries=entries)
 
     def _diagonal(self, score: SecondScore, columns: Columns) -> Array:
         """T̃ on the diagonal."""
@@ -132,7 +131,7 @@ class SecondMoment:
             return shares @ ((z * z - 1) * diagonal)
 
         design = self.design
-        means = sum(design.map_rows(sums, design.weights / design.total_weight, entries=4 * CACHED_ENTRIES))
+        means = design.sum_rows(sums, design.weights / design.total_weight, entries=4 * CACHED_ENTRIES)
         return np.maximum(means * design.statistics.scale**2 / 2, 1)
 
     def _clipped_sum(self, score: SecondScore, weights: Array, tile: Tile) -> Array:

@@ -13,6 +13,7 @@ from sklearn.exceptions import NotFittedError
 from sklearn.utils import check_array
 
 from steinindex._design import Design
+from steinindex._design.remote import as_dask_array, is_dask
 from steinindex._design.storage import Columns
 from steinindex._typing import Array
 
@@ -22,12 +23,19 @@ ROW_BLOCK_ENTRIES = 2**20  # enough rows for a product with a d × d matrix to r
 def design_of(X: Any, sample_weight: Any = None) -> Design:
     """Unlabelled rows as a design. A vector is one column."""
     names = getattr(X, "columns", None)
-    X = check_array(X, accept_sparse=("csr", "csc"), allow_nd=True, ensure_2d=False, ensure_min_samples=2)
+    if is_dask(X):
+        X = as_dask_array(X)
+        check_array(np.zeros((min(len(X), 2), 1), X.dtype), ensure_min_samples=2)
+    else:
+        X = check_array(X, accept_sparse=("csr", "csc"), allow_nd=True, ensure_2d=False, ensure_min_samples=2)
     if sample_weight is not None:
         sample_weight = check_array(sample_weight, ensure_2d=False, dtype=np.float64, input_name="sample_weight")
         if sample_weight.shape != X.shape[:1] or sample_weight.min() < 0 or not sample_weight.any():
             raise ValueError(f"sample_weight must be {X.shape[0]} numbers, none negative and not all zero.")
-    return Design(X, sample_weight, names)
+    design = Design(X, sample_weight, names)
+    if is_dask(X):
+        _ = design.statistics  # refuses NaN and infinity
+    return design
 
 
 @dataclass(frozen=True)
@@ -187,4 +195,4 @@ class Joint(Density):
         def squares(rows: Array, weights: Array) -> Array:
             return weights @ self._score(rows, slice(None)) ** 2
 
-        return np.sqrt(sum(design.map_rows(squares, design.weights, entries=ROW_BLOCK_ENTRIES)) / design.total_weight)
+        return np.sqrt(design.sum_rows(squares, design.weights, entries=ROW_BLOCK_ENTRIES) / design.total_weight)

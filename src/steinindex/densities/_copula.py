@@ -7,10 +7,10 @@ import numpy as np
 from scipy import special
 
 from steinindex._design import Design
-from steinindex._design.storage import Columns, spans
+from steinindex._design.storage import Columns
 from steinindex._linalg import weighted_quantiles
 from steinindex._typing import Array
-from steinindex.densities._base import ROW_BLOCK_ENTRIES, Joint, SecondScore
+from steinindex.densities._base import Joint, SecondScore
 from steinindex.densities._estimated import Curves, ScoreMatching, terms_at
 from steinindex.densities._precision import precision_of, require_method, second_moments
 
@@ -83,9 +83,13 @@ class GaussianCopula(Joint):
         coefficients = np.zeros_like(scores)
         coefficients[1] = statistics.varies
         curved = np.flatnonzero(scores[2:].any(axis=0))
-        for span in spans(len(curved), 4 * ROW_BLOCK_ENTRIES // design.n_rows):
-            for column, z in zip(curved[span], design.columns(curved[span]).T, strict=True):
-                coefficients[:, column] = _map_to_normal(z, design.weights, len(scores))
+        weights, count = design.weights, len(scores)
+
+        def maps(values: Array, columns: Array) -> Array:
+            return np.column_stack([_map_to_normal(z, weights, count) for z in design.standardise(values.T, columns).T])
+
+        if len(curved):
+            coefficients[:, curved] = design.map_columns(maps, curved)
         to_normal = Curves(statistics.mean, statistics.scale, coefficients)
         if correlation is None or len(curved):
             correlation = second_moments(design, lambda rows: to_normal(rows, EVERY))

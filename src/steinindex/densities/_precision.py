@@ -39,7 +39,7 @@ def second_moments(design: Design, transform: Callable[[Array], Array]) -> Array
         return scaled.T @ scaled
 
     entries = max(ROW_BLOCK_ENTRIES, 512 * design.n_columns)
-    return np.asarray(sum(design.map_rows(products, design.weights / design.total_weight, entries=entries)))
+    return design.sum_rows(products, design.weights / design.total_weight, entries=entries)
 
 
 def chance_correlation(n: float, d: int) -> float:

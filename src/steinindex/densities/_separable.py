@@ -65,9 +65,9 @@ class SeparableNormal(Joint):
             fibres = (np.moveaxis(tensors, axis, -1).reshape(-1, side) for axis, side in enumerate(shape, 1))
             return np.concatenate([(along.T @ along).ravel() / (design.n_columns / along.shape[1]) for along in fibres])
 
-        sums = sum(design.map_rows(products, design.weights / design.total_weight, entries=ROW_BLOCK_ENTRIES))
+        sums = design.sum_rows(products, design.weights / design.total_weight, entries=ROW_BLOCK_ENTRIES)
         precisions = []
-        for side, flat in zip(shape, np.split(np.asarray(sums), np.square(shape).cumsum()[:-1]), strict=True):
+        for side, flat in zip(shape, np.split(sums, np.square(shape).cumsum()[:-1]), strict=True):
             correlation, n = flat.reshape(side, side), design.total_weight * design.n_columns / side
             precisions.append(precision_of(correlation, n, "auto") if are_dependent(correlation, n) else np.eye(side))
         self.mean, self.inverse_scale = statistics.mean, statistics.varies / statistics.scale

@@ -1,22 +1,18 @@
 """Solve on a few columns, bound the whole problem, and add the columns that the bound names."""
 
-from functools import cache
-
 import numpy as np
-from threadpoolctl import ThreadpoolController
 
 from steinindex._solvers.fantope.admm import Iterate, cold_start, solve_block
 from steinindex._solvers.fantope.certificate import Thresholded, upper_bound
 from steinindex._solvers.fantope.lanczos import leading_eigenpairs
 from steinindex._solvers.fantope.matrices import SymmetricMatrix
 from steinindex._solvers.fantope.solution import FantopeSolution, with_positive_peaks
+from steinindex._threads import one_blas_thread
 from steinindex._typing import Array
 
 SMALL = 40  # a problem with no more columns is solved whole
 SEEDS = 16, 50  # the least and the most columns, for each component, in the first working set
 ROUND_ITERATIONS = 100  # after so many, see whether the working set is worth more
-
-_thread_pools = cache(ThreadpoolController)
 
 
 def maximise(
@@ -32,7 +28,7 @@ def maximise(
     """`solve_fantope` without its checks and its warning."""
     whole = Thresholded(matrix, alpha, matrix.excess(alpha), matrix.diagonal())
     # Steps alternate between NumPy's and SciPy's BLAS, whose idle threads spin: two each were 20 times slower than one.
-    with _thread_pools().limit(limits=1, user_api="blas"):
+    with one_blas_thread():
         return _grow(whole, k, tol, max_iter, max_columns, warm_start)
 
 

@@ -1,0 +1,229 @@
+"""Dask arrays against NumPy: the design layer on any chunks, and the estimators on a cluster of worker processes."""
+
+import os
+import pickle
+import signal
+import subprocess
+import sys
+
+import cloudpickle
+import dask
+import dask.array as da
+import dask.dataframe as dd
+import numpy as np
+import pandas as pd
+import pytest
+from distributed import Client, LocalCluster
+from hypothesis import Phase, given, settings
+from hypothesis import strategies as st
+from numpy.testing import assert_allclose, assert_array_equal
+from scipy import sparse, stats
+from sklearn.base import clone
+
+from steinindex import FirstOrderStein, IndexClassifier, IndexRegressor, RobustSparsePCA, SecondOrderStein, densities
+from steinindex._design import Design, distributed
+from steinindex.datasets import make_index_model, make_spiked, subspace_sine
+
+
+@pytest.fixture(scope="module")
+def client():
+    with (
+        LocalCluster(n_workers=2, threads_per_worker=1, host="127.0.0.1", dashboard_address=None) as cluster,
+        Client(cluster) as client,
+    ):
+        yield client
+
+
+@pytest.fixture
+def on_cluster(client):
+    with dask.config.set(scheduler="dask.distributed"):
+        yield
+
+
+@pytest.fixture(autouse=True)
+def _in_process_by_default():
+    with dask.config.set(scheduler="synchronous"):
+        yield
+
+
+@pytest.fixture
+def fetched(monkeypatch):
+    """The size in bytes of each result that reaches the client."""
+    sizes, compute = [], dask.base.compute
+
+    def measured(*arguments, **options):
+        result = compute(*arguments, **options)
+        sizes.append(len(pickle.dumps(result)))
+        return result
+
+    monkeypatch.setattr(dask.base, "compute", measured)
+    return sizes
+
+
+@pytest.mark.parametrize("form", [np.asarray, sparse.csr_array])
+@settings(max_examples=6, phases=[Phase.generate])
+@given(n=st.integers(4, 30), d=st.integers(2, 12), seed=st.integers(0, 1000))
+def test_passes_match_numpy_on_any_chunks(form, n, d, seed):
+    rng = np.random.default_rng(seed)
+    X, weights = rng.normal(size=(n, d)), np.r_[1.0, 1.0, rng.integers(0, 3, n - 2)]
+    V, B, some = rng.normal(size=(n, 2)), rng.normal(size=(d, 3)), rng.integers(0, d, 3)
+    chunks = [tuple(np.diff([0, *np.sort(rng.integers(0, size, 2)), size]).tolist()) for size in (n, d)]  # may be empty
+    design = Design(da.from_array(X, chunks=tuple(chunks)).map_blocks(form, dtype=float), weights)
+    spread = np.sqrt(np.cov(X.T, aweights=weights, ddof=0).diagonal())
+    Z = (X - np.average(X, 0, weights)) / spread
+    assert_allclose(design.transpose_dot(V, V), [(weights * Z.T) @ V, (weights * Z.T**2) @ V], atol=1e-9)
+    assert_allclose(design.dot(B), Z @ B, atol=1e-9)
+    assert_allclose(design.columns(some), Z[:, some], atol=1e-9)
+    assert_array_equal(design.extremes, [X[weights > 0].min(axis=0), X[weights > 0].max(axis=0)])
+    assert_allclose(design.sum_rows(lambda block, own: block.T @ own, V, columns=some), X[:, some].T @ V, atol=1e-9)
+    assert_array_equal(np.vstack(list(design.map_rows(lambda block: block, entries=20))), X)
+    assert_allclose(design.map_columns(lambda values, own: values.sum(1) + own, some), X.sum(0)[some] + some)
+    assert np.vstack(list(design.map_rows(lambda block: block, columns=some[:0]))).shape == (n, 0)
+
+
+def vectors(link="f2", **options):
+    return make_index_model(600, 40, link=link, n_nonzero=3, noise=0.3, **options)
+
+
+def with_wild_values():
+    X, y, truth = vectors()
+    X[5, truth[0].nonzero()[0][0]] = 1e5
+    return X, y, truth
+
+
+def classes():
+    X, y, truth = vectors("f1")
+    return X, (y > np.median(y)).astype(int), truth
+
+
+def matrices():
+    return make_index_model(1500, (6, 5), rank=1)
+
+
+def spiked():
+    X, truth = make_spiked(600, 40, df=4)
+    return X, None, truth
+
+
+CASES = {
+    "regressor": (IndexRegressor(), with_wild_values),
+    "even link": (IndexRegressor(1), lambda: vectors("f3")),
+    "shrinkage": (IndexRegressor(1, structure="dense"), lambda: make_index_model(300, 8)),
+    "low rank": (IndexRegressor(1, rank=1), matrices),
+    "classifier": (IndexClassifier(1, structure="sparse"), classes),
+    "first order": (FirstOrderStein(), lambda: vectors("f1", correlation=0.5)),
+    "first order, matrices": (FirstOrderStein(density=stats.norm()), matrices),
+    "second order": (SecondOrderStein(), lambda: vectors("f3")),
+    "sparse PCA": (RobustSparsePCA(), spiked),
+}
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_estimators_on_a_cluster_match_numpy(case, on_cluster):
+    estimator, problem = CASES[case]
+    X, y, truth = problem()
+    weights = np.random.default_rng(0).integers(1, 3, len(X)).astype(float)
+    lazy = da.from_array(X, chunks=(len(X) // 2 + 7, *X.shape[1:]))
+    lazy_y = None if y is None else da.from_array(y, chunks=100)
+    local = clone(estimator).fit(X, y, weights)
+    remote = clone(estimator).fit(lazy, lazy_y, da.from_array(weights, chunks=250))
+    assert subspace_sine(local.components_, truth) < 0.4
+    assert_allclose(remote.components_, local.components_, atol=1e-6)
+    for method in ("transform", "predict"):
+        if hasattr(local, method):
+            assert_allclose(getattr(remote, method)(lazy), getattr(local, method)(X), rtol=1e-4, atol=1e-4)
+
+
+def test_a_worker_killed_in_mid_fit_changes_nothing(client, on_cluster, monkeypatch, tmp_path):
+    X, y, _ = vectors()
+    expected, order = IndexRegressor(1).fit(X, y), tmp_path / "order"
+
+    def read(chunk):
+        try:
+            order.unlink()
+        except FileNotFoundError:
+            return chunk
+        return os.kill(os.getpid(), signal.SIGKILL)  # this worker dies in the middle of its task
+
+    passes, computed = [], distributed._computed
+
+    def fatal_third_pass(tasks):
+        passes.append(None)
+        if len(passes) == 3:
+            order.touch()
+        return computed(tasks)
+
+    monkeypatch.setattr(distributed, "_computed", fatal_third_pass)
+    before = set(client.run(os.getpid).values())
+    lazy = client.persist(da.from_array(X, chunks=(150, -1))).map_blocks(read, meta=X[:0])
+    model = IndexRegressor(1).fit(lazy, y)
+    client.wait_for_workers(2, timeout=60)
+    assert len(before - set(client.run(os.getpid).values())) == 1
+    assert_allclose(model.components_, expected.components_, atol=1e-8)
+
+
+@pytest.mark.parametrize(
+    ("estimator", "link"),
+    [(IndexRegressor(), "f2"), (FirstOrderStein(), "f1"), (SecondOrderStein(), "f3"), (RobustSparsePCA(), "f1")],
+)
+def test_x_is_not_gathered(estimator, link, fetched, monkeypatch):
+    monkeypatch.setattr(distributed, "LOCAL_ENTRIES", 0)
+    X, y, truth = make_index_model(4000, 400, link=link, design="student_t")
+    X += 2 * np.outer(X @ truth[0], truth[0])
+    model = estimator.fit(lazy := da.from_array(X, chunks=(2000, 200)), y)
+    model.transform(lazy)
+    assert subspace_sine(model.components_, truth) < 0.3
+    assert 0 < max(fetched) < X.nbytes / 3
+
+
+def test_a_design_travels_without_x_or_the_weights():
+    X = np.random.default_rng(0).normal(size=(5000, 4))
+    design = Design(da.from_array(X, chunks=1000))
+    expected = design.columns(np.arange(4))
+    message = cloudpickle.dumps(design.reweighted(np.ones(5000)).standardise)
+    assert len(message) < 2000
+    assert_array_equal(pickle.loads(message)(X), expected)
+
+
+@pytest.mark.parametrize("density", [densities.GaussianCopula, densities.MultivariateT, densities.ScoreMatching])
+def test_densities_learn_from_dask_arrays(density, on_cluster, fetched):
+    X = np.random.default_rng(0).gamma(5, size=(4000, 3)).cumsum(axis=1)
+    learnt = density().fit(da.from_array(X, chunks=(2500, 2)))
+    assert_allclose(learnt.score(X[:5]), density().fit(X).score(X[:5]), rtol=1e-5)
+    assert max(fetched) < X.nbytes / 2
+
+
+def test_a_frame_keeps_its_names_and_needs_no_known_lengths():
+    X, y, _ = vectors()
+    frame = pd.DataFrame(X).add_prefix("gene").assign(y=y)
+    lazy = dd.from_pandas(frame, npartitions=3).query("gene0 > -1")
+    model = IndexRegressor(1).fit(lazy.drop(columns="y"), lazy["y"])
+    kept = frame.query("gene0 > -1")
+    expected = IndexRegressor(1).fit(kept.drop(columns="y"), kept["y"])
+    assert_array_equal(model.feature_names_in_, expected.feature_names_in_)
+    assert_allclose(model.components_, expected.components_, atol=1e-8)
+    with pytest.raises(ValueError, match="feature names should match"):
+        model.predict(lazy)
+
+
+def test_bad_input_is_named(on_cluster):
+    X, y, _ = vectors()
+    X[450, 31] = np.nan
+    lazy = da.from_array(X, chunks=(200, 20))
+    for bad, response, message in [
+        (lazy, y, "NaN in column 31, first in row 450"),
+        (lazy.astype(complex), y, "Complex"),
+        (lazy[:, 0], y, "2D array"),
+        (lazy[:0], y[:0], "empty"),
+        (lazy, da.from_array(y[1:]), "lengths must match"),
+    ]:
+        with pytest.raises(ValueError, match=message):
+            IndexRegressor().fit(bad, response)
+
+
+def test_dask_is_not_imported_for_other_arrays():
+    script = (
+        "import sys, steinindex; X, y, _ = steinindex.datasets.make_index_model(50, 5);"
+        "steinindex.IndexRegressor().fit(X, y).predict(X); sys.exit('dask' in sys.modules)"
+    )
+    assert subprocess.run([sys.executable, "-c", script]).returncode == 0
