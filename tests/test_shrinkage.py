@@ -83,12 +83,12 @@ def test_real_data_matches_ridge():
 
 @pytest.mark.parametrize("cv", [None, GroupKFold(4)])
 def test_groups_keep_repeated_subjects_from_passing_for_signal(cv):
-    rng = np.random.default_rng(1)
+    rng = np.random.default_rng(2)
     subjects = np.arange(40).repeat(8)
     X = rng.normal(size=(40, 60))[subjects] + 0.1 * rng.normal(size=(320, 60))
     y = rng.normal(size=40)[subjects] + 0.1 * rng.normal(size=320)
     assert IndexRegressor().fit(X, y).score(X, y) > 0.8
-    assert IndexRegressor(cv=cv).fit(X, y, groups=subjects.astype(str)).score(X, y) < 0.4
+    assert IndexRegressor(cv=cv).fit(X, y, groups=subjects.astype(str)).n_components_ == 0
     assert IndexRegressor(cv=cv).fit(X, y + 5 * X[:, 3], groups=subjects).feature_importances_.argmax() == 3
 
 

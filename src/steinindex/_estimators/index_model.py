@@ -75,7 +75,7 @@ class IndexModel(Projection):
         self.selected_ = structured.support(model.support.size).reshape(shape) & (structured.name == "sparse")
         self.feature_importances_ = model.importances.reshape(shape)
         self.structure_ = model.structure
-        self.loss_ = result.structured.task.loss.name
+        self.loss_ = model.loss
         ranks = structured.ranks if isinstance(structured, LowRank) and model.structure == "low_rank" else []
         self.rank_ = max(ranks, default=None)
         self.factors_ = None if self.rank_ is None else _factors(self.components_, self.rank_)

@@ -23,6 +23,7 @@ class Blend:
     """The link is fitted to held-out indices, because on its own training rows a shrunk index looks too good."""
 
     task: Task
+    dependent: bool
     coefficients: Array  # for Z, (d, k)
     fit: Fit  # on the stacked held-out rows
     gain: float  # of the held-out linear predictions over a constant
@@ -32,8 +33,9 @@ class Blend:
         task, fit, coefficients = self.task, self.fit, self.coefficients
         indices = task.design.dot(coefficients)
         seen = task.loss.deviance(fit.link().linear_predictor(indices)) / task.loss.n
-        if seen > 1.2 * fit.smooth.deviance / fit.task.loss.n:
-            # Training rows should fit better than held-out ones. If not, some extreme row sets the index's scale.
+        is_tall = np.count_nonzero(coefficients) < task.loss.n / constants.TALL and not self.dependent
+        # Training rows should fit better than held-out ones. If they do not, some extreme row sets the index's scale.
+        if is_tall or seen > 1.1 * fit.smooth.deviance / fit.task.loss.n:
             fit = with_simplest_link(refine(task, Sparse.of_indices(indices), 0), 0)
             coefficients = coefficients @ as_sparse(fit).coefficients
         support = coefficients.any(axis=1)
@@ -62,8 +64,13 @@ def blend(problem: LeastSquares, members: list[Linear], fewest: int, most: int) 
     )
     unseen = partial(_link_by_folds, problem.folds) if problem.folds.dependent else link_left_out
     fit = with_simplest_link(refine(task, straight.structure, 0, straight.smooth.eta), 0, unseen)
+    cost = task.loss.cost_at(unseen(fit))
+    if fit.task.link == "linear" and task.loss.is_quadratic and not problem.folds.dependent:
+        # The shares have set the slope already, with more care than a plain regression on a few rows.
+        line = np.array([problem.task.loss.constant(), axes[0] / as_sparse(fit).coefficients[0]])
+        fit = replace(fit, smooth=replace(fit.smooth, coefficients=line, eta=fit.smooth.values @ line))
     coefficients = coefficients @ axes[: fit.k].T @ as_sparse(fit).coefficients
-    return Blend(problem.task, coefficients, fit, _gain(problem, held_out), task.loss.cost_at(unseen(fit)))
+    return Blend(problem.task, problem.folds.dependent, coefficients, fit, _gain(problem, held_out), cost)
 
 
 def _link_by_folds(folds: Folds, fit: Fit) -> Array:
@@ -81,7 +88,13 @@ def _shares(problem: LeastSquares, members: list[Linear]) -> Array:
     roots, prior = np.sqrt(problem.held_weights)[:, None], np.array(constants.BLEND_PRIOR[: len(members)])
     table = np.column_stack([(roots * member.held_out).ravel() for member in members])
     targets = (roots * problem.held_targets).ravel()
-    pull = optimize.nnls(table, targets)[1] / np.sqrt(problem.held_count) / constants.BLEND_SPREAD
+    # Each share's noise is measured where its member is large, since a few extreme rows often decide it.
+    errors = (targets - table @ prior) ** 2 / np.repeat(problem.held_weights + 1e-300, problem.held_targets.shape[1])
+    variances = np.maximum(
+        errors @ table**2 / ((table**2).sum(axis=0) + 1e-300),
+        np.sum((targets - table @ prior) ** 2) / problem.held_count,
+    )
+    pull = np.sqrt(variances.max()) / constants.BLEND_SPREAD
     shares = optimize.nnls(np.vstack([table, pull * np.eye(len(members))]), np.r_[targets, pull * prior])[0]
     return shares if shares.any() else prior
 

@@ -53,7 +53,7 @@ def search(task: Task, plan: Plan, folds: Folds, structure: str, announce: Calla
         return Result(model, fit)
 
     announce("fitting ridge and lasso")
-    task = task.reweighted(task.loss.weights * ((noise.ordinary_weights(fit) > 0) | (fit.task.loss.weights == 0)))
+    task = task.reweighted(task.loss.weights * ~noise.absurd_rows(fit))
     problem = LeastSquares(task, folds)
     members = [ridge(problem), lasso(problem)]
     shrunk = blend(problem, members, plan.fewest_indices, plan.most_indices)
@@ -64,7 +64,8 @@ def search(task: Task, plan: Plan, folds: Folds, structure: str, announce: Calla
     if not fit.k or (shrunk is None and plan.fewest_indices):
         return Result(shrunk.model() if shrunk else model, fit)
     null = SPARSE.null_fit(task)
-    if not folds.dependent and _pessimistic_cost(task, fit) < (shrunk.cost if shrunk else null.smooth.cost):
+    rival = shrunk.cost if shrunk else null.smooth.cost
+    if not folds.dependent and (_is_cheap(fit) or _leaves_plain_noise(fit)) and _pessimistic_cost(task, fit) < rival:
         return Result(model, fit)
 
     announce("comparing on held-out rows")
@@ -83,20 +84,29 @@ def search(task: Task, plan: Plan, folds: Folds, structure: str, announce: Calla
 
 def _finished(fit: Fit, plan: Plan) -> Model:
     mixing = sparser_mixing(fit.structure.coefficients) if isinstance(fit.structure, Sparse) else None
-    return Model.from_fit(fit if plan.loss == "robust" else noise.for_the_mean(fit), mixing)
+    model = Model.from_fit(fit if plan.loss == "robust" else noise.for_the_mean(fit), mixing)
+    return replace(model, loss=fit.task.loss.name)
 
 
 def _is_decisive(fit: Fit) -> bool:
-    """Whether every column chosen is far above the price, and the others together look like independent noise.
+    """Whether every column chosen is far above the price, and nothing is left in the others."""
+    if not fit.k or not isinstance(fit.structure, Sparse) or not _is_cheap(fit):
+        return False
+    worths = column_worths(fit)[~np.isin(fit.structure.columns, fit.task.forced)]
+    return bool(worths.min(initial=np.inf) >= constants.DECISIVE) and _leaves_plain_noise(fit)
 
-    Too small a sum of their statistics is as telling as too large a one: the chosen columns then stand in for others.
+
+def _is_cheap(fit: Fit) -> bool:
+    """Whether the search had too little freedom to explain much of the noise."""
+    return fit.structure.price(fit.task) < fit.task.loss.n / 2
+
+
+def _leaves_plain_noise(fit: Fit) -> bool:
+    """Whether the statistics of the unused columns sum to what independent noise would give.
+
+    Too small a sum is as telling as too large a one: the chosen columns then stand in for others.
     """
-    task, structure = fit.task, fit.structure
-    if not fit.k or not isinstance(structure, Sparse) or structure.price(task) > task.loss.n / 2:
-        return False
-    if column_worths(fit)[~np.isin(structure.columns, task.forced)].min(initial=np.inf) < constants.DECISIVE:
-        return False
-    count = (task.n_varying - len(structure.columns)) * fit.k
+    count = max(fit.task.n_varying * fit.k - fit.structure.df - fit.k, 0)
     total = score_statistics([fit])[0].sum() / fit.score_dispersion
     return bool(abs(total - count) <= 4 * np.sqrt(2 * fit.k * count) + fit.df)
 

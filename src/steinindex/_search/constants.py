@@ -60,6 +60,7 @@ ROBUST_GAIN = 1.2  # the saving in variance for which a robust loss is worth its
 MOST_TIES = 0.15  # a larger share of equal responses would trap a robust loss at that value
 NEGLIGIBLE_NOISE = 1e-4  # as a share of the variance of y; below it residuals are the spline's own error
 GROSS_REACH = 10.0  # times the 90% quantile of residuals: even log-normal noise has only 1% of its mean beyond
+ABSURD_REACH = 6.0  # likewise of y about its median: 10 standard deviations of a normal y
 SKEW_LIMIT = 2.0  # standard errors by which the robust fit may miss the mean before the link is refitted
 MOST_WILD_ROWS = 0.2  # the share of rows that may be left out for wild values in the columns used
 
@@ -72,6 +73,7 @@ FEW_ROWS = 200  # below about this many, heavy tails let a search gain more from
 DENSE_SIGNAL = 7.0  # held-out gain that pure noise exceeds about one time in twenty
 BLEND_PRIOR = (0.5, 0.5, 0.0)  # shares of ridge, lasso and a short list; few rows cannot estimate better ones
 BLEND_SPREAD = 0.25  # their prior standard deviation
+TALL = 20  # rows per coefficient, beyond which a shrunk index does not flatter its own training rows
 BLEND_PRICE = 4.0  # what a short list may lose to a blend, whose shares were fitted on the held-out rows
 TEMPERINGS = (1.0, 0.3, 0.1)  # what a row may count for when rows are dependent; held-out error chooses
 

@@ -15,6 +15,7 @@ from steinindex._typing import Array
 @dataclass(frozen=True, eq=False)
 class Model:
     structure: str
+    loss: str
     directions: Array  # unit columns, (d, k)
     mean: Array
     link: Link  # of (x − mean) @ directions
@@ -39,6 +40,7 @@ class Model:
         link = replace(link, mixing=np.linalg.inv(mixing / lengths))
         return cls(
             structure,
+            fit.task.loss.name,
             directions / lengths,
             statistics.mean,
             link,

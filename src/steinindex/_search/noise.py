@@ -35,28 +35,42 @@ def adapted_to_noise(family: Family, task: Task, fit: Fit, policy: str) -> Fit:
             key=lambda own: own.criterion,
         )
         robust = family.refit(robust.task, robust)
-        if policy == "robust" or _has_heavy_tails(robust):
+        if policy == "robust" or (_has_heavy_tails(robust) and not _predicts_worse(robust, plain)):
             return robust
     return fit if plain is fit else family.refit(task, plain)
 
 
-def ordinary_weights(fit: Fit) -> Array:
-    """The row weights, with none on the gross outliers of a robust fit."""
-    weights = fit.task.loss.weights
-    if not isinstance(fit.task.loss, ScaleMixture):
-        return weights
-    sizes = np.abs(_residuals(fit))
-    return weights * (sizes <= constants.GROSS_REACH * weighted_quantiles(sizes, weights, [0.9])[0] + 1e-9)
+def absurd_rows(fit: Fit) -> Array:
+    """Mask of the gross outliers of a robust fit that also lie far from all other responses.
+
+    Only these are left out when fits are compared. Others may be true extremes that the fit has failed to explain.
+    """
+    loss = fit.task.loss
+    if not isinstance(loss, ScaleMixture):
+        return np.zeros(len(loss.y), bool)
+    apart = _are_far(loss.y - loss.constant(), loss.weights, constants.ABSURD_REACH)
+    return apart & _are_far(_residuals(fit), loss.weights, constants.GROSS_REACH)
 
 
 def for_the_mean(fit: Fit) -> Fit:
     """Under skewed noise a robust link follows the mode, though its directions are right. Refit such a link."""
     if not isinstance(fit.task.loss, ScaleMixture):
         return fit
-    weights, residuals = ordinary_weights(fit), _residuals(fit)
+    residuals = _residuals(fit)
+    weights = fit.task.loss.weights * ~_are_far(residuals, fit.task.loss.weights, constants.GROSS_REACH)
     if abs(weights @ residuals) < constants.SKEW_LIMIT * np.sqrt(weights @ residuals**2):
         return fit
     return refine(replace(fit.task.reweighted(weights), loss=SquaredError(fit.task.loss.y, weights)), fit.structure, 0)
+
+
+def _are_far(deviations: Array, weights: Array, reach: float) -> Array:
+    return np.abs(deviations) > reach * weighted_quantiles(np.abs(deviations), weights, [0.9])[0] + 1e-9
+
+
+def _predicts_worse(robust: Fit, plain: Fit) -> bool:
+    """A robust loss may write off rows that a better fit would explain, such as all those with a large mean."""
+    loss = plain.task.loss.reweighted(plain.task.loss.weights * ~absurd_rows(robust))
+    return loss.cost_at(left_out(for_the_mean(robust))) > loss.cost_at(left_out(plain)) + robust.df
 
 
 def _residuals(fit: Fit) -> Array:
