@@ -123,7 +123,7 @@ class Design:
     def sum_rows(
         self, function: Callable[..., Any], *per_row: Array, columns: Columns = ALL, entries: int = TILE_ENTRIES
     ) -> Any:
-        """The sum of what `map_rows` gives, taken near the data. Tuples or lists of arrays are summed place by place."""
+        """The sum of what `map_rows` gives, taken near the data. Sequences of arrays are summed place by place."""
         self._passes[0] += 1
         return self._storage.sum_rows(function, per_row, columns, entries)
 
@@ -136,7 +136,7 @@ class Design:
         return self._storage.map_columns(function, columns)
 
     def raw_columns(self, columns: Array) -> Array:
-        """A few columns of X, dense."""
+        """A few columns of X, as a new dense array."""
         return self._storage.take(ALL, columns)
 
     def raw_rows(self, rows: Array) -> Array:
@@ -187,11 +187,14 @@ class Design:
 
     def columns(self, columns: Array) -> Array:
         """A few columns of Z, dense."""
-        return self.standardise(self.raw_columns(columns), columns)
+        values = self.raw_columns(columns)
+        return self.standardise(values, columns, out=values)
 
-    def standardise(self, values: Array, columns: Columns = ALL) -> Array:
+    def standardise(self, values: Array, columns: Columns = ALL, out: Array | None = None) -> Array:
         """Turn dense rows of these columns of X into rows of Z."""
-        return (self._tamed(values, columns) - self.statistics.mean[columns]) * self._inverse_scale[columns]
+        statistics = self.statistics
+        centred = np.subtract(self._tamed(values, columns), statistics.mean[columns], out=out)
+        return np.multiply(centred, statistics.varies[columns] / statistics.scale[columns], out=centred)
 
     def wild_rows(self, columns: Array) -> Array:
         """Mask of the rows in which Z replaces a wild value in one of these columns."""

@@ -48,7 +48,7 @@ class DaskStorage(Storage):
 
     def take(self, rows: Columns, columns: Columns) -> Array:
         part = self.X[rows, columns]
-        return local_storage(part.compute()).take(ALL, ALL) if part.size else np.empty(part.shape)
+        return local_storage(part.compute()).take(ALL, ALL).copy() if part.size else np.empty(part.shape)
 
     def narrowed(self, columns: Array) -> Any:
         return self.X[:, columns] if self.shape[0] * len(columns) > LOCAL_ENTRIES else self.take(ALL, columns)
@@ -94,7 +94,7 @@ def _read_chunk(run: Callable[..., Any], *arguments: Any) -> Any:
     return run(*arguments)
 
 
-def _run(job: Callable[..., Any], errors: dict[str, Any], chunk: Any, *arguments: Any) -> Any:
+def _run(job: Callable[..., Any], errors: Any, chunk: Any, *arguments: Any) -> Any:
     with np.errstate(**errors):
         return job(local_storage(chunk, threaded=False), *arguments)  # Dask has its own threads
 
