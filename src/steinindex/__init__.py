@@ -12,6 +12,7 @@ _HOMES = {
     "RobustSparsePCA": "_estimators.sparse_pca",
     "SecondOrderStein": "_estimators.second_order",
     "infer": "_inference",
+    "link_band": "_inference",
     "load": "_model_files",
     "save": "_model_files",
     "selection_frequencies": "_inference",

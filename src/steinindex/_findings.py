@@ -12,6 +12,9 @@ from sklearn.pipeline import Pipeline
 from steinindex._describe import link_shape, what_was_found
 from steinindex._design import Design
 from steinindex._typing import Array
+from steinindex._wording import counted
+
+MEASURES = {"r2": "R²", "rmse": "RMS error", "auc": "AUC", "accuracy": "accuracy", "log_loss": "log loss"}
 
 
 @dataclass(frozen=True)
@@ -42,6 +45,17 @@ class Findings:
     @property
     def model(self) -> Any:
         return self.pipeline[-1]
+
+    @property
+    def per_row(self) -> dict[str, Any]:
+        """As keywords for `infer`."""
+        return {"sample_weight": self.weights, "groups": self.groups, "exposure": self.exposure}
+
+    @property
+    def opening(self) -> str:
+        n_rows, *shape = self.X.shape
+        sample = counted(shape[0], "feature") if len(shape) == 1 else f"{' × '.join(map(str, shape))} values"
+        return f"{self.source}{': ' if self.source else ''}{counted(n_rows, 'row')} of {sample}"
 
     @cached_property
     def indices(self) -> Array:

@@ -17,3 +17,9 @@ def listed(items: Iterable[object], most: int = 6) -> str:
 
 def quoted(texts: Iterable[object], most: int = 6) -> str:
     return listed((repr(text if len(text) <= 60 else f"{text[:57]}...") for text in map(str, texts)), most)
+
+
+def shortened(name: object, most: int = 32) -> str:
+    """A name as one short line, for a label. Both ends are kept, as either may be what tells names apart."""
+    text = "".join(letter if letter.isprintable() else " " for letter in str(name))
+    return text if len(text) <= most else f"{text[: most // 2]}…{text[1 - most // 2 :]}"

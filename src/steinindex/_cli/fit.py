@@ -11,9 +11,9 @@ from tqdm import tqdm
 import steinindex
 from steinindex._cli.inputs import read_options, require_writable, roles_of
 from steinindex._cli.results import COMMON_FILES, Files, csv_bytes, deliver, findings_of, warnings_as_notes
-from steinindex._cli.scoring import cross_validate, fitted, require_room_for_folds
 from steinindex._cli.text import fit_text
 from steinindex._findings import Findings
+from steinindex._scoring import cross_validate, fitted, require_room_for_folds
 from steinindex._tables import Dataset, ReadOptions, dataset_from, read_table
 
 MODEL_OPTIONS = ("n_components", "n_nonzero", "rank", "structure", "link", "loss")
@@ -31,7 +31,13 @@ def _coefficients(findings: Findings) -> bytes:
     return csv_bytes(frame[(findings.model.support_ | findings.model.selected_).ravel()].reset_index(names="feature"))
 
 
-FILES: Files = COMMON_FILES | {"coefficients.csv": _coefficients}
+def _report(findings: Findings) -> bytes:
+    from steinindex._report import report_html  # only now, so that a fit without --out does not wait for matplotlib
+
+    return report_html(findings).encode()
+
+
+FILES: Files = COMMON_FILES | {"coefficients.csv": _coefficients, "report.html": _report}
 
 
 def run(arguments: Namespace) -> None:

@@ -5,17 +5,16 @@ import textwrap
 import numpy as np
 import pandas as pd
 
-from steinindex._findings import Findings, Scores
+from steinindex._findings import MEASURES, Findings, Scores
 from steinindex._wording import counted, listed
 
 MOST_ROWS = 30
-MEASURES = {"r2": "R²", "rmse": "RMS error", "auc": "AUC", "accuracy": "accuracy", "log_loss": "log loss"}
 
 
 def fit_text(findings: Findings) -> str:
     model, k = findings.model, findings.model.n_components_
     classes = f" (classes {listed(model.classes_)})" if hasattr(model, "classes_") else ""
-    parts = [f"{_opening(findings)}; target {findings.target!r}{classes}", _notes(findings), findings.headline]
+    parts = [f"{findings.opening}; target {findings.target!r}{classes}", _notes(findings), findings.headline]
     if findings.selected:
         labels = ["coefficient"] if k == 1 else [f"index {axis + 1}" for axis in range(k)]
         standardized = ["standardized"] if k == 1 else [f"standardized {axis + 1}" for axis in range(k)]
@@ -29,7 +28,7 @@ def fit_text(findings: Findings) -> str:
 
 
 def pca_text(findings: Findings) -> str:
-    parts = [_opening(findings), _notes(findings)]
+    parts = [findings.opening, _notes(findings)]
     for axis, share in enumerate(findings.model.explained_variance_ratio_):
         loadings = findings.coefficients[axis]
         loadings = loadings[loadings != 0].sort_values(key=np.abs, ascending=False, kind="stable")
@@ -42,12 +41,6 @@ def pca_text(findings: Findings) -> str:
 
 def _joined(parts: list[str]) -> str:
     return "\n\n".join(filter(None, parts)) + "\n"
-
-
-def _opening(findings: Findings) -> str:
-    n_rows, *shape = findings.X.shape
-    sample = counted(shape[0], "feature") if len(shape) == 1 else f"{' × '.join(map(str, shape))} values"
-    return f"{findings.source}: {counted(n_rows, 'row')} of {sample}"
 
 
 def _notes(findings: Findings) -> str:

@@ -1,0 +1,226 @@
+"""`link_band`."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+from scipy import special, stats
+from sklearn.base import is_classifier
+
+from steinindex._inference.method import FEW_GROUPS, SPARE_INDEX, obstacle, supported_fit
+from steinindex._inference.sandwich import MOST_LEVERAGE, Units, Whitened
+from steinindex._inference.training import Training, require_share
+from steinindex._linalg import block_spans, weighted_covariance, weighted_mean
+from steinindex._links.link import INVERSE_LINKS
+from steinindex._losses import Multinomial, class_contrasts
+from steinindex._search import constants, noise
+from steinindex._search.blend import blend
+from steinindex._search.refine import linearise, refine
+from steinindex._search.rows import arrange_rows
+from steinindex._search.shrinkage import LeastSquares, lasso, ridge
+from steinindex._search.sparse import Sparse, as_sparse
+from steinindex._search.task import Fit
+from steinindex._threads import blas_threads_for
+from steinindex._typing import Array
+
+GRID_POINTS = 100
+MOST_SPENT = 0.05  # parameters per row, beyond which an index looks better on its own rows than it is
+OUTSIDE = "Outside the range of the data."
+BENDS = 3  # for each index, that the band allows for however straight the link looks
+LIGHTER = 0.5  # the most of the link's own penalty that the band keeps
+DRAWS = 4000  # for the quantile of a simultaneous band
+
+
+def link_band(
+    model: Any,
+    X: Any,
+    y: Any,
+    indices: Any = None,
+    *,
+    level: float = 0.95,
+    simultaneous: bool = False,
+    sample_weight: Any = None,
+    groups: Any = None,
+    exposure: Any = None,
+) -> pd.DataFrame:
+    """A confidence band for the link: for the mean of y, or a class's probability, at given values of the indices.
+
+    It allows for unequal noise and for the bias of smoothing, and for a curve even where the model chose a line.
+
+    Parameters
+    ----------
+    model, X, y, level, sample_weight, groups, exposure
+        As for `infer`.
+    indices : array of shape (points, n_components_), optional
+        Where to give the band, in the units of `transform`. By default each index runs through its range in turn,
+        with the others at their mean.
+    simultaneous : bool
+        Whether the band should cover at all the points at once, and not only at each.
+
+    Returns
+    -------
+    pandas.DataFrame
+        A row for each point, with `index_1`, `index_2`, …, the model's `estimate`, and `lower` and `upper`. Where those
+        are NaN, as outside the range of the data, `note` says why. A classifier has these rows for each `class`.
+
+    Examples
+    --------
+    >>> from steinindex import IndexRegressor, link_band
+    >>> from steinindex.datasets import make_index_model
+    >>> X, y, _ = make_index_model(300, 20, link="f2")
+    >>> link_band(IndexRegressor().fit(X, y), X, y, [-1, 0, 1]).columns.tolist()
+    ['index_1', 'estimate', 'lower', 'upper', 'note']
+    """
+    require_share("level", level)
+    return Band.of(Training.of(model, X, y, sample_weight, groups, exposure)).at(indices, level, simultaneous)
+
+
+@dataclass(frozen=True, eq=False)
+class Band:
+    model: Any
+    fit: Fit  # of a link alone
+    units: Units
+    rows: Array  # of the data, for each row of the fit
+    indices: Array  # of those rows, in the units of `transform`; held out if the model could have memorised them
+    origin: Array
+    note: str | None  # why there is no band
+
+    @classmethod
+    def of(cls, training: Training) -> Self:
+        model, task, units = training.model, training.task, training.units
+        if not model.n_components_:
+            raise ValueError("The model found no index and predicts a constant, so it has no link to put a band on.")
+        rows, indices, note = np.arange(task.design.n_rows), training.indices, None
+        with blas_threads_for(task.design):
+            if model.structure_ != "dense":
+                whole = supported_fit(training)
+                note = obstacle(whole) or (SPARE_INDEX if whole.k < model.n_components_ else None)
+                if not note and whole.structure.df > MOST_SPENT * task.loss.n:
+                    indices = indices - _own_pull(whole) * np.sqrt(weighted_mean(indices**2, task.loss.weights))
+            fit = training.fitted(Sparse.of_indices(indices), 0, model.link)
+            if model.structure_ == "dense":
+                rows, indices, fit = _held_out(training, task.loss.weights * ~noise.absurd_rows(fit))
+            elif getattr(model, "loss", None) != "robust":
+                fit = noise.for_the_mean(fit)
+        note = FEW_GROUPS if units.are_too_few else note
+        return cls(model, fit, units.on_rows(rows), rows, indices + training.origin, training.origin, note)
+
+    @cached_property
+    def range(self) -> tuple[Array, Array]:
+        seen = self.indices[self.fit.task.loss.weights > 0]
+        return seen.min(axis=0), seen.max(axis=0)
+
+    def along(self, axis: int) -> Array:
+        """Points that run through the range of one index, with the others at their mean."""
+        points = np.tile(self.origin.clip(*self.range), (GRID_POINTS, 1))
+        points[:, axis] = np.linspace(*self.range, GRID_POINTS)[:, axis]
+        return points
+
+    def at(self, indices: Any, level: float | None, simultaneous: bool) -> pd.DataFrame:
+        """Without a `level` there is only the estimate."""
+        link, k = self.model.link_, self.fit.k
+        indices = np.vstack([self.along(axis) for axis in range(k)]) if indices is None else indices
+        estimate = link(indices).reshape(len(indices), -1)
+        points = np.asarray(indices, np.float64).reshape(-1, k)
+        inside, ends = (points == points.clip(*self.range)).all(axis=1), np.full((2, *estimate.shape), np.nan)
+        if level is not None and not self.note and inside.any():
+            ends[:, inside] = self._ends(points[inside], level, simultaneous)
+        columns = {f"index_{axis + 1}": np.tile(points[:, axis], estimate.shape[1]) for axis in range(k)}
+        if is_classifier(self.model):
+            columns["class"] = np.repeat(self.model.classes_, len(points))
+        numbers = {"estimate": estimate, "lower": np.minimum(ends[0], estimate), "upper": np.maximum(ends[1], estimate)}
+        notes = np.tile(np.where(inside, self.note or "", OUTSIDE), estimate.shape[1])
+        return pd.DataFrame(columns | {name: own.T.ravel() for name, own in numbers.items()} | {"note": notes})
+
+    def _ends(self, points: Array, level: float, simultaneous: bool) -> Array:
+        link, (coefficients, spread, spent) = self.model.link_, _undersmoothed(self.fit, self.units)
+        values = self.fit.smooth.basis.values((points - self.origin) @ as_sparse(self.fit).coefficients)
+        centres, gradients = _on_normal_scale(values @ coefficients, link.inverse_link)
+        roots = np.hsplit(spread, gradients.shape[2])
+        loadings = gradients @ np.stack([values @ root.T for root in roots], axis=1)
+        errors, df = np.linalg.norm(loadings, axis=2), self.units.df(spent)
+        quantile = stats.t.isf((1 - level) / 2, df)
+        if simultaneous:
+            quantile = max(quantile, _largest_quantile(np.vstack(loadings / errors[:, :, None]), level, df))
+        ends = np.array([centres - quantile * errors, centres + quantile * errors])
+        if is_classifier(self.model):
+            return special.expit(ends)
+        return link.shift + link.scale * INVERSE_LINKS[link.inverse_link](ends)
+
+
+def _undersmoothed(fit: Fit, units: Units) -> tuple[Array, Array, float]:
+    """The link under a lighter penalty: its coefficients, a root R of their covariance RᵀR, and its degrees of freedom.
+
+    The best penalty for prediction hides any bend that the data cannot prove, and a band must not. The covariance is
+    the sandwich, plus the bias that the lighter penalty still expects.
+    """
+    whitened, smooth, loss = Whitened.of(fit), fit.smooth, fit.task.loss
+    shares, axes = np.linalg.eigh(np.tensordot(whitened.link, whitened.link, ((0, 1), (0, 1))))
+    shares, n_free = shares.clip(0, 1), (1 + (1 + BENDS) * fit.k) * smooth.eta.shape[1]
+    weakest = shares[-min(n_free, len(shares))]
+    lightening = np.clip(weakest / (1 - weakest + 1e-12), 1e-8, LIGHTER)
+    totals = shares + lightening * (1 - shares)
+    shares, axes = shares / totals, axes / np.sqrt(totals)
+    basis, root = whitened.link @ axes, axes.T @ smooth.root
+    step = (1 - lightening) * np.tensordot(whitened.residuals, basis, 2)
+    errors = units.unshrunk(basis, whitened.residuals - basis @ step)
+    scores = units.summing @ np.einsum("io,iop->ip", errors, basis)
+    sandwich, dispersion = scores.T @ scores, 1.0 if isinstance(loss, Multinomial) else (errors**2).sum() / loss.n
+    if loss.inverse_link != "identity":  # where rows are few, all may be of one class, or zero, by chance
+        shortfall = _positive_root(min(dispersion, 1) * np.diag(shares) - sandwich)
+        sandwich += shortfall @ shortfall.T
+    spread = _positive_root(sandwich + dispersion * np.diag(1 - shares))
+    return smooth.coefficients + (step @ root).reshape(smooth.eta.shape[1], -1).T, spread.T @ root, shares.sum()
+
+
+def _positive_root(matrix: Array) -> Array:
+    """R such that RRᵀ is the symmetric matrix without its negative eigenvalues."""
+    values, axes = np.linalg.eigh(matrix)
+    return axes * np.sqrt(values.clip(1e-30))
+
+
+def _own_pull(fit: Fit) -> Array:
+    """How far each row moved its own standardised indices, by one Newton step."""
+    features, sensitivity = fit.structure.features, fit.sensitivity
+    covariance = np.linalg.inv(linearise(fit, features, mixing=1.0).information)
+    spans = block_spans(features)
+    variances = np.column_stack(
+        [np.einsum("ip,ip->i", own @ covariance[span, span], own) for own, span in zip(features, spans, strict=True)]
+    )
+    leverages = variances * sensitivity.curvature.diagonal(axis1=1, axis2=2)
+    return variances * sensitivity.scores / (1 - leverages.clip(max=MOST_LEVERAGE))
+
+
+def _held_out(training: Training, weights: Array) -> tuple[Array, Array, Fit]:
+    """A shrunk index looks too good on its own rows, so its link is judged on indices from other folds."""
+    task, k = training.task.reweighted(weights), training.model.n_components_
+    folds = arrange_rows(task.design, [task.loss.y], constants.FOLDS, training.units.groups, None, 0)[1]
+    problem = LeastSquares(task, folds)
+    blended = blend(problem, [ridge(problem), lasso(problem)], k, k)
+    if blended is None:
+        raise ValueError("These rows do not give the model's indices again; pass the data that it was fitted to.")
+    covariance = weighted_covariance(np.hstack([training.indices, task.design.dot(blended.coefficients)]), weights)
+    indices = blended.fit.structure.indices @ np.linalg.pinv(np.linalg.lstsq(covariance[:k, :k], covariance[:k, k:])[0])
+    indices -= weighted_mean(indices, blended.fit.task.loss.weights)
+    held = replace(blended.fit.task, link=training.model.link)
+    return folds.rows, indices, refine(held, Sparse.of_indices(indices), 0, blended.fit.smooth.eta)
+
+
+def _on_normal_scale(eta: Array, inverse_link: str) -> tuple[Array, Array]:
+    """η itself, or each class's log odds against the rest; and their derivatives with respect to η."""
+    if inverse_link != "softmax":
+        return eta, np.ones((len(eta), 1, 1))
+    contrasts = class_contrasts(eta.shape[1] + 1)
+    logits = eta @ contrasts
+    others = np.where(np.eye(contrasts.shape[1], dtype=bool), -np.inf, logits[:, None, :])
+    totals = special.logsumexp(others, axis=2)
+    return logits - totals, contrasts.T - np.exp(others - totals[:, :, None]) @ contrasts.T
+
+
+def _largest_quantile(loadings: Array, level: float, df: float) -> float:
+    """Of the largest of these correlated t statistics."""
+    rng = np.random.default_rng(0)
+    draws = rng.standard_normal((DRAWS, loadings.shape[1])) / np.sqrt(rng.chisquare(df, (DRAWS, 1)) / df)
+    return float(np.quantile([np.abs(loadings @ draw).max() for draw in draws], level))

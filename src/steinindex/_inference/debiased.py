@@ -1,0 +1,109 @@
+"""Estimates for a shrunk fit with too many columns to refit: ridge, debiased one column at a time.
+
+Each column is fitted without shrinkage while the others stay random effects, as in a linear mixed model. So the
+standard error includes the bias that their shrinkage leaves, on average over the columns.
+"""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from steinindex._design import Design
+from steinindex._design.storage import spans
+from steinindex._inference.adjustment import COLLINEAR, independent
+from steinindex._inference.estimates import Estimates, Ratios, wald_statistics
+from steinindex._inference.one_step import ENTRIES_AT_ONCE
+from steinindex._inference.sandwich import Units
+from steinindex._inference.structured import COLLINEAR as COLLINEAR_NOTE
+from steinindex._search.task import Task
+from steinindex._typing import Array
+
+MOST_ROWS = 5000  # the work is an n × n eigenproblem
+SHARES = np.linspace(0.005, 0.995, 100)  # of the variance that the random effects may explain
+ON_AVERAGE = "Debiased ridge: holds on average over columns, and may flag the close correlates of a strong one."
+ONLY_JOINT = "A shrunk fit to several classes, on this many columns, has only a test for the whole column."
+
+
+def debiased_estimates(task: Task, units: Units, selected: Array, direction: Array, scale: Array) -> Estimates:
+    """The `selected` columns are not shrunk at all. `direction` gives the sign, and `scale` the units."""
+    design, (responses, weights) = task.design, task.loss.linear_problem()
+    rows, d = np.flatnonzero(weights), design.n_columns
+    roots, units = np.sqrt(weights[rows] / weights[rows].mean())[:, None], units.on_rows(rows)
+    selected = independent(design, selected[: len(rows) // 4])
+    fixed, responses = (
+        roots * np.column_stack([np.ones(len(rows)), design.columns(selected)[rows]]),
+        roots * responses[rows],
+    )
+    kernel = np.zeros((len(rows), len(rows)))
+    for _, block in _blocks(design, rows):
+        block *= roots
+        kernel += block @ block.T
+    spectrum, axes = np.linalg.eigh(kernel / task.n_varying)
+    plausibility, noises = _restricted_likelihood(spectrum, axes.T @ fixed, axes.T @ responses)
+    share = plausibility @ SHARES
+    whitening = axes / np.sqrt(1 - share + share * spectrum) @ axes.T
+    fixed, responses = whitening @ fixed, whitening @ responses
+    basis, duals = np.linalg.qr(fixed)[0], np.linalg.pinv(fixed)[1:].T
+    residuals, df = responses - basis @ (basis.T @ responses), len(rows) - fixed.shape[1]
+    noise = residuals.T @ residuals / df
+    errors = residuals * np.sqrt(len(rows) / df / noise.trace())
+    summing = Units(np.ones(len(rows)), units.groups).summing
+    weighted = [summing.multiply(own).tocsr() for own in errors.T]
+
+    def estimated(contrasts: Array) -> tuple[Array, Array]:
+        """The coefficients that these combinations of the rows give, and their variances in units of the noise."""
+        sandwich = sum(((own @ contrasts) ** 2).sum(axis=0) for own in weighted)
+        plain = (contrasts**2).sum(axis=0)
+        # A column's own random effect is part of what is estimated, and no error.
+        without_own = (plain - share / task.n_varying).clip(1e-3 * plain)
+        return contrasts.T @ responses, without_own * np.maximum(sandwich / plain, 1)
+
+    coefficients, variances = np.zeros((d, responses.shape[1])), np.zeros(d)
+    projection = (whitening - basis @ (basis.T @ whitening)) * roots.T
+    for span, block in _blocks(design, rows):
+        block = projection @ block
+        sizes = (block**2).sum(axis=0)
+        coefficients[span], variances[span] = estimated(block / np.where(sizes > COLLINEAR * len(rows), sizes, np.nan))
+    coefficients[selected], variances[selected] = estimated(duals)
+    lost = np.isnan(variances)
+    wald = np.full(d, np.nan)
+    wald[~lost] = wald_statistics(coefficients[~lost], variances[~lost, None, None] * noise)
+    notes = np.where(lost, COLLINEAR_NOTE, ON_AVERAGE if len(noise) == 1 else ONLY_JOINT).astype(object)[:, None]
+    df = min(df, units.df(0))
+    if len(noise) > 1:
+        return Estimates(None, wald, len(noise), df, notes)
+
+    coefficients *= np.sign(np.nansum(coefficients[:, 0] * direction)) / scale
+    variances = variances[:, None] * noise / scale**2
+    strong = np.zeros((d, 1))
+    strong[selected] = (coefficients**2 - variances)[selected].clip(0)
+    # The length of the many small coefficients is known only through the variance that they explain.
+    weak = noises * SHARES * np.mean(scale[design.statistics.varies] ** -2.0)
+    lengths = np.sqrt(strong.sum() + weak)
+    rest = np.sqrt((strong.sum() - strong).clip(0) + plausibility @ weak)
+    spread = (
+        plausibility @ (lengths - plausibility @ lengths) ** 2
+        + (strong * variances)[selected].sum() / lengths.mean() ** 2
+    )
+    rest_variance, zeros = np.full((d, 1), spread + 1e-12 * lengths.mean() ** 2), np.zeros((d, 1))
+    return Estimates(Ratios(coefficients, variances, rest, rest_variance, zeros, zeros), wald, 1, df, notes)
+
+
+def _blocks(design: Design, rows: Array) -> Iterator[tuple[slice, Array]]:
+    for span in spans(design.n_columns, ENTRIES_AT_ONCE // design.n_rows):
+        yield span, design.columns(np.arange(span.start, span.stop))[rows]
+
+
+def _restricted_likelihood(spectrum: Array, fixed: Array, responses: Array) -> tuple[Array, Array]:
+    """For each of `SHARES`, its likelihood, scaled to sum to 1, and the total variance. Rows are along eigenvectors."""
+    n_outputs, df = responses.shape[1], len(fixed) - fixed.shape[1]
+    costs, noises = np.zeros((2, len(SHARES)))
+    for position, share in enumerate(SHARES):
+        spreads = np.sqrt(1 - share + share * spectrum)[:, None]
+        basis, triangle = np.linalg.qr(fixed / spreads)
+        whitened = responses / spreads
+        noises[position] = ((whitened - basis @ (basis.T @ whitened)) ** 2).sum() / df + 1e-300
+        volume = np.log(spreads).sum() + np.log(np.abs(triangle.diagonal())).sum()
+        costs[position] = n_outputs * (df * np.log(noises[position]) / 2 + volume)
+    likelihoods = np.exp(costs.min() - costs)
+    return likelihoods / likelihoods.sum(), noises

@@ -1,0 +1,73 @@
+"""Normal estimates of unscaled coefficients, and the intervals that follow for directions of unit length."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from steinindex._typing import Array
+
+
+@dataclass(frozen=True, eq=False)
+class Ratios:
+    """An entry of a unit direction is c / √(c² + r²), where r is the length of the rest. All are of shape (d, k)."""
+
+    coefficient: Array
+    variance: Array
+    rest: Array
+    rest_variance: Array
+    covariance: Array
+    excess: Array  # what noise is expected to have added to the square of `rest`
+
+    @property
+    def estimate(self) -> Array:
+        return self.coefficient / np.hypot(self.coefficient, self.rest)
+
+    @property
+    def std_error(self) -> Array:
+        """By the delta method."""
+        length = np.hypot(self.coefficient, self.rest)
+        sine, cosine = self.coefficient / length, self.rest / length
+        spread = cosine**2 * self.variance - 2 * sine * cosine * self.covariance + sine**2 * self.rest_variance
+        return cosine * np.sqrt(spread.clip(0)) / length
+
+    def interval(self, quantile: float) -> tuple[Array, Array]:
+        """Fieller's: the angles φ at which c cos φ − r sin φ is within `quantile` standard errors of zero.
+
+        It stays inside [−1, 1], survives a poorly known length, and excludes 0 just when the test of c rejects.
+        """
+        sd, rest_sd = np.sqrt(self.variance), np.sqrt(self.rest_variance)
+        c, r = self.coefficient / sd, np.sqrt((self.rest**2 - self.excess).clip(0)) / rest_sd
+        correlation, square = self.covariance / (sd * rest_sd), quantile**2
+        # The condition is a sinusoid in 2φ. Without a root, every angle meets it.
+        discriminant = square * (c**2 + r**2 - 2 * correlation * c * r - square * (1 - correlation**2))
+        reach = np.arctan2(np.sqrt(discriminant.clip(0)), (c**2 + r**2) / 2 - square) / 2
+        reach[discriminant <= 0] = 2 * np.pi
+        middle = np.arctan2(c * r - square * correlation, (r**2 - c**2) / 2) / 2
+        middle += np.pi * np.round((np.arctan2(c, r) - middle) / np.pi)
+        angles = np.clip([middle - reach, middle + reach], -np.pi / 2, np.pi / 2)
+        ends = sd * np.sin(angles) / np.hypot(sd * np.sin(angles), rest_sd * np.cos(angles))
+        ends = np.where(np.abs(angles) < np.pi / 2, ends, np.sign(angles))
+        return np.minimum(ends[0], self.estimate), np.maximum(ends[1], self.estimate)
+
+
+@dataclass(frozen=True, eq=False)
+class Estimates:
+    """What a method found. NaN marks what it cannot give, and `notes` say why."""
+
+    ratios: Ratios | None  # None if there are only tests of whole columns
+    wald: Array  # per column, for all its coefficients being zero
+    n_tested: int  # coefficients in that test
+    df: float
+    notes: Array  # (d, k) or (d, 1), of str
+
+    @classmethod
+    def none(cls, n_columns: int, note: str) -> "Estimates":
+        return cls(None, np.full(n_columns, np.nan), 1, 1.0, np.full((n_columns, 1), note, object))
+
+
+def wald_statistics(values: Array, covariances: Array) -> Array:
+    """For shapes (d, k) and (d, k, k)."""
+    spreads = np.sqrt(covariances.diagonal(axis1=1, axis2=2)) + 1e-150
+    correlations = covariances / spreads[:, :, None] / spreads[:, None, :] + 1e-10 * np.eye(values.shape[1])
+    scaled = values / spreads
+    return np.einsum("ja,ja->j", scaled, np.linalg.solve(correlations, scaled[:, :, None])[:, :, 0])

@@ -1,0 +1,116 @@
+"""Choose the method of inference that holds for a model, or say why none does."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from steinindex._inference import debiased
+from steinindex._inference.adjustment import evidence, independent
+from steinindex._inference.estimates import Estimates
+from steinindex._inference.sandwich import FEWEST_GROUPS
+from steinindex._inference.structured import structured_estimates, trend_estimates
+from steinindex._inference.training import Training
+from steinindex._search import constants, noise
+from steinindex._search.growth import SPARSE
+from steinindex._search.low_rank import LowRank, Matrices
+from steinindex._search.refine import refine
+from steinindex._search.sparse import Sparse, as_sparse
+from steinindex._search.task import Fit
+from steinindex._typing import Array
+
+ROWS_PER_PARAMETER = 3  # with fewer, an unshrunk fit is too far from normal
+ROWS_FOR_A_CURVE = 15  # per parameter; with fewer, free directions and a wiggly link memorise rows together
+MOST_REFITTED = 2500  # parameters; a step costs n times the square of this
+MOST_GATHERED = 5 * 10**7  # entries of X
+TRENDS = "The p-values test for a straight-line trend with this column alone."
+NO_INDEX = "No index stands out from noise, so there is no direction to give an interval for."
+SPARE_INDEX = "Not every index that was asked for stands out from noise, and such a one has no interval."
+SEPARATED = "The classes are separated almost perfectly, where normal intervals fail."
+FEW_ROWS = "There are too few rows for the number of coefficients, so intervals would not cover."
+TOO_LARGE = f'A shrunk fit this large is debiased only up to {debiased.MOST_ROWS:,} rows; try structure="sparse".'
+FEW_GROUPS = f"Errors that allow for groups need at least {FEWEST_GROUPS} of them."
+
+
+def estimates_for(training: Training, scale: Array) -> Estimates:
+    """For coefficients of the standardised columns divided by `scale`, of shape (d, 1)."""
+    if training.units.are_too_few:
+        return Estimates.none(len(scale), FEW_GROUPS)
+    if training.model.structure_ == "dense":
+        return _for_shrunk(training, scale)
+    fit = supported_fit(training)
+    if reason := obstacle(fit):
+        return _trends(training, reason)
+    return structured_estimates(fit, training.units, training.labels, scale)
+
+
+def supported_fit(training: Training) -> Fit:
+    """A sparse or low-rank model as a fit, without any indices that the user asked for and that are made of noise."""
+    model = training.model
+    if not model.n_components_:
+        return SPARSE.null_fit(training.task)
+    fit = _low_rank_fit(training) if model.structure_ == "low_rank" else _sparse_fit(training)
+    if model.n_components != "auto" or model.n_nonzero or model.rank or len(training.task.forced):
+        while fit.k and (smaller := _without_last_index(fit)).criterion < fit.criterion:
+            fit = smaller
+    return fit
+
+
+def obstacle(fit: Fit) -> str | None:
+    """Why normal intervals would not cover, if they would not."""
+    if not fit.k:
+        return NO_INDEX
+    if fit.task.loss.n < ROWS_PER_PARAMETER / 2 * fit.df + 3:
+        return FEW_ROWS
+    return SEPARATED if evidence(fit) < min(ROWS_PER_PARAMETER * fit.df + 20, fit.task.loss.n / 2) else None
+
+
+def _for_shrunk(training: Training, scale: Array) -> Estimates:
+    """Refit without shrinkage if there are rows enough, and otherwise debias."""
+    model, task = training.model, training.task
+    count = task.n_varying * model.n_components_
+    strongest = np.argsort(~model.selected_.ravel() - model.feature_importances_.ravel(), kind="stable")
+    if count <= min(task.loss.n / ROWS_PER_PARAMETER, MOST_REFITTED, MOST_GATHERED / task.design.n_rows):
+        columns = independent(task.design, strongest)
+        is_roomy = count <= task.loss.n / ROWS_FOR_A_CURVE
+        fit = training.fitted(training.on_columns(columns), constants.FINAL_STEPS, None if is_roomy else "linear")
+        if not obstacle(fit):
+            return structured_estimates(fit, training.units, training.labels, scale)
+    if task.loss.n_distinct > debiased.MOST_ROWS:
+        return _trends(training, TOO_LARGE)
+    weights = task.loss.weights * ~noise.absurd_rows(training.fitted(Sparse.of_indices(training.indices), 0))
+    selected = strongest[: model.selected_.sum()]
+    return debiased.debiased_estimates(
+        task.reweighted(weights), training.units, selected, training.directions[:, 0], scale
+    )
+
+
+def _sparse_fit(training: Training) -> Fit:
+    columns = np.flatnonzero(training.model.support_)
+    fit = training.fitted(training.on_columns(columns, training.directions[columns] != 0), constants.FINAL_STEPS)
+    # Columns that were chosen only to make up a number have fitted noise, and would hide some of it.
+    return SPARSE.refit(fit.task, fit) if training.model.n_nonzero else fit
+
+
+def _low_rank_fit(training: Training) -> Fit:
+    samples, components = Matrices(training.task.design), training.model.components_
+    matrices = samples.unfolding.unfold(components.reshape(len(components), -1))
+    ranks = np.linalg.matrix_rank(matrices, 1e-8).clip(max=training.model.rank_).tolist()
+    return training.fitted(LowRank(samples, samples.components(list(matrices), ranks)), constants.FINAL_STEPS)
+
+
+def _without_last_index(fit: Fit) -> Fit:
+    structure = fit.structure
+    if fit.k == 1:
+        return SPARSE.null_fit(fit.task)
+    if isinstance(structure, LowRank):
+        return refine(fit.task, replace(structure, components=structure.components[:-1]), constants.FINAL_STEPS)
+    own = as_sparse(fit)
+    used = own.free[:, :-1].any(axis=1)
+    return SPARSE.develop(
+        fit.task, [Sparse(own.columns[used], own.values[:, used], own.coefficients[used, :-1], own.free[used, :-1])]
+    )
+
+
+def _trends(training: Training, note: str) -> Estimates:
+    null = training.fitted(SPARSE.empty(training.task), 0)
+    return trend_estimates(null, training.units, f"{note} {TRENDS}")

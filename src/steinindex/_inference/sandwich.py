@@ -1,0 +1,98 @@
+"""A fit as a least-squares problem near its optimum, and variances that assume nothing of the noise."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+from scipy import sparse
+
+from steinindex._losses import ScaleMixture
+from steinindex._search.task import Fit
+from steinindex._typing import Array
+
+MOST_LEVERAGE = 0.9  # beyond it a residual holds too little to be scaled back up
+FEWEST_GROUPS = 6
+
+
+@dataclass(frozen=True, eq=False)
+class Units:
+    """What was drawn independently: rows, the repeats that whole weights stand for, or groups."""
+
+    repeats: Array  # per row; other weights than whole numbers are sampling weights, and such a row was drawn once
+    groups: Array | None  # codes from 0
+
+    @classmethod
+    def of(cls, weights: Array, groups: Array | None) -> Self:
+        return cls(1.0 * (weights > 0) if (weights % 1).any() else weights, groups)
+
+    @cached_property
+    def count(self) -> float:
+        return float(self.repeats.sum() if self.groups is None else len(np.unique(self.groups[self.repeats > 0])))
+
+    @property
+    def are_too_few(self) -> bool:
+        return self.groups is not None and self.count < FEWEST_GROUPS
+
+    def on_rows(self, rows: Array) -> Self:
+        return replace(self, repeats=self.repeats[rows], groups=None if self.groups is None else self.groups[rows])
+
+    def df(self, n_parameters: float) -> float:
+        return max(min(self.repeats.sum() - n_parameters, self.count - 1), 1.0)
+
+    @cached_property
+    def summing(self) -> sparse.csr_array:
+        """S, such that (S v)ᵀ(S v) estimates the variance of the sum of the rows' scores v."""
+        rows = np.arange(len(self.repeats))
+        if self.groups is None:
+            return sparse.csr_array((self.repeats.clip(1) ** -0.5, (rows, rows)))
+        return sparse.csr_array((np.ones(len(rows)), (self.groups, rows)))
+
+    def unshrunk(self, basis: Array, residuals: Array) -> Array:
+        """Residuals as if each unit had been left out of the fit, less the share that all gain alike by that.
+
+        `basis` is (n, outputs, parameters), with orthonormal or shrunk columns.
+        """
+        leverages = np.einsum("iop,iop->io", basis, basis)
+        common = np.sqrt(max(1 - leverages.sum() / (self.repeats.sum() * basis.shape[1]), 1 - MOST_LEVERAGE))
+        if self.groups is None:
+            return common * residuals / (1 - (leverages / self.repeats.clip(1)[:, None]).clip(max=MOST_LEVERAGE))
+        result = residuals.copy()
+        for rows in np.split(np.argsort(self.groups), np.cumsum(np.bincount(self.groups))[:-1]):
+            axes, singular, _ = np.linalg.svd(basis[rows].reshape(-1, basis.shape[2]), full_matrices=False)
+            gains = 1 / (1 - (singular**2).clip(max=MOST_LEVERAGE)) - 1
+            result[rows] += (axes @ (gains * (residuals[rows].ravel() @ axes))).reshape(-1, basis.shape[1])
+        return common * result
+
+
+@dataclass(frozen=True, eq=False)
+class Whitened:
+    """Each row is scaled by the root of its weighted curvature, so that a Gauss–Newton step is plain least squares."""
+
+    residuals: Array  # (n, outputs)
+    slopes: Array  # of the link, (n, outputs, k)
+    constants: Array  # (n, outputs, outputs)
+    link: Array  # the link's basis times the root of its penalised inverse curvature, (n, outputs, coefficients)
+
+    @classmethod
+    def of(cls, fit: Fit) -> Self:
+        smooth, loss = fit.smooth, fit.task.loss
+        residuals, curvature = loss.derivatives(smooth.eta)
+        n_outputs = residuals.shape[1]
+        # Without an index, a column could still shift each output.
+        slopes = fit.sensitivity.slopes if fit.k else np.broadcast_to(np.eye(n_outputs), curvature.shape)
+        if isinstance(loss, ScaleMixture):
+            curvature = curvature * _observed_share(loss, smooth.eta, loss.weights * (slopes**2).sum(axis=(1, 2)))
+        lower, roots = np.linalg.cholesky(curvature), np.sqrt(loss.weights)[:, None, None]
+        link = np.stack([smooth.values @ root.T for root in np.hsplit(smooth.root, n_outputs)], axis=1)
+        upper = roots * lower.mT
+        return cls(
+            (roots * np.linalg.solve(lower, residuals[:, :, None]))[:, :, 0], upper @ slopes, upper, upper @ link
+        )
+
+
+def _observed_share(loss: ScaleMixture, eta: Array, weights: Array) -> float:
+    """The loss's true curvature over the one that it reports, which is right only if the noise is as it assumes."""
+    step = 0.01 * loss.scales[0]
+    observed = (loss.derivatives(eta - step)[0] - loss.derivatives(eta + step)[0]).ravel() / (2 * step)
+    return float(np.clip(weights @ observed / (weights @ loss.derivatives(eta)[1].ravel() + 1e-300), 0.2, 2))

@@ -1,0 +1,99 @@
+"""`infer`."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy import stats
+
+from steinindex._inference.method import SPARE_INDEX, estimates_for
+from steinindex._inference.training import Training, require_share
+from steinindex._threads import blas_threads_for
+from steinindex._typing import Array
+
+CONSTANT = "The column is constant."
+
+
+def infer(
+    model: Any,
+    X: Any,
+    y: Any,
+    level: float = 0.95,
+    *,
+    standardize: bool = False,
+    sample_weight: Any = None,
+    groups: Any = None,
+    exposure: Any = None,
+) -> pd.DataFrame:
+    """Estimates, intervals and tests for every entry of a model's directions, selected or not.
+
+    Each column is set free in turn, with the link and the columns that could confound it refitted. So an estimate
+    may differ from `components_`, and is not zero for a column that was left out. Variances are of the sandwich kind.
+
+    Parameters
+    ----------
+    model : fitted IndexRegressor or IndexClassifier, or a Pipeline that ends in one
+    X, y : the data that the model was fitted to
+    level : float
+        The coverage of the intervals.
+    standardize : bool
+        Give the directions for columns of unit variance. Prefer this when the columns are in unlike units, where
+        the one with the smallest numbers would take up the whole length. It leaves the p-values as they are.
+    sample_weight : array of shape (n,), optional
+        Whole numbers count repeats of a row. Any others are taken for sampling weights.
+    groups : array of shape (n,), optional
+        Labels of rows that may be dependent, such as one subject's. The errors are then cluster-robust.
+    exposure : array of shape (n,), optional
+        As given to `fit`.
+
+    Returns
+    -------
+    pandas.DataFrame
+        A row for each component and column, in that order; a model without components gets the rows of one.
+        `component` counts from 0, and `feature` is a name or a position. `estimate`, `std_error`, `lower` and `upper`
+        are in the units of `components_`. `p_value` tests that entry, and `p_adjusted` controls the false discovery
+        rate over the table (Benjamini–Hochberg). `p_feature` tests the column in all indices at once, whatever their
+        rotation. NaN stands where nothing valid exists, and `note` says why.
+
+    Examples
+    --------
+    >>> from steinindex import IndexRegressor, infer
+    >>> from steinindex.datasets import make_index_model
+    >>> X, y, truth = make_index_model(300, 100, link="f2")
+    >>> table = infer(IndexRegressor().fit(X, y), X, y)
+    >>> table.query("p_adjusted < 0.001")["feature"].tolist() == truth[0].nonzero()[0].tolist()
+    True
+    """
+    require_share("level", level)
+    training = Training.of(model, X, y, sample_weight, groups, exposure)
+    design, k = training.task.design, max(training.model.n_components_, 1)
+    with blas_threads_for(design):
+        found = estimates_for(training, design.statistics.scale[:, None] ** (not standardize))
+    p_feature = stats.f.sf(found.wald / found.n_tested, found.n_tested, found.df)
+    numbers = np.full((5, design.n_columns, k), np.nan)
+    notes = np.broadcast_to(found.notes[:, :1], numbers.shape[1:]).copy()
+    if (ratios := found.ratios) is not None:
+        known = ratios.coefficient.shape[1]
+        with np.errstate(invalid="ignore", divide="ignore"):
+            p_value = 2 * stats.t.sf(np.abs(ratios.coefficient) / np.sqrt(ratios.variance), found.df)
+            ends = ratios.interval(stats.t.isf((1 - level) / 2, found.df))
+            numbers[:, :, :known] = ratios.estimate, ratios.std_error, *ends, p_value
+        numbers[2:4, np.isnan(numbers[1])] = np.nan
+        notes[:, :known], notes[:, known:] = found.notes, SPARE_INDEX
+    elif k == 1:
+        numbers[4, :, 0] = p_feature
+    constant = ~design.statistics.varies
+    numbers[:, constant], p_feature[constant], notes[constant] = np.nan, np.nan, CONSTANT
+    columns = dict(zip(("estimate", "std_error", "lower", "upper", "p_value"), numbers.mT.reshape(5, -1), strict=True))
+    return pd.DataFrame(
+        {"component": np.repeat(np.arange(k), design.n_columns), "feature": training.labels * k}
+        | columns
+        | {"p_adjusted": adjusted(columns["p_value"]), "p_feature": np.tile(p_feature, k), "note": notes.T.ravel()}
+    )
+
+
+def adjusted(p_values: Array) -> Array:
+    """Benjamini and Hochberg's adjustment, over the p-values that exist."""
+    result, known = np.array(p_values), ~np.isnan(p_values)
+    result[known] = stats.false_discovery_control(result[known])
+    return result

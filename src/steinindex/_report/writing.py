@@ -1,0 +1,107 @@
+"""`write_report`."""
+
+import copy
+import os
+from dataclasses import replace
+from numbers import Integral
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+from sklearn.base import is_classifier
+from sklearn.pipeline import Pipeline
+
+from steinindex._estimators.validation import checked_response
+from steinindex._findings import Findings
+from steinindex._inference.training import Training, last_step
+from steinindex._report.page import report_html
+from steinindex._scoring import cross_validate, require_room_for_folds
+from steinindex._tables import Dataset, TablePreparer
+from steinindex._writing import require_free, write_together
+
+
+def write_report(
+    model: Any,
+    X: Any,
+    y: Any,
+    path: str | os.PathLike[str],
+    *,
+    sample_weight: Any = None,
+    groups: Any = None,
+    exposure: Any = None,
+    folds: int = 5,
+    overwrite: bool = False,
+) -> Path:
+    """Write one HTML file that says what a fit found, how sure that is, and how well it predicts, with pictures.
+
+    Parameters
+    ----------
+    model, X, y, sample_weight, groups, exposure
+        As for `infer`.
+    path : str or path
+        The file. It appears whole or not at all, and loads nothing from elsewhere.
+    folds : int
+        For the score beside a linear model's, which costs two fits a fold. 0 leaves it out.
+    overwrite : bool
+        Whether to replace an existing file.
+
+    Returns
+    -------
+    pathlib.Path
+
+    Examples
+    --------
+    >>> import tempfile
+    >>> from steinindex import IndexRegressor, write_report
+    >>> from steinindex.datasets import make_index_model
+    >>> X, y, _ = make_index_model(200, 20, link="f2")
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     page = write_report(IndexRegressor().fit(X, y), X, y, f"{folder}/report.html", folds=0).read_text("utf-8")
+    >>> "using 5 of 20 features" in page
+    True
+    """
+    if not isinstance(folds, Integral) or folds < 0 or folds == 1:
+        raise ValueError(f"folds must be 0, or a whole number from 2; got {folds!r}.")
+    require_free([path := Path(path).expanduser()], overwrite=overwrite)
+    estimator, features, names = last_step(model, X)
+    design = Training.of(estimator, features, y, sample_weight, groups, exposure).task.design
+    if sparse.issparse(features):
+        features = features.tocsr()
+    elif getattr(features, "dtype", np.dtype(object)).kind == "O":  # frames and lists; arrays of any kind stay put
+        features = np.asarray(features, dtype=float)
+    steps = [step for _, step in model.steps[:-1]] if isinstance(model, Pipeline) else []
+    preparer = steps[0] if len(steps) == 1 and isinstance(steps[0], TablePreparer) else None
+    origin = (preparer and preparer.origin) or {}
+    notes = list(origin.get("notes", []))
+    if steps and preparer is None and folds:
+        notes.append("The pipeline's earlier steps were not refitted in each fold; if they use y, the scores flatter.")
+    given = {"weights": sample_weight, "groups": groups, "exposure": exposure}
+    per_row: dict[str, Any] = {
+        name: np.broadcast_to(values, design.n_rows) for name, values in given.items() if values is not None
+    }
+    per_row["target"] = str(getattr(y, "name", None) or origin.get("target", "y"))
+    per_row["y"] = checked_response(estimator, y, design, None if is_classifier(estimator) else np.float64)
+    encoded = features if preparer is None else preparer.encode(X)[0]
+    dataset = Dataset("", X, encoded, preparer, notes, classify=is_classifier(estimator), **per_row)
+    if names is not None and isinstance(features, np.ndarray):
+        # In a pipeline the estimator may never have seen the names.
+        features, estimator = pd.DataFrame(features, columns=names, copy=False), copy.copy(estimator)
+        estimator.feature_names_in_ = np.asarray(names, dtype=object)
+    findings = Findings(Pipeline([("model", estimator)]), features, features, "", notes, **per_row)
+    if folds:
+        require_room_for_folds(dataset, folds)
+        findings = replace(findings, scores=cross_validate(_for_folds(estimator), dataset, folds, 0, lambda: None))
+    write_together(path.parent, {path.name: report_html(findings, first_position=0).encode()}, overwrite=overwrite)
+    return path
+
+
+def _for_folds(estimator: Any) -> Any:
+    """Folds get bare arrays with fewer rows, to which names of columns and lists of rows no longer apply."""
+    settings = estimator.get_params(deep=False) | {"verbose": False}
+    if np.asarray(estimator.always_include).dtype.kind in "OU" and estimator.always_include is not None:
+        settings["always_include"] = np.isin(estimator.feature_names_in_, estimator.always_include)
+    if isinstance(estimator.cv, list | tuple):
+        settings["cv"] = None
+    return type(estimator)(**settings)
