@@ -1,6 +1,6 @@
 """Small weighted linear algebra that several layers need."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from itertools import accumulate, pairwise
 
 import numpy as np
@@ -27,6 +27,16 @@ def block_gram(left: Sequence[Array], weights: Array, right: Sequence[Array] | N
             else:
                 gram[above[a], beside[b]] += left[a][rows].T @ (weights[rows, a, b, None] * right[b][rows])
     return np.triu(gram) + np.triu(gram, 1).T if symmetric else gram
+
+
+def in_row_blocks(function: Callable[[Array], Array], rows: Array) -> Array:
+    """`function(rows)`, for a function that treats each row alone, without temporaries as tall as the rows."""
+    first = function(rows[:ROWS_AT_ONCE])
+    result = np.empty((len(rows), *first.shape[1:]))
+    result[:ROWS_AT_ONCE] = first
+    for start in range(ROWS_AT_ONCE, len(rows), ROWS_AT_ONCE):
+        result[start : start + ROWS_AT_ONCE] = function(rows[start : start + ROWS_AT_ONCE])
+    return result
 
 
 def block_spans(blocks: Sequence[Array]) -> list[slice]:

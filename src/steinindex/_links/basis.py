@@ -7,7 +7,7 @@ import numpy as np
 from scipy import special
 from scipy.spatial.distance import cdist
 
-from steinindex._linalg import weighted_covariance
+from steinindex._linalg import ROWS_AT_ONCE, in_row_blocks, weighted_covariance
 from steinindex._typing import Array
 
 
@@ -59,6 +59,9 @@ class Basis:
         return products + [radial.mixing.shape[1] for radial in self.radials]
 
     def values(self, indices: Array) -> Array:
+        """Of shape (n, functions)."""
+        if len(indices) > ROWS_AT_ONCE:
+            return in_row_blocks(self.values, indices)
         first, second = _pairs(self.n_indices)
         products = [indices[:, first] * indices[:, second]] if self.quadratic else []
         radials = [radial.values(indices) for radial in self.radials]
@@ -66,6 +69,8 @@ class Basis:
 
     def gradients(self, indices: Array, coefficients: Array) -> Array:
         """Of `values(indices) @ coefficients`, with shape (n, outputs, indices)."""
+        if len(indices) > ROWS_AT_ONCE:
+            return in_row_blocks(lambda block: self.gradients(block, coefficients), indices)
         k, start = self.n_indices, 1 + self.n_indices
         gradients = np.repeat(coefficients[None, 1:start].mT, len(indices), axis=0)
         if self.quadratic:

@@ -7,14 +7,13 @@ from typing import Any, Self
 import numpy as np
 from scipy import special
 
-from steinindex._linalg import regularised, weighted_covariance
+from steinindex._linalg import in_row_blocks, regularised, weighted_covariance
 from steinindex._links.basis import Basis
 from steinindex._links.smoother import Smooth
 from steinindex._losses import LARGEST_LOG_RATE, class_contrasts
 from steinindex._typing import Array
 
 REACH = 0.25  # of the training range: how far past it the link keeps the slope that it had at the edge
-ROWS_AT_ONCE = 4096
 INVERSE_LINKS: dict[str, Callable[[Array], Array]] = {
     "identity": lambda eta: eta,
     "exp": lambda eta: np.exp(eta.clip(max=LARGEST_LOG_RATE)),
@@ -64,8 +63,7 @@ class Link:
         if indices.shape[1:] != (max(len(self.mixing), 1),):
             raise ValueError(f"The link takes {max(len(self.mixing), 1)} indices a row; got shape {indices.shape}.")
         standardised = indices[:, : len(self.mixing)] @ self.mixing + self.offset
-        blocks = np.split(standardised, range(ROWS_AT_ONCE, len(standardised), ROWS_AT_ONCE))
-        return np.vstack([self._extrapolated(block) for block in blocks])
+        return in_row_blocks(self._extrapolated, standardised)
 
     def _extrapolated(self, indices: Array) -> Array:
         inside = indices.clip(self.low, self.high)

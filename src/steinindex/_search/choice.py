@@ -68,6 +68,12 @@ def search(task: Task, plan: Plan, folds: Folds, structure: str, announce: Calla
     if not folds.dependent and (_is_cheap(fit) or _leaves_plain_noise(fit)) and _pessimistic_cost(task, fit) < rival:
         return Result(model, fit)
 
+    allowance = constants.BLEND_PRICE * (1 - _scarcity(task))
+    if not folds.dependent and task.n_varying * constants.TALL <= task.loss.n:
+        # With so few columns to choose from, repeating the search would show little that leaving out rows does not.
+        cost = task.loss.cost_at(left_out(fit)) + constants.RIVAL_REBATE * fit.structure.price(fit.task)
+        return Result(shrunk.model() if shrunk and shrunk.cost + allowance < cost else model, fit)
+
     announce("comparing on held-out rows")
     validation = validation or _validated(task, guarded, plan.narrowed_to(fit), folds)
     if shrunk is None:
@@ -78,7 +84,7 @@ def search(task: Task, plan: Plan, folds: Folds, structure: str, announce: Calla
     mixed = (
         blend(problem, [*members, Linear(line, validation.linear)], plan.fewest_indices, plan.most_indices) or shrunk
     )
-    wins = validation.cost < min(shrunk.cost, mixed.cost) + constants.BLEND_PRICE * (1 - _scarcity(task))
+    wins = validation.cost < min(shrunk.cost, mixed.cost) + allowance
     return Result(model if wins else mixed.model(), fit)
 
 
@@ -90,10 +96,13 @@ def _finished(fit: Fit, plan: Plan) -> Model:
 
 def _is_decisive(fit: Fit) -> bool:
     """Whether every column chosen is far above the price, and nothing is left in the others."""
-    if not fit.k or not isinstance(fit.structure, Sparse) or not _is_cheap(fit):
+    if not fit.k or not _is_cheap(fit):
         return False
-    worths = column_worths(fit)[~np.isin(fit.structure.columns, fit.task.forced)]
-    return bool(worths.min(initial=np.inf) >= constants.DECISIVE) and _leaves_plain_noise(fit)
+    if isinstance(fit.structure, Sparse):
+        worths = column_worths(fit)[~np.isin(fit.structure.columns, fit.task.forced)]
+        if worths.min(initial=np.inf) < constants.DECISIVE:
+            return False
+    return _leaves_plain_noise(fit)
 
 
 def _is_cheap(fit: Fit) -> bool:

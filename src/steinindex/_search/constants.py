@@ -23,6 +23,7 @@ STALL = 0.05  # per parameter; a round that gains less only trades columns at th
 MOST_PARAMETERS = 1200  # a step costs n times the square of this; larger supports are left to shrinkage
 MOST_INDICES = 8  # the limit of n_components="auto"; no smooth link can be learnt in more
 INDEX_PRICE = 4.0  # beyond its columns and link: pays for the choice among starts
+LEAST_PROMISE = 12.0  # a further index and its link cost about twice this, so weaker starts are not refined
 LEAST_INDEX_SPREAD = 0.005  # least eigenvalue of the indices' correlation; below it one index repeats others
 RANK_MARGIN = 1.5  # noise has singular values up to √rows + √columns, give or take less than this
 CURVE_PRICE = 4.0  # a straight link gains as much from a curve about one time in fifty
@@ -47,6 +48,8 @@ EFFORTS = (
     Effort(columns=256, beam=64, starts=4, discounts=(0.5, 0.7), restarts=1),
     Effort(columns=1024, beam=1000, starts=16, discounts=(0.5, 0.7), restarts=3),
 )
+FEW_COLUMNS = 24  # up to this many, a score test sees every column at once, and harder search finds nothing more
+FEW_COLUMNS_EFFORTS = (EFFORTS[0], Effort(columns=FEW_COLUMNS, beam=32, starts=2, discounts=(0.5,), restarts=0))
 NEIGHBOURS = 8  # tried in each round of restarts
 LARGEST_START = 10  # columns; refinement finds the rest from there
 MOMENT_CLIP = 3.0  # standard deviations; products of heavy-tailed columns are otherwise ruled by single rows
@@ -73,7 +76,7 @@ FEW_ROWS = 200  # below about this many, heavy tails let a search gain more from
 DENSE_SIGNAL = 7.0  # held-out gain that pure noise exceeds about one time in twenty
 BLEND_PRIOR = (0.5, 0.5, 0.0)  # shares of ridge, lasso and a short list; few rows cannot estimate better ones
 BLEND_SPREAD = 0.25  # their prior standard deviation
-TALL = 20  # rows per coefficient, beyond which a shrunk index does not flatter its own training rows
+TALL = 10  # rows per column, beyond which neither shrinkage nor selection much flatters the training rows
 BLEND_PRICE = 4.0  # what a short list may lose to a blend, whose shares were fitted on the held-out rows
 TEMPERINGS = (1.0, 0.3, 0.1)  # what a row may count for when rows are dependent; held-out error chooses
 
@@ -89,4 +92,4 @@ RIDGE_STEPS = 150  # two passes each; stopping sooner only shrinks a little more
 RIDGE_ENTRIES = 2**25  # the most numbers kept in Krylov vectors
 LASSO_PENALTIES = 25
 LASSO_COLUMNS = 100  # in the first working set
-MOST_LASSO_COLUMNS = 2000  # a lasso that needs more is no better than ridge
+MOST_LASSO_COLUMNS = 1000  # a lasso that needs more is no better than ridge

@@ -152,14 +152,18 @@ def rank_price(shape: tuple[int, int], rank: int) -> float:
 def low_rank_starts(fit: Fit, effort: Effort, only_promising: bool) -> list[LowRank]:
     """The fit's directions, each time with one more."""
     structure, residuals = as_low_rank(fit), probes.residuals(fit)
-    if effort is constants.EFFORTS[-1] or not (structure.has_room(fit.task, 0) or not only_promising):
+    if effort.beam > constants.EFFORTS[1].beam or not (structure.has_room(fit.task, 0) or not only_promising):
         return []
-    first = [_first_order(fit, residuals)] if fit.k or not effort.beam else []
-    moments = np.concatenate(first + ([_second_order(fit, residuals[:, 0])] if effort.beam else []))
+    moments = np.concatenate(
+        [_first_order(fit, residuals), *([_second_order(fit, residuals[:, 0])] if effort.beam else [])]
+    )
     # Each moment is scaled so that its entries would be standard normal without a signal.
     singular = np.linalg.svd(moments, compute_uv=False)
     price = rank_price(structure.samples.shape, 0)
-    best = [own for own in np.argsort(-singular[:, 0])[:2] if singular[own, 0] ** 2 > price or not only_promising]
+    least = price if only_promising or not effort.beam else 0.0
+    best = [
+        own for own in np.argsort(-singular[:, 0])[:2] if singular[own, 0] ** 2 >= max(least, singular.max() ** 2 / 2)
+    ]
     most = max(int(0.3 * fit.task.loss.n_distinct / sum(structure.samples.shape)), 1)
     ranks = [int(np.clip((singular[own] ** 2 > 0.7 * price).sum(), 1, min(most, 4))) for own in best]
     return (
@@ -213,43 +217,63 @@ def develop_low_rank(
     """Refine the best start while its ranks rise and fall. `size` fixes every rank."""
     fit = min((refine(task, start, 2 * constants.ROUGH_STEPS, eta) for start in starts), key=lambda fit: fit.criterion)
     for position in range(fit.k) if size or not discounts else [fit.k - 1]:
-        fit = _with_rank(fit, position, size) if size else _with_best_rank(fit, position, patience=1 + bool(discounts))
+        fit = _with_rank(fit, position, size) if size else _with_best_rank(fit, position)
     return refine(task, fit.structure, constants.FINAL_STEPS, fit.smooth.eta)
 
 
 def _with_rank(fit: Fit, position: int, rank: int) -> Fit:
     while (present := as_low_rank(fit).ranks[position]) != rank:
-        fit = _raised(fit, position) if present < rank else _lowered(fit, position)
+        fit = _raised(fit, position, _steepest(fit, position)[0]) if present < rank else _lowered(fit, position)
     return fit
 
 
-def _with_best_rank(fit: Fit, position: int, patience: int) -> Fit:
-    """A missing rank blurs the link and hides the gain from the next, so look past `patience` − 1 failures."""
+def _with_best_rank(fit: Fit, position: int) -> Fit:
+    """A missing rank blurs the link and hides the gain from the next, so a poor fit looks past one failure."""
+    task, loss = fit.task, fit.task.loss
 
     def is_better(one: Fit, other: Fit) -> bool:
         surcharge = (min(one.unevenness, other.unevenness) - 1) * (
-            one.structure.price(fit.task) - other.structure.price(fit.task)
+            one.structure.price(task) - other.structure.price(task)
         )
         return one.criterion + surcharge < other.criterion
 
     best, failures = fit, 0
-    while failures < patience and as_low_rank(fit).has_room(fit.task, as_low_rank(fit).ranks[position]):
-        fit = _raised(fit, position)
+    while (structure := as_low_rank(fit)).has_room(task, rank := structure.ranks[position]):
+        direction, gain = _steepest(fit, position)
+        is_poor = fit.k == 1 and loss.cost(loss.null_deviance) - best.smooth.cost < 6 * best.structure.price(task)
+        is_promising = gain > 0.8 * fit.score_dispersion * rank_price(structure.samples.shape, rank)
+        if failures > is_poor or not (is_poor or is_promising):
+            break
+        fit = _raised(fit, position, direction)
         best, failures = (fit, 0) if is_better(fit, best) else (best, failures + 1)
-    while as_low_rank(best).ranks[position] > 1 and is_better(lower := _lowered(best, position), best):
+    while _may_be_spare(best, position) and is_better(lower := _lowered(best, position), best):
         best = lower
     return best
 
 
-def _raised(fit: Fit, position: int) -> Fit:
-    """With the steepest rank-one direction outside the tangent space added, at the length that seems best."""
+def _steepest(fit: Fit, position: int) -> tuple[Array, float]:
+    """The best rank-one step outside the tangent space, and the deviance that it would save on independent entries."""
     structure, sensitivity = as_low_rank(fit), fit.sensitivity
-    own, samples = structure.components[position], structure.samples
-    gradient = samples.combine(sensitivity.scores[:, [position]])[0]
-    rest = own.right[:, own.rank :]
+    own = structure.components[position]
+    gradient, rest = structure.samples.combine(sensitivity.scores[:, [position]])[0], own.right[:, own.rank :]
     u, s, vt = np.linalg.svd((gradient - own.left @ (own.left.T @ gradient)) @ rest, full_matrices=False)
-    length = 0.1 * s[0] / sensitivity.curvature[:, position, position].sum()
-    (raised,) = samples.components([own.matrix + length * np.outer(u[:, 0], rest @ vt[0])], [own.rank + 1])
+    length = s[0] / (sensitivity.curvature[:, position, position].sum() + 1e-300)
+    return length * np.outer(u[:, 0], rest @ vt[0]), float(length * s[0])
+
+
+def _may_be_spare(fit: Fit, position: int) -> bool:
+    """Whether the weakest rank is small enough for a refit without it to be worth trying."""
+    structure = as_low_rank(fit)
+    own = structure.components[position]
+    loss = own.singular[-1] ** 2 * fit.sensitivity.curvature[:, position, position].sum()
+    return own.rank > 1 and loss < 10 * fit.dispersion * rank_price(structure.samples.shape, own.rank - 1)
+
+
+def _raised(fit: Fit, position: int, step: Array) -> Fit:
+    structure = as_low_rank(fit)
+    own = structure.components[position]
+    # Correlated entries would make the whole step far too long, and refinement finds the right length anyway.
+    (raised,) = structure.samples.components([own.matrix + 0.1 * step], [own.rank + 1])
     return refine(fit.task, structure.with_component(position, raised), 2 * constants.ROUGH_STEPS, fit.smooth.eta)
 
 

@@ -8,6 +8,7 @@ import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.linear_model import lasso_path
 
+from steinindex._linalg import regularised
 from steinindex._search import constants
 from steinindex._search.heldout import Folds
 from steinindex._search.sparse import largest
@@ -104,7 +105,7 @@ def lasso(problem: LeastSquares) -> Linear:
     working = np.union1d(problem.task.forced, largest(pulls.max(axis=1) + 1e-200, constants.LASSO_COLUMNS))
     latest = np.zeros((n_sets, n_outputs, d))
     held_out, wholes = [], []
-    for segment in np.array_split(penalties, 1 if len(working) == d else 5):
+    for segment in np.array_split(penalties, 1 if len(working) == d else 8):
         while True:
             values = problem.design.columns(working)
             paths = np.stack(
@@ -127,12 +128,12 @@ def lasso(problem: LeastSquares) -> Linear:
             excess[working] = 0
             if excess.max() < 1.02:
                 break
-            working = np.union1d(working, largest(excess * (excess > 0.8), len(working)))
+            working = np.union1d(working, largest(excess * (excess > 0.9), len(working)))
         latest[..., working] = paths[..., -1]
         held_out.append(problem.folds.stack(fitted))
         wholes.append((working, paths[-1]))
         errors = problem.errors(np.concatenate(held_out, axis=-1))
-        if errors.argmin() < len(errors) - 4 or len(working) >= constants.MOST_LASSO_COLUMNS:
+        if errors.argmin() < len(errors) - 3 or len(working) >= constants.MOST_LASSO_COLUMNS:
             break
     weights, coefficients = problem.plausibility(errors), np.zeros((d, n_outputs))
     for (columns, path), own in zip(
@@ -150,8 +151,7 @@ def _lasso_paths(
     for share, targets, start in zip(problem.shares.T, problem.targets.swapaxes(0, 1), starts, strict=True):
         table = (np.sqrt(share)[:, None] * np.hstack([(values - share @ values) * boost, targets]))[share > 0]
         if len(table) > table.shape[1]:  # any square root of the Gram matrix poses the same problem in fewer rows
-            spectrum, axes = np.linalg.eigh(table.T @ table)
-            table = (axes * np.sqrt(spectrum.clip(0))).T
+            table = np.linalg.cholesky(regularised(table.T @ table)).T
         features, responses = np.hsplit(np.asfortranarray(table), [len(boost)])
         single = responses.shape[1] == 1
         # A path that has not quite converged is still judged fairly, by its held-out error.

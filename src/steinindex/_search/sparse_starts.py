@@ -1,6 +1,6 @@
 """Sparse starts for a further index, from first and second Stein moments of what is still unexplained."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -30,22 +30,22 @@ def sparse_starts(fit: Fit, effort: Effort, only_promising: bool) -> list[Sparse
     starts += with_given_score(task, residuals) if task.density is not None else []
     starts += second_order(fit, residuals, effort) if effort.beam else []
 
+    is_new, by_chance = ~structure.support(task.design.n_columns), 2 * np.log(max(task.n_varying, 2))
+
     def promise(start: Start, rebate: float = constants.RIVAL_REBATE) -> float:
         """The statistic, less what the best such start would show by chance."""
-        new = len(np.setdiff1d(start.columns, structure.columns))
-        return (
-            start.statistic - (1 - rebate) * 2 * np.log(max(task.n_varying, 2)) * new - 3 * (len(start.columns) - new)
-        )
+        new = np.count_nonzero(is_new[start.columns])
+        return start.statistic - (1 - rebate) * by_chance * new - 3 * (len(start.columns) - new)
 
     chosen: list[Start] = []
-    for start in sorted((start for start in starts if not _is_spanned(start, structure)), key=promise, reverse=True):
+    for start in sorted(starts, key=promise, reverse=True):
         if len(chosen) == effort.starts:
             break
-        if only_promising and promise(start, 0.0) < 0:
+        if only_promising and promise(start, 0.0) < constants.LEAST_PROMISE:
             continue
         if chosen and promise(chosen[0]) > max(2 * promise(start), constants.HOPELESS):
             break
-        if not any(_alike(start, other) for other in chosen):
+        if not _is_spanned(start, structure) and not any(_alike(start, other) for other in chosen):
             chosen.append(start)
     if not chosen:
         return []
@@ -53,7 +53,17 @@ def sparse_starts(fit: Fit, effort: Effort, only_promising: bool) -> list[Sparse
     return [
         _extended(task, structure, start, columns, values)
         for start, columns, values in zip(chosen, supports, gather(task.design, supports), strict=True)
+        if not only_promising or promise(_reappraised(fit, residuals, start, columns, values), 0.0) >= 0
     ]
+
+
+def _reappraised(fit: Fit, residuals: Array, start: Start, columns: Array, values: Array) -> Start:
+    """With a statistic scaled by its own terms, if that is far smaller, as when rare nonzeros meet by chance."""
+    weights, index = fit.task.loss.weights, values[:, np.searchsorted(columns, start.columns)] @ start.coefficients
+    index = probes.standardised(index[:, None], weights).clip(-constants.MOMENT_CLIP, constants.MOMENT_CLIP)
+    terms = np.hstack([probes.products(fit, residuals) * index, residuals * probes.standardised(index**2, weights)])
+    statistic = ((weights @ terms) ** 2 / (weights @ terms**2 + 1e-300)).max()
+    return replace(start, statistic=statistic) if 4 * statistic < start.statistic else start
 
 
 def first_order(fit: Fit, residuals: Array, effort: Effort) -> list[Start]:

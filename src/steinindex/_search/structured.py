@@ -31,6 +31,8 @@ class Plan:
 def structured_fit(task: Task, plan: Plan) -> Fit:
     if not task.n_varying:
         return SPARSE.null_fit(task)
+    if task.n_varying <= constants.FEW_COLUMNS:
+        plan = replace(plan, efforts=constants.FEW_COLUMNS_EFFORTS)
     gentle = noise.with_tamed_response(task)
     firsts = {
         family: with_one_more_index(family, family.null_fit(gentle), plan.fewest_indices > 0, plan.efforts)
