@@ -37,31 +37,6 @@ class IndexClassifier(ClassifierMixin, IndexModel):
     True
     """
 
-    def __init__(
-        self,
-        n_components: int | str = "auto",
-        *,
-        structure: str = "auto",
-        link: str = "auto",
-        density: Any = "auto",
-        n_nonzero: int | None = None,
-        rank: int | None = None,
-        always_include: Any = None,
-        cv: Any = None,
-        random_state: Any = 0,
-        verbose: bool = False,
-    ) -> None:
-        self.n_components = n_components
-        self.structure = structure
-        self.link = link
-        self.density = density
-        self.n_nonzero = n_nonzero
-        self.rank = rank
-        self.always_include = always_include
-        self.cv = cv
-        self.random_state = random_state
-        self.verbose = verbose
-
     def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
         """Fit the model to labels y of any type. The other arguments are as for `IndexRegressor.fit`."""
         design = checked_design(self, X, sample_weight, reset=True)

@@ -38,10 +38,12 @@ class IndexRegressor(RegressorMixin, IndexModel):
     link : {"auto", "linear", "monotone"}
         "auto" is any smooth function, and a straight line unless the data say otherwise. The others use one index.
     loss : {"auto", "squared_error", "robust", "poisson"}
-        "auto" discounts outliers if there are any, and still predicts the mean when the noise is skewed.
+        "auto" discounts outliers if there are any, still predicts the mean when the noise is skewed, and treats
+        counts with many zeros as Poisson.
         "robust" predicts the centre of the bulk. "poisson" is for counts and never predicts below zero.
     density : "auto", a density, or one for each column
-        The distribution of X, as in `steinindex.densities`. Its score gives further starts when the fit is poor.
+        The distribution of X, as in `steinindex.densities`. Its score gives a further start; "auto"
+        uses the Gaussian score alone, which finds as much.
     n_nonzero : int, optional
         Use exactly this many columns.
     rank : int, optional
@@ -104,17 +106,19 @@ class IndexRegressor(RegressorMixin, IndexModel):
         random_state: Any = 0,
         verbose: bool = False,
     ) -> None:
-        self.n_components = n_components
-        self.structure = structure
-        self.link = link
+        super().__init__(
+            n_components,
+            structure=structure,
+            link=link,
+            density=density,
+            n_nonzero=n_nonzero,
+            rank=rank,
+            always_include=always_include,
+            cv=cv,
+            random_state=random_state,
+            verbose=verbose,
+        )
         self.loss = loss
-        self.density = density
-        self.n_nonzero = n_nonzero
-        self.rank = rank
-        self.always_include = always_include
-        self.cv = cv
-        self.random_state = random_state
-        self.verbose = verbose
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None, exposure: Any = None) -> Self:
         """Fit the model.

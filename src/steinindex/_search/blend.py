@@ -38,7 +38,7 @@ class Blend:
         if is_tall or seen > 1.1 * fit.smooth.deviance / fit.task.loss.n:
             fit = with_simplest_link(refine(task, Sparse.of_indices(indices), 0), 0)
             coefficients = coefficients @ as_sparse(fit).coefficients
-        support = coefficients.any(axis=1)
+        support = np.count_nonzero(coefficients, axis=1) > 0
         support[task.forced] = True
         return Model.build("dense", fit, coefficients, support, sparser_mixing(coefficients))
 

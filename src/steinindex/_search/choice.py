@@ -36,56 +36,58 @@ class Validation:
     linear: Array  # the held-out predictions of a straight line through each fold's indices
 
 
-def search(task: Task, plan: Plan, folds: Folds, structure: str, announce: Callable[[str], None]) -> Result:
-    """`structure` is "dense" to insist on shrinkage, "auto" to allow it, and anything else to rule it out."""
+def search(task: Task, plan: Plan, folds: Folds, announce: Callable[[str], None]) -> Result:
+    """`announce` is told of each stage as it begins."""
     announce("searching for directions")
     guarded, validation = replace(task, design=without_wild_values(task.design)), None
     if folds.dependent:
         announce("weighing dependent rows")
         guarded, validation = _tempered(task, guarded, plan, folds)
     fit = structured_fit(guarded, plan)
-    model = _finished(fit, plan)
-    if (
-        not task.n_varying
-        or structure not in ("auto", "dense")
-        or (structure == "auto" and not folds.dependent and _is_decisive(fit))
-    ):
-        return Result(model, fit)
+    may_skip = plan.shrinkage == "auto" and not folds.dependent
+    if plan.shrinkage == "never" or not task.n_varying or (may_skip and _is_decisive(fit)):
+        return Result(_finished(fit, plan), fit)
+
+    def validated(task: Task) -> Validation:
+        announce("comparing on held-out rows")
+        return validation or _validated(task, guarded, plan.narrowed_to(fit), folds)
 
     announce("fitting ridge and lasso")
-    task = task.reweighted(task.loss.weights * ~noise.absurd_rows(fit))
-    problem = LeastSquares(task, folds)
+    problem = LeastSquares(task.reweighted(task.loss.weights * ~noise.absurd_rows(fit)), folds)
+    return Result(_better_rival(fit, problem, plan, validated) or _finished(fit, plan), fit)
+
+
+def _better_rival(fit: Fit, problem: LeastSquares, plan: Plan, validated: Callable[[Task], Validation]) -> Model | None:
+    """A shrunk or a constant model, if it predicts better than the fit. The cheapest evidence is tried first."""
+    task, independent = problem.task, not problem.folds.dependent
     members = [ridge(problem), lasso(problem)]
     shrunk = blend(problem, members, plan.fewest_indices, plan.most_indices)
-    if shrunk is not None and structure == "dense":
-        return Result(shrunk.model(), fit)
-    if shrunk is not None and shrunk.gain < constants.DENSE_SIGNAL:
+    if plan.shrinkage == "auto" and shrunk and shrunk.gain < constants.DENSE_SIGNAL:
         shrunk = None
-    if not fit.k or (shrunk is None and plan.fewest_indices):
-        return Result(shrunk.model() if shrunk else model, fit)
-    null = SPARSE.null_fit(task)
-    rival = shrunk.cost if shrunk else null.smooth.cost
-    if not folds.dependent and (_is_cheap(fit) or _leaves_plain_noise(fit)) and _pessimistic_cost(task, fit) < rival:
-        return Result(model, fit)
+    if plan.shrinkage == "always" or not fit.k or (plan.fewest_indices and not shrunk):
+        return shrunk.model() if shrunk else None
 
-    allowance = constants.BLEND_PRICE * (1 - _scarcity(task))
-    if not folds.dependent and task.n_varying * constants.TALL <= task.loss.n:
-        # With so few columns to choose from, repeating the search would show little that leaving out rows does not.
-        cost = task.loss.cost_at(left_out(fit)) + constants.RIVAL_REBATE * fit.structure.price(fit.task)
-        return Result(shrunk.model() if shrunk and shrunk.cost + allowance < cost else model, fit)
+    null, allowance = SPARSE.null_fit(task), constants.BLEND_PRICE * (1 - _scarcity(task))
+    if independent:
+        # Leaving out rows overlooks what the search itself gained from them; the fit's price makes up for that.
+        cost, price = task.loss.cost_at(left_out(fit)), fit.structure.price(fit.task)
+        if task.n_varying * constants.TALL <= task.loss.n:
+            return (
+                shrunk.model() if shrunk and shrunk.cost + allowance < cost + constants.RIVAL_REBATE * price else None
+            )
+        is_ahead = cost + (1 + _scarcity(task)) * price < (shrunk.cost if shrunk else null.smooth.cost)
+        if is_ahead and (_is_cheap(fit) or _leaves_plain_noise(fit)):
+            return None
 
-    announce("comparing on held-out rows")
-    validation = validation or _validated(task, guarded, plan.narrowed_to(fit), folds)
-    if shrunk is None:
+    validation = validated(task)
+    if not shrunk:
         # On independent rows the search's own prices are evidence too, so only a clear loss overrules them.
-        margin = constants.DENSE_SIGNAL * (1 if folds.dependent else -1)
-        return Result(model if validation.gain > margin else Model.from_fit(null), fit)
+        return None if validation.gain > constants.DENSE_SIGNAL * (-1 if independent else 1) else Model.from_fit(null)
     line = fit.structure.directions(task.design.n_columns) @ _slopes(task, fit.structure.indices)
     mixed = (
         blend(problem, [*members, Linear(line, validation.linear)], plan.fewest_indices, plan.most_indices) or shrunk
     )
-    wins = validation.cost < min(shrunk.cost, mixed.cost) + allowance
-    return Result(model if wins else mixed.model(), fit)
+    return None if validation.cost < min(shrunk.cost, mixed.cost) + allowance else mixed.model()
 
 
 def _finished(fit: Fit, plan: Plan) -> Model:
@@ -118,11 +120,6 @@ def _leaves_plain_noise(fit: Fit) -> bool:
     count = max(fit.task.n_varying * fit.k - fit.structure.df - fit.k, 0)
     total = score_statistics([fit])[0].sum() / fit.score_dispersion
     return bool(abs(total - count) <= 4 * np.sqrt(2 * fit.k * count) + fit.df)
-
-
-def _pessimistic_cost(task: Task, fit: Fit) -> float:
-    """The leave-one-out cost plus the price of the search, and twice that price when there are few rows."""
-    return task.loss.cost_at(left_out(fit)) + (1 + _scarcity(task)) * fit.structure.price(fit.task)
 
 
 def _scarcity(task: Task) -> float:

@@ -55,13 +55,13 @@ def with_one_more_index(family: Family, fit: Fit, required: bool, efforts: Seque
         if best is None:
             continue
         for _ in range(0 if optional else effort.restarts):
-            if _is_clear(best, fit) or not (starts := family.neighbours(best, constants.NEIGHBOURS)):
+            if is_clear(best, fit) or not (starts := family.neighbours(best, constants.NEIGHBOURS)):
                 break
             before, best = best, _better(best, family.develop(fit.task, starts, effort.discounts))
             if best.standing > before.standing - 1:
                 break
         # First moments may find a weak index and miss a strong even one, unless little is left to explain.
-        if _is_clear(best, fit) and (effort.beam or fit.criterion - best.criterion > fit.task.loss.n * np.log(2)):
+        if is_clear(best, fit) and (effort.beam or fit.criterion - best.criterion > fit.task.loss.n * np.log(2)):
             break
     if best is None:
         return fit
@@ -73,7 +73,7 @@ def _better(one: Fit | None, other: Fit) -> Fit:
     return other if one is None else min(one, other, key=lambda fit: (not are_distinct(fit), fit.standing))
 
 
-def _is_clear(larger: Fit, smaller: Fit) -> bool:
+def is_clear(larger: Fit, smaller: Fit) -> bool:
     gain, price = _gain_and_price(larger, smaller)
     return gain > 2 * price + constants.CLEAR_GAIN and are_distinct(larger)
 

@@ -188,7 +188,7 @@ def _second_order(fit: Fit, residual: Array) -> Array:
 
     def traces(block: Array, factor: Array) -> list[Array]:
         matrices = samples.of(block)
-        return [np.tensordot(factor[:, None, None] * matrices, matrices, [(0, axis)] * 2) for axis in (2, 1)]
+        return [np.tensordot(factor[:, None, None] * matrices, matrices, ((0, axis), (0, axis))) for axis in (2, 1)]
 
     left, right = samples.design.sum_rows(traces, weights * residual)
     left, right = np.linalg.eigh(left)[1], np.linalg.eigh(right)[1]

@@ -59,7 +59,7 @@ class Sparse(Structure):
         return self.over(np.arange(n_columns))[0]
 
     def support(self, n_columns: int) -> Array:
-        return self.over(np.arange(n_columns))[1].any(axis=1)
+        return np.bincount(self.columns, minlength=n_columns) > 0
 
     def over(self, columns: Array) -> tuple[Array, Array]:
         """`coefficients` and `free`, with a row for each of these increasing columns, which include the present ones."""

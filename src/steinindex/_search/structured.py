@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 from steinindex._search import constants, noise
 from steinindex._search.constants import Effort
-from steinindex._search.growth import LOW_RANK, SPARSE, Family, with_one_more_index
+from steinindex._search.growth import LOW_RANK, SPARSE, Family, is_clear, with_one_more_index
 from steinindex._search.refine import link_left_out, refine
 from steinindex._search.task import Fit, Task
 from steinindex._typing import Array
@@ -20,6 +20,7 @@ class Plan:
     most_indices: int
     size: int | None  # the number of columns, or the rank
     loss: str
+    shrinkage: str  # "auto", "always" or "never"
     efforts: Sequence[Effort] = constants.EFFORTS
 
     def narrowed_to(self, fit: Fit) -> "Plan":
@@ -34,10 +35,12 @@ def structured_fit(task: Task, plan: Plan) -> Fit:
     if task.n_varying <= constants.FEW_COLUMNS:
         plan = replace(plan, efforts=constants.FEW_COLUMNS_EFFORTS)
     gentle = noise.with_tamed_response(task)
-    firsts = {
-        family: with_one_more_index(family, family.null_fit(gentle), plan.fewest_indices > 0, plan.efforts)
-        for family in plan.families
-    }
+    firsts: dict[Family, Fit] = {}
+    for family in plan.families:
+        null = family.null_fit(gentle)
+        # If a clear fit of another kind were sparse too, the plainest starts would show it.
+        efforts = plan.efforts[: 2 if any(is_clear(fit, null) for fit in firsts.values() if fit.k) else None]
+        firsts[family] = with_one_more_index(family, null, plan.fewest_indices > 0, efforts)
     family = min(firsts, key=lambda family: firsts[family].criterion)
     fit = noise.adapted_to_noise(family, task, firsts[family], plan.loss)
     while 0 < fit.k < plan.most_indices:

@@ -39,7 +39,13 @@ def beam_search(
         signs = (1 - 2 * side).astype(np.int8)
         identities = identities[parent] + signs * labels[column]
         fresh = np.sort(np.unique(np.abs(identities), return_index=True)[1])[:width]
-        best, parent, column, signs, identities = (array[fresh] for array in (best, parent, column, signs, identities))
+        best, parent, column, signs, identities = (
+            best[fresh],
+            parent[fresh],
+            column[fresh],
+            signs[fresh],
+            identities[fresh],
+        )
 
         linear = linear[parent] + (signs * first[column])[:, None]
         quadratic = quadratic[parent] + (2 * (signs * second_v[parent, column]) + second[column, column])[:, None]

@@ -70,7 +70,7 @@ class Market:
 
 def select(sweep: Sweep, market: Market) -> None:
     """Drop parameters worth less than their price, add those worth more, and exchange a column for a better one."""
-    for which in np.flatnonzero(market.kept & ~sweep.active):
+    for which in np.flatnonzero(market.kept & ~sweep.active).tolist():
         sweep.toggle(which)
     for _ in range(4 * len(market.columns) + 4):
         worth, (prices, alone, count) = sweep.worth(), market.prices(sweep.active)

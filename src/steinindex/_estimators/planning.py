@@ -1,0 +1,118 @@
+"""Turn the parameters of an index estimator into what the search needs, refusing those that cannot be met."""
+
+from collections.abc import Sequence
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+from sklearn.base import is_classifier
+from sklearn.model_selection import check_cv
+
+from steinindex._design import Design
+from steinindex._estimators.validation import checked_per_row, require_choice, require_count
+from steinindex._search import constants
+from steinindex._search.growth import LOW_RANK, SPARSE, Family
+from steinindex._search.heldout import Folds
+from steinindex._search.rows import arrange_rows
+from steinindex._search.structured import Plan
+from steinindex._solvers.unfolding import square_unfolding
+from steinindex._typing import Array
+
+
+def plan_for(estimator: Any, design: Design, n_outputs: int, loss: str, n_forced: int) -> Plan:
+    n_components, link, n_nonzero = estimator.n_components, estimator.link, estimator.n_nonzero
+    require_count("n_components", n_components, "auto")
+    require_choice("link", link, ("auto", "linear", "monotone"))
+    families = _families(estimator.structure, n_nonzero, estimator.rank, design, n_forced)
+    if link == "monotone" and n_outputs > 1:
+        raise ValueError('link="monotone" needs two classes; more have no single direction to increase in.')
+
+    limits = {
+        "the number of columns of X that vary": int(design.statistics.varies.sum()),
+        "the number of rows less two": int(np.count_nonzero(design.weights)) - 2,
+    }
+    if n_nonzero:
+        _require_within("n_nonzero", n_nonzero, limits)
+        if n_nonzero < n_forced:
+            raise ValueError(f"n_nonzero={n_nonzero} leaves no room for the {n_forced} columns of always_include.")
+        limits["n_nonzero"] = n_nonzero
+    if link != "auto":
+        limits[f"what link={link!r} can use"] = n_outputs
+    size = n_nonzero or estimator.rank
+    if n_components == "auto":
+        fewest, most = int(bool(size or n_forced)), min(*limits.values(), max(constants.MOST_INDICES, n_outputs))
+    else:
+        _require_within("n_components", n_components, limits)
+        fewest = most = int(n_components)
+    shrinkage = {"dense": "always", "auto": "never" if size else "auto"}.get(estimator.structure, "never")
+    return Plan(families, fewest, most, size, loss, shrinkage)
+
+
+def forced_columns(estimator: Any, design: Design) -> Array:
+    """The positions of `always_include`, less any constant columns."""
+    wanted, d = np.atleast_1d([] if estimator.always_include is None else estimator.always_include), design.n_columns
+    if wanted.dtype == bool:
+        if wanted.size != d:
+            raise ValueError(f"always_include is a mask of {wanted.size} values, but X has {d} columns.")
+        wanted = np.flatnonzero(wanted)
+    elif wanted.dtype.kind in "OU":
+        positions = {name: position for position, name in enumerate(getattr(estimator, "feature_names_in_", ()))}
+        if unknown := [str(name) for name in wanted if name not in positions]:
+            raise ValueError(f"always_include names columns that X does not have: {unknown}.")
+        wanted = np.array([positions[name] for name in wanted])
+    elif wanted.size and (wanted.dtype.kind not in "iu" or wanted.min() < 0 or wanted.max() >= d):
+        raise ValueError(f"always_include must hold names, a mask, or positions from 0 to {d - 1}.")
+    columns = np.unique(wanted.astype(int))
+    return columns[design.statistics.varies[columns]]
+
+
+def weights_and_folds(
+    estimator: Any, design: Design, keys: Sequence[Array], groups: Any, seed: int
+) -> tuple[Array, Folds]:
+    """`keys` are what defines a row besides X, with y last."""
+    cv, weights = constants.FOLDS if estimator.cv is None else estimator.cv, design.weights
+    if groups is not None:
+        groups = np.unique(checked_per_row(groups, "groups", design.n_rows, None), return_inverse=True)[1]
+        if len(np.unique(groups[weights > 0])) < 2:
+            raise ValueError("groups has one value only; at least two are needed to hold one out.")
+    if isinstance(cv, Integral):
+        if int(cv) < 2:
+            raise ValueError(f"cv must be at least 2 folds, a splitter or a list of splits; got {cv!r}.")
+        return arrange_rows(design, keys, int(cv), groups, None, seed)
+    rows = np.arange(design.n_rows)
+    splits = check_cv(cv, keys[-1], classifier=is_classifier(estimator)).split(rows[:, None], keys[-1], groups)
+    usable = [(rows[train], rows[test]) for train, test in splits if weights[train].any() and weights[test].any()]
+    if not usable:
+        raise ValueError("cv gives no split with rows on both sides.")
+    given = Folds(np.column_stack([np.isin(rows, train) for train, _ in usable]), [test for _, test in usable])
+    return arrange_rows(design, keys, len(usable), groups, given, seed)
+
+
+def _families(
+    structure: str, n_nonzero: int | None, rank: int | None, design: Design, n_forced: int
+) -> tuple[Family, ...]:
+    require_choice("structure", structure, ("auto", "sparse", "low_rank", "dense"))
+    for name, value, own in (("n_nonzero", n_nonzero, "sparse"), ("rank", rank, "low_rank")):
+        require_count(name, value, None)
+        if value and structure not in ("auto", own):
+            raise ValueError(f"{name} applies to structure={own!r}, not to structure={structure!r}.")
+    if n_nonzero and rank:
+        raise ValueError("Give n_nonzero for a sparse fit or rank for a low-rank one, not both.")
+    shape = design.sample_shape
+    sides = square_unfolding(shape).shape if len(shape) > 1 else (1, *shape)
+    if rank or structure == "low_rank":
+        if min(sides) == 1:
+            raise ValueError(f"A low-rank fit needs matrix or tensor samples, but they have shape {shape}.")
+        if rank and rank > min(sides):
+            raise ValueError(f"rank={rank} exceeds {min(sides)}, the most that samples of shape {shape} allow.")
+        return (LOW_RANK,)
+    has_rows_for_a_rank = min(sides) > 1 and np.count_nonzero(design.weights) > 2 * sum(sides)
+    return (
+        (LOW_RANK, SPARSE) if has_rows_for_a_rank and structure == "auto" and not (n_nonzero or n_forced) else (SPARSE,)
+    )
+
+
+def _require_within(name: str, asked: int, limits: dict[str, int]) -> None:
+    for reason, limit in limits.items():
+        if asked > limit:
+            raise ValueError(f"{name}={asked} exceeds {reason}, which is {limit}.")
