@@ -39,12 +39,12 @@ def _blas() -> ThreadpoolController:
 
 
 @contextmanager
-def one_blas_thread() -> Iterator[int]:
-    """Hold BLAS to one thread, and give the caller's share of those that it had."""
+def one_blas_thread(allowed: int | None = None) -> Iterator[int]:
+    """Hold BLAS to one thread, and give the caller's share of those that it had, or of the number `allowed`."""
     caller = threading.get_ident()
     with _Hold.lock:
         if not _Hold.holders:
-            _Hold.allowed = min((library.num_threads for library in _blas().lib_controllers), default=1)
+            _Hold.allowed = allowed or min((library.num_threads for library in _blas().lib_controllers), default=1)
             _Hold.limiter = _blas().limit(limits=1)
         _Hold.holders.append(caller)
         share = max(_Hold.allowed // len(set(_Hold.holders)), 1)
