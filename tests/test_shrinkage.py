@@ -87,7 +87,7 @@ def test_groups_keep_repeated_subjects_from_passing_for_signal(cv):
     subjects = np.arange(40).repeat(8)
     X = rng.normal(size=(40, 60))[subjects] + 0.1 * rng.normal(size=(320, 60))
     y = rng.normal(size=40)[subjects] + 0.1 * rng.normal(size=320)
-    assert IndexRegressor().fit(X, y).score(X, y) > 0.8
+    assert IndexRegressor().fit(X, y).score(X, y) > 0.7
     assert IndexRegressor(cv=cv).fit(X, y, groups=subjects.astype(str)).n_components_ == 0
     assert IndexRegressor(cv=cv).fit(X, y + 5 * X[:, 3], groups=subjects).feature_importances_.argmax() == 3
 

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+from joblib import effective_n_jobs
 from sklearn.utils import Tags, check_random_state
 from tqdm.auto import tqdm
 
@@ -16,7 +17,7 @@ from steinindex._search.choice import Result, search
 from steinindex._search.low_rank import LowRank
 from steinindex._search.task import Task
 from steinindex._solvers.unfolding import square_unfolding
-from steinindex._threads import blas_threads_for
+from steinindex._threads import one_blas_thread
 from steinindex._typing import Array
 from steinindex._warnings import NoSignalWarning
 from steinindex.densities._resolve import is_auto, resolve
@@ -37,6 +38,7 @@ class IndexModel(Projection):
         always_include: Any = None,
         cv: Any = None,
         random_state: Any = 0,
+        n_jobs: int | None = None,
         verbose: bool = False,
     ) -> None:
         self.n_components = n_components
@@ -48,12 +50,16 @@ class IndexModel(Projection):
         self.always_include = always_include
         self.cv = cv
         self.random_state = random_state
+        self.n_jobs = n_jobs
         self.verbose = verbose
 
     def _fit(self, design: Design, loss: Loss, policy: str, groups: Any, keys: Sequence[Array]) -> None:
         """Run the search and store what it found. `keys` are what defines a row besides X, with y last."""
         seed = int(check_random_state(self.random_state).randint(2**31))
-        with blas_threads_for(design), tqdm(disable=not self.verbose, leave=False, unit=" stages") as bar:
+        with (
+            one_blas_thread(None if self.n_jobs is None else effective_n_jobs(self.n_jobs)),
+            tqdm(disable=not self.verbose, leave=False, unit=" stages") as bar,
+        ):
 
             def announce(stage: str) -> None:
                 bar.set_description(stage, refresh=False)

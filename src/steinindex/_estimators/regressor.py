@@ -54,6 +54,8 @@ class IndexRegressor(RegressorMixin, IndexModel):
         Folds for the internal choices; 5 by default. Pass a splitter when rows are dependent, as in a time series.
     random_state : int, RandomState or None
         Decides the folds of rows that tie in y.
+    n_jobs : int, optional
+        Threads for passes over a large X, with -1 for all cores. By default, as many as BLAS may use.
     verbose : bool
         Show a progress bar.
 
@@ -104,6 +106,7 @@ class IndexRegressor(RegressorMixin, IndexModel):
         always_include: Any = None,
         cv: Any = None,
         random_state: Any = 0,
+        n_jobs: int | None = None,
         verbose: bool = False,
     ) -> None:
         super().__init__(
@@ -116,6 +119,7 @@ class IndexRegressor(RegressorMixin, IndexModel):
             always_include=always_include,
             cv=cv,
             random_state=random_state,
+            n_jobs=n_jobs,
             verbose=verbose,
         )
         self.loss = loss

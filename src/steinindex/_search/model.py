@@ -57,7 +57,7 @@ class Model:
 
 
 def _ordered_and_signed(fit: Fit, coefficients: Array, curvature: Array, mixing: Array, weights: Array) -> Array:
-    """The index that moves η most comes first. The link rises along each; failing a trend, its largest entry is positive."""
+    """The index that moves η most comes first. Each raises the link or, failing a trend, has its largest entry > 0."""
     indices, eta = fit.structure.indices @ mixing, fit.smooth.eta[:, -1]
     unmix, variances = np.linalg.inv(mixing), weighted_covariance(indices, weights).diagonal()
     centred = eta - weighted_mean(eta, weights)

@@ -62,7 +62,7 @@ class Sparse(Structure):
         return np.bincount(self.columns, minlength=n_columns) > 0
 
     def over(self, columns: Array) -> tuple[Array, Array]:
-        """`coefficients` and `free`, with a row for each of these increasing columns, which include the present ones."""
+        """`coefficients` and `free`, with a row for each of these increasing columns, a superset of its own."""
         shape, rows = (len(columns), self.free.shape[1]), np.searchsorted(columns, self.columns)
         coefficients, free = np.zeros(shape), np.zeros(shape, bool)
         coefficients[rows], free[rows] = self.coefficients, self.free
@@ -149,7 +149,8 @@ def neighbours(fit: Fit, count: int) -> list[Sparse]:
     pool = np.flatnonzero(offer.any(axis=1))
     offered, values = offer[pool], fit.task.design.columns(pool)
     sweep, found = _sweep(fit, pool, values, offered), []
-    for entry in largest(sweep.worth() * ~sweep.active, count):
+    worth = sweep.worth() * ~sweep.active
+    for entry in np.argsort(-worth, kind="stable")[: min(count, np.count_nonzero(worth))]:
         sweep.toggle(entry)
         found.append(_solution(sweep, pool, values, offered))
         sweep.toggle(entry)
