@@ -15,6 +15,8 @@ ENTRIES_AT_ONCE = 2**21
 
 def without_wild_values(design: Design) -> Design:
     """A design whose Z has each column's median in place of its wild values; the same design if there are none."""
+    if np.count_nonzero(design.weights) < 1 / TAIL:  # too few rows to say what is usual
+        return design
     statistics, (low, high) = design.statistics, design.extremes
     # Wild values inflate the standard deviation, so m of them among n lie only about √(n / m) of those from the mean.
     limit = min(10.0, 0.4 * np.sqrt(np.count_nonzero(design.weights)))
