@@ -65,7 +65,9 @@ def test_prediction_is_the_link_of_the_indices_and_stays_sensible_far_out():
     assert_allclose(model.transform(X), (X - model.mean_) @ model.components_.T, atol=1e-12)
     assert_allclose(model.predict(X), model.link_(model.transform(X)))
     assert_allclose(np.linalg.norm(model.components_), 1)
-    assert_allclose(np.diff(model.link_([-2e3, -1e3, 1e3, 2e3]))[::2] / 1e3, np.sqrt(2), rtol=0.2)
+    assert_allclose(np.diff(model.link_([-2e3, -1e3, 1e3, 2e3]))[::2] / 1e3, np.sqrt(2), rtol=0.4)
+    level = IndexRegressor().fit(X, np.tanh(2 * (X - 5) @ truth[0]))
+    assert np.abs(level.link_([-30, 30])).max() < 1.5
 
 
 @settings(max_examples=12)

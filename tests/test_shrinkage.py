@@ -13,6 +13,7 @@ from steinindex._losses import SquaredError
 from steinindex._search import constants, shrinkage
 from steinindex._search.heldout import Folds
 from steinindex._search.task import Task
+from steinindex.datasets import LINKS, subspace_sine
 
 pytestmark = pytest.mark.filterwarnings("ignore::steinindex.NoSignalWarning")
 
@@ -71,6 +72,15 @@ def test_a_dense_signal_through_a_curve_beats_ridge():
     y = np.exp(X.sum(axis=1) / 12) + 0.2 * rng.normal(size=2400)
     peer = RidgeCV(np.logspace(-2, 4, 25)).fit(X[:400], y[:400]).score(X[400:], y[400:])
     assert IndexRegressor().fit(X[:400], y[:400]).score(X[400:], y[400:]) > peer + 0.1
+
+
+@pytest.mark.parametrize(("link", "n", "bound"), [("f1", 300, 0.12), ("f2", 1000, 0.15)])
+def test_a_dense_direction_is_refined_through_the_link(link, n, bound):
+    rng = np.random.default_rng(0)
+    X, truth = rng.normal(size=(n, 100)), rng.normal(size=(1, 100)) / 10
+    model = IndexRegressor().fit(X, LINKS[link](X @ truth[0]) + rng.normal(size=n))
+    assert model.structure_ == "dense"
+    assert subspace_sine(model.components_, truth) < bound
 
 
 def test_real_data_matches_ridge():

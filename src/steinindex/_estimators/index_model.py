@@ -71,6 +71,10 @@ class IndexModel(Projection):
             density = None if is_auto(self.density) else resolve(self.density, design)
             task = Task(design, loss, self.link, forced, density).reweighted(weights)
             result = search(task, plan, folds, announce)
+        if (found := result.model.directions.shape[1]) < plan.fewest_indices:
+            raise ValueError(
+                f"The data hold only {found} distinct directions, fewer than {plan.fewest_indices} asked for."
+            )
         self._store(result, design.sample_shape)
         if not self.n_components_:
             message = "No column or direction of X explains y better than chance, so the model is a constant."

@@ -8,7 +8,8 @@ import numpy as np
 from steinindex._design.wild import without_wild_values
 from steinindex._linalg import weighted_covariance, weighted_mean
 from steinindex._search import constants, noise
-from steinindex._search.blend import blend
+from steinindex._search.blend import Blend, blend
+from steinindex._search.dense import Relaxed, relaxed
 from steinindex._search.growth import SPARSE
 from steinindex._search.heldout import Folds
 from steinindex._search.model import Model
@@ -61,9 +62,10 @@ def _better_rival(fit: Fit, problem: LeastSquares, plan: Plan, validated: Callab
     """A shrunk or a constant model, if it predicts better than the fit. The cheapest evidence is tried first."""
     task, independent = problem.task, not problem.folds.dependent
     members = [ridge(problem), lasso(problem)]
-    shrunk = blend(problem, members, plan.fewest_indices, plan.most_indices)
-    if plan.shrinkage == "auto" and shrunk and shrunk.gain < constants.DENSE_SIGNAL:
-        shrunk = None
+    linear = blend(problem, members, plan.fewest_indices, plan.most_indices)
+    if plan.shrinkage == "auto" and linear and linear.gain < constants.DENSE_SIGNAL:
+        linear = None
+    shrunk = _cheapest(linear, _through_the_link(task, fit, linear, plan) if independent else None)
     if plan.shrinkage == "always" or not fit.k or (plan.fewest_indices and not shrunk):
         return shrunk.model() if shrunk else None
 
@@ -72,9 +74,8 @@ def _better_rival(fit: Fit, problem: LeastSquares, plan: Plan, validated: Callab
         # Leaving out rows overlooks what the search itself gained from them; the fit's price makes up for that.
         cost, price = task.loss.cost_at(left_out(fit)), fit.structure.price(fit.task)
         if task.n_varying * constants.TALL <= task.loss.n:
-            return (
-                shrunk.model() if shrunk and shrunk.cost + allowance < cost + constants.RIVAL_REBATE * price else None
-            )
+            is_behind = shrunk and shrunk.cost + allowance < cost + constants.RIVAL_REBATE * price
+            return shrunk.model() if shrunk and is_behind else None
         is_ahead = cost + (1 + _scarcity(task)) * price < (shrunk.cost if shrunk else null.smooth.cost)
         if is_ahead and (_is_cheap(fit) or _leaves_plain_noise(fit)):
             return None
@@ -84,10 +85,22 @@ def _better_rival(fit: Fit, problem: LeastSquares, plan: Plan, validated: Callab
         # On independent rows the search's own prices are evidence too, so only a clear loss overrules them.
         return None if validation.gain > constants.DENSE_SIGNAL * (-1 if independent else 1) else Model.from_fit(null)
     line = fit.structure.directions(task.design.n_columns) @ _slopes(task, fit.structure.indices)
-    mixed = (
-        blend(problem, [*members, Linear(line, validation.linear)], plan.fewest_indices, plan.most_indices) or shrunk
-    )
-    return None if validation.cost < min(shrunk.cost, mixed.cost) + allowance else mixed.model()
+    mixed = blend(problem, [*members, Linear(line, validation.linear)], plan.fewest_indices, plan.most_indices)
+    best = _cheapest(shrunk, mixed) or shrunk
+    return None if validation.cost < best.cost + allowance else best.model()
+
+
+def _cheapest(*rivals: Blend | Relaxed | None) -> Blend | Relaxed | None:
+    return min((rival for rival in rivals if rival), key=lambda rival: rival.cost, default=None)
+
+
+def _through_the_link(task: Task, fit: Fit, linear: Blend | None, plan: Plan) -> Relaxed | None:
+    """Worth trying if a dense signal goes through a curve, or if the short list leaves much in the other columns."""
+    if linear and linear.fit.task.link != "linear" and linear.fit.k >= fit.k:
+        return relaxed(task, linear.coefficients)
+    if fit.k and fit.task.link != "linear" and (plan.shrinkage == "always" or _leftover(fit) > 0.5):
+        return relaxed(task, fit.structure.directions(task.design.n_columns))
+    return None
 
 
 def _finished(fit: Fit, plan: Plan) -> Model:
@@ -113,13 +126,15 @@ def _is_cheap(fit: Fit) -> bool:
 
 
 def _leaves_plain_noise(fit: Fit) -> bool:
-    """Whether the statistics of the unused columns sum to what independent noise would give.
+    """Too little left over is as telling as too much: the chosen columns then stand in for others."""
+    return abs(_leftover(fit)) <= 1
 
-    Too small a sum is as telling as too large a one: the chosen columns then stand in for others.
-    """
+
+def _leftover(fit: Fit) -> float:
+    """How far the unused columns' statistics sum beyond those of independent noise. Chance keeps it within ±1."""
     count = max(fit.task.n_varying * fit.k - fit.structure.df - fit.k, 0)
     total = score_statistics([fit])[0].sum() / fit.score_dispersion
-    return bool(abs(total - count) <= 4 * np.sqrt(2 * fit.k * count) + fit.df)
+    return float((total - count) / (4 * np.sqrt(2 * fit.k * count) + fit.df))
 
 
 def _scarcity(task: Task) -> float:

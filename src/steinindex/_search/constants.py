@@ -90,6 +90,7 @@ VISIBLE = 0.05  # of a direction's largest entry; a reader takes smaller ones fo
 RIDGE_PENALTIES = np.geomspace(1e-10, 1e2, 49)  # times the largest eigenvalue; spectra need the smallest
 RIDGE_STEPS = 150  # two passes each; stopping sooner only shrinks a little more
 RIDGE_ENTRIES = 2**25  # the most numbers kept in Krylov vectors
+MOST_DENSE_PARAMETERS = 600  # refined through the link; each step costs n times the square of this
 LASSO_PENALTIES = 25
 LASSO_COLUMNS = 100  # in the first working set
 MOST_LASSO_COLUMNS = 1000  # a lasso that needs more is no better than ridge

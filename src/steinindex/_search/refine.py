@@ -35,6 +35,9 @@ def linearise(fit: Fit, features: list[Array], mixing: float) -> Linearised:
         weighted = sensitivity.curvature[:, a, a, None] * indices
         overlaps = own.T @ weighted / np.sqrt(np.einsum("ij,ij->j", weighted, indices) + 1e-300)
         information[span, span] += overlaps * np.where(np.arange(fit.k) == a, 1.0, mixing) @ overlaps.T
+    if (prior := fit.structure.prior()) is not None:
+        information[np.diag_indices_from(information)] += fit.dispersion * prior[1]
+        gradient -= fit.dispersion * prior[1] * prior[0]
     return Linearised(information, gradient, absorbed)
 
 
@@ -85,7 +88,7 @@ def refine(task: Task, structure: Structure, steps: int, eta: Array | None = Non
         for length in constants.STEP_LENGTHS:
             moved = _standardised(fit.structure.moved(length * step), loss.weights)
             trial = fitted(moved, fit.smooth.eta, fit.smooth.penalties)
-            if (gain := fit.smooth.cost - trial.smooth.cost) > 0:
+            if (gain := _objective(fit) - _objective(trial)) > 0:
                 fit = trial
                 break
         if not gain > tolerance:
@@ -97,6 +100,11 @@ def are_distinct(fit: Fit) -> bool:
     """Whether no index merely repeats the others."""
     covariance = weighted_covariance(fit.structure.indices, fit.task.loss.weights)
     return bool(np.linalg.eigvalsh(covariance)[0] > constants.LEAST_INDEX_SPREAD)
+
+
+def _objective(fit: Fit) -> float:
+    prior = fit.structure.prior()
+    return fit.smooth.cost + (0.0 if prior is None else prior[1] * float(prior[0] @ prior[0]))
 
 
 def _blur(loss: Loss, structure: Structure, eta: Array | None) -> float:

@@ -82,6 +82,10 @@ class Structure(ABC):
     def support(self, n_columns: int) -> Array:
         """Mask of the columns in use."""
 
+    def prior(self) -> tuple[Array, float] | None:
+        """The parameters and their prior precision, if they are shrunk."""
+        return None
+
 
 @dataclass(frozen=True, eq=False)
 class Sensitivity:

@@ -12,7 +12,8 @@ class Sweep:
 
     def __init__(self, gram: Array, pull: Array, active: Array) -> None:
         self.active, n = active.copy(), len(pull)
-        self._floor = 1e-9 * gram.diagonal() + 1e-50
+        self._sizes = np.abs(gram.diagonal()) + 1e-40
+        self._floor = 1e-9 * self._sizes
         self._table = table = np.zeros((n + 1, n + 1))
         table[:n, :n] = gram + np.diag(1e-3 * self._floor)
         table[:n, n] = table[n, :n] = pull
@@ -34,11 +35,10 @@ class Sweep:
         return irreplaceable * self._table[:-1, -1] ** 2 / (np.abs(pivots) + 1e-100)
 
     def toggle(self, which: int) -> None:
-        pivot = self._table[which, which]
-        if self.active[which]:
-            self._pivot(np.array([which]), np.array([[1 / min(pivot, -1e-100)]]), -1)
-        else:
-            self._pivot(np.array([which]), np.array([[1 / max(pivot, 1e-3 * self._floor[which])]]), 1)
+        # Exact arithmetic would keep the pivot within these bounds; with collinear parameters rounding may not.
+        pivot, sign = self._table[which, which], -1 if self.active[which] else 1
+        pivot = min(pivot, -1 / self._sizes[which]) if sign < 0 else max(pivot, 1e-3 * self._floor[which])
+        self._pivot(np.array([which]), np.array([[1 / pivot]]), sign)
         self.active[which] ^= True
 
     def _pivot(self, own: Array, inverse: Array, sign: int) -> None:
