@@ -7,10 +7,11 @@ import os
 import subprocess
 import sys
 import tempfile
-import time
+from functools import partial
 from pathlib import Path
 
 import pandas as pd
+from measuring import timed
 
 from steinindex.datasets import make_index_model
 
@@ -18,11 +19,11 @@ ROWS, COLUMNS = 500, 20_000
 
 
 def report(label: str, *arguments: object) -> None:
-    start, before = time.perf_counter(), os.times()
-    subprocess.run([sys.executable, "-m", "steinindex", *map(str, arguments)], check=True, capture_output=True)
+    command, before = [sys.executable, "-m", "steinindex", *map(str, arguments)], os.times()
+    _, seconds = timed(partial(subprocess.run, command, check=True, capture_output=True))
     after = os.times()
     cpu = after.children_user + after.children_system - before.children_user - before.children_system
-    print(f"{label:<44}{time.perf_counter() - start:6.2f} s wall {cpu:6.2f} s CPU", flush=True)
+    print(f"{label:<44}{seconds:6.2f} s wall {cpu:6.2f} s CPU", flush=True)
 
 
 def main() -> None:

@@ -3,13 +3,10 @@
 python benchmarks/fantope.py [solver] [accuracy] [wide]
 """
 
-import sys
-import time
-import timeit
-import tracemalloc
 from functools import partial
 
 import numpy as np
+from measuring import parser_of_parts, timed, traced
 from scipy import sparse
 from sklearn.decomposition import PCA, SparsePCA
 
@@ -33,10 +30,8 @@ def solver():
         X, _ = make_spiked(d, d, n_components=k, strength=strength)
         S = X.T @ X / d
         solve = partial(solve_fantope, S, k, multiple * np.sqrt(np.log(d) / d))
-        solution, seconds = timed(solve)
-        if seconds < 1:
-            seconds = min(timeit.repeat(solve, number=1, repeat=3))
-        product = min(timeit.repeat(partial(np.dot, S, X[0]), number=1, repeat=20))
+        solution, seconds = timed(solve, repeats=4)
+        _, product = timed(partial(np.dot, S, X[0]), repeats=20)
         print(
             f"| {d} | {k} | {strength} | {multiple} | {seconds:.3f} | {seconds / product:.0f} "
             f"| {solution.support.sum()} | {solution.gap:.0e} |"
@@ -65,11 +60,8 @@ def wide():
         "500 × 50,000, t(4) noise": make_spiked(500, 50_000, n_components=2, df=4),
         "20,000 × 50,000, 0.1% nonzero": sparse_problem(20_000, 50_000),
     }.items():
-        tracemalloc.start()
-        model, seconds = timed(partial(RobustSparsePCA(2).fit, X))
-        peak = tracemalloc.get_traced_memory()[1]
-        tracemalloc.stop()
-        print(f"| {name} | {seconds:.0f} | {peak / 1e6:.0f} | {subspace_sine(model.components_, truth):.2f} |")
+        model, seconds, peak = traced(partial(RobustSparsePCA(2).fit, X))
+        print(f"| {name} | {seconds:.0f} | {peak:.0f} | {subspace_sine(model.components_, truth):.2f} |")
 
 
 def sparse_problem(n, d):
@@ -81,12 +73,6 @@ def sparse_problem(n, d):
     return sparse.csr_array(noise + factors @ sparse.csr_array(2 * truth)), truth
 
 
-def timed(call):
-    start = time.perf_counter()
-    return call(), time.perf_counter() - start
-
-
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (solver, accuracy, wide)}
-    for name in sys.argv[1:] or parts:
-        parts[name]()
+    for part in parser_of_parts(__doc__, [solver, accuracy, wide]).parse_args().parts:
+        part()

@@ -1,11 +1,9 @@
 """Accuracy and speed of the Stein estimators: `python benchmarks/stein.py [accuracy] [speed] [wide]`."""
 
-import argparse
-import time
-import timeit
-import tracemalloc
+from functools import partial
 
 import numpy as np
+from measuring import parser_of_parts, timed, traced
 from scipy import signal, special, stats
 
 from steinindex import FirstOrderStein, SecondOrderStein
@@ -66,9 +64,7 @@ def accuracy():
 def compare(name, model, X, link, reference):
     rng = np.random.default_rng(0)
     y = link(X.reshape(len(X), -1) @ sparse_direction(rng, X[0].size)) + rng.standard_normal(len(X))
-    fit, other = (
-        min(timeit.repeat(call, number=1, repeat=3)) for call in (lambda: model.fit(X, y), lambda: reference(X, y))
-    )
+    fit, other = (timed(partial(call, X, y), repeats=3, budget=30)[1] for call in (model.fit, reference))
     print(f"{name}, X {X.shape}: {fit:.3f} s against {other:.3f} s, a ratio of {fit / other:.2f}")
 
 
@@ -88,17 +84,11 @@ def wide():
     X, truth = rng.standard_normal((2000, 50_000), dtype=np.float32), sparse_direction(rng, 50_000)
     y = (X[:, truth != 0] @ truth[truth != 0]) ** 2 + rng.standard_normal(len(X))
     for model in (SecondOrderStein(), SecondOrderStein(alpha=0.17)):
-        tracemalloc.start()
-        start = time.perf_counter()
-        error = subspace_sine(model.fit(X, y).components_, truth)
-        seconds, peak = time.perf_counter() - start, tracemalloc.get_traced_memory()[1]
-        tracemalloc.stop()
-        print(f"{model}, X {X.shape}: sine {error:.3f}, {seconds:.0f} s, {peak / 1e6:.0f} MB allocated", flush=True)
+        _, seconds, peak = traced(partial(model.fit, X, y))
+        error = subspace_sine(model.components_, truth)
+        print(f"{model}, X {X.shape}: sine {error:.3f}, {seconds:.0f} s, {peak:.0f} MB allocated", flush=True)
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (accuracy, speed, wide)}
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("parts", nargs="*", default=["accuracy", "speed"])
-    for name in parser.parse_args().parts:
-        parts[name]()
+    for part in parser_of_parts(__doc__, [accuracy, speed, wide], [accuracy, speed]).parse_args().parts:
+        part()

@@ -1,4 +1,4 @@
-"""How the cores are used: BLAS keeps to one thread, and large passes over X run on threads of our own.
+"""How the cores are used: during a fit BLAS keeps to one thread, and large passes over X run on threads of our own.
 
 Products on working sets are too small to gain from BLAS threads, and NumPy and SciPy each bring a pool whose idle
 threads spin against the other's. A pass is mostly work entry by entry, which BLAS threads do not touch.
@@ -57,10 +57,6 @@ def one_blas_thread(allowed: int | None = None) -> Iterator[int]:
                 _Hold.limiter.restore_original_limits()
 
 
-def blas_is_held() -> bool:
-    return bool(_Hold.holders)
-
-
 def on_threads(function: Callable[[Item], Result], items: Sequence[Item]) -> Iterator[Result]:
     """`map`, with the results in order, so that their sum does not depend on timing. Few wait in memory."""
     with one_blas_thread() as share:
@@ -75,7 +71,3 @@ def on_threads(function: Callable[[Item], Result], items: Sequence[Item]) -> Ite
                     yield waiting.popleft().result()
             while waiting:
                 yield waiting.popleft().result()
-
-
-def blas_threads_for(design: Any) -> Any:
-    return one_blas_thread()

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from steinindex._threads import blas_is_held, on_threads
+from steinindex._threads import on_threads
 from steinindex._typing import Array
 
 ALL = slice(None)
@@ -21,7 +21,6 @@ Entrywise = Callable[[Array, Columns], Iterable[Array]]
 TILE_ENTRIES = 2**16  # a tile and one temporary fit in a core's cache
 SPARSE_TILE_ENTRIES = 2**20  # each sparse tile also costs O(d), so they are larger
 PART_ENTRIES = 2**21  # a thread's share of a pass at a time: a few milliseconds of work
-BLAS_ENTRIES = 2**20  # blocks this large are asked for by matrix products, which BLAS can spread over the cores itself
 COLUMN_ENTRIES = 2**19
 
 
@@ -106,7 +105,7 @@ class Storage(ABC):
         width = max(len(np.arange(self.shape[1])[columns]), 1)
         blocks = list(spans(self.shape[0], entries // width))
         parts = [blocks[span] for span in spans(len(blocks), PART_ENTRIES // max(entries, width))]
-        return self._map(run, parts) if entries < BLAS_ENTRIES or blas_is_held() else map(run, parts)
+        return self._map(run, parts)
 
     def _map(self, function: Callable[[Any], Any], parts: Sequence[Any]) -> Iterator[Any]:
         return on_threads(function, parts) if self._threaded and len(parts) > 1 else map(function, parts)
@@ -128,7 +127,8 @@ class DenseStorage(Storage):
 
     def _tiles(self, rows: slice, columns: slice, n_vectors: int) -> list[tuple[slice, slice]]:
         # NumPy is a third quicker on unbroken runs of memory, but a product with many vectors needs lines to pay.
-        return self._cut(rows, columns, TILE_ENTRIES, 8 if n_vectors <= 2 else 32)
+        entries, lines = (TILE_ENTRIES, 8) if n_vectors <= 2 else (2 * TILE_ENTRIES, 64)
+        return self._cut(rows, columns, entries, lines)
 
     def column_sums(self, entrywise: Entrywise, factors: Sequence[Array]) -> list[Array]:
         def run(part: tuple[slice, slice]) -> list[Array]:

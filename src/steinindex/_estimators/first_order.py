@@ -8,6 +8,7 @@ import numpy as np
 from steinindex._estimators.stein import Stein
 from steinindex._moments.low_rank import low_rank_estimate
 from steinindex._moments.sparse_vector import sparse_estimate
+from steinindex._threads import one_blas_thread
 from steinindex._warnings import NoSignalWarning
 
 
@@ -66,6 +67,7 @@ class FirstOrderStein(Stein):
         self.truncation = truncation
         self.center = center
 
+    @one_blas_thread()
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Fit to X, of shape (n, d) or (n, d₁, d₂, …). A weight of 2 acts as a repeated row."""
         alpha, truncation = self._checked_constants()
@@ -90,5 +92,5 @@ class FirstOrderStein(Stein):
             message = (
                 f"No part of the first-order moment {cause}, so coef_ is zero. For an even link try SecondOrderStein."
             )
-            warnings.warn(message, NoSignalWarning, stacklevel=2)
+            warnings.warn(message, NoSignalWarning, stacklevel=3)
         return self

@@ -11,6 +11,7 @@ from steinindex._estimators.validation import require_count
 from steinindex._moments.linear_part import strongest
 from steinindex._moments.subspace import Settings, default_subspace, penalised_subspace
 from steinindex._solvers.fantope import solve_fantope
+from steinindex._threads import one_blas_thread
 from steinindex._warnings import NoSignalWarning
 
 
@@ -79,6 +80,7 @@ class SecondOrderStein(Stein):
         self.tol = tol
         self.max_iter = max_iter
 
+    @one_blas_thread()
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Fit to X, of shape (n, d) or (n, d₁, d₂, …). A weight of 2 acts as a repeated row."""
         alpha, truncation = self._checked_constants()
@@ -100,7 +102,7 @@ class SecondOrderStein(Stein):
             found = penalised_subspace(design, y, self.density, alpha, settings)
         if not found.clear:
             message = "No entry of the second-order moment stands out from noise, so the components may be noise too."
-            warnings.warn(message, NoSignalWarning, stacklevel=2)
+            warnings.warn(message, NoSignalWarning, stacklevel=3)
         signs = [np.sign(row[strongest(np.abs(row) * statistics.scale, 1)[0]]) for row in found.directions]
         components = found.directions * (signs / np.linalg.norm(found.directions, axis=1))[:, None] + 0.0
         self.components_ = components.reshape(-1, *design.sample_shape)

@@ -14,6 +14,7 @@ from steinindex._estimators.validation import checked_design, require_count, req
 from steinindex._moments.covariance import TruncatedCovariance, sample_size
 from steinindex._solvers.fantope import DenseMatrix, TiledMatrix, solve_fantope
 from steinindex._solvers.sparse_components import Covariance, ordered, rotated, sparse_components
+from steinindex._threads import one_blas_thread
 from steinindex._typing import Array
 
 DENSE_COLUMNS = 4000  # the covariance of more columns is computed in tiles, and never held whole
@@ -93,6 +94,7 @@ class RobustSparsePCA(Projection):
         self.tol = tol
         self.max_iter = max_iter
 
+    @one_blas_thread()
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Find the components of X, which may be sparse. y is ignored. A weight of 2 acts as a repeated row."""
         self._check_parameters()
@@ -137,7 +139,7 @@ class RobustSparsePCA(Projection):
         self.n_iter_ = found.n_iter
         if not found.settled:
             message = f"The components were still changing after max_iter={self.max_iter} steps; raise that or tol."
-            warnings.warn(message, ConvergenceWarning, stacklevel=3)
+            warnings.warn(message, ConvergenceWarning, stacklevel=4)
         return found.vectors
 
     def _check_parameters(self) -> None:

@@ -27,7 +27,6 @@ def maximise(
 ) -> FantopeSolution:
     """`solve_fantope` without its checks and its warning."""
     whole = Thresholded(matrix, alpha, matrix.excess(alpha), matrix.diagonal())
-    # Steps alternate between NumPy's and SciPy's BLAS, whose idle threads spin: two each were 20 times slower than one.
     with one_blas_thread():
         return _grow(whole, k, tol, max_iter, max_columns, warm_start)
 
