@@ -22,7 +22,7 @@ from steinindex._search.rows import arrange_rows
 from steinindex._search.shrinkage import LeastSquares, lasso, ridge
 from steinindex._search.sparse import Sparse, as_sparse
 from steinindex._search.task import Fit
-from steinindex._threads import blas_threads_for
+from steinindex._threads import one_blas_thread
 from steinindex._typing import Array
 
 GRID_POINTS = 100
@@ -93,7 +93,7 @@ class Band:
         if not model.n_components_:
             raise ValueError("The model found no index and predicts a constant, so it has no link to put a band on.")
         rows, indices, note = np.arange(task.design.n_rows), training.indices, None
-        with blas_threads_for(task.design):
+        with one_blas_thread():
             if model.structure_ != "dense":
                 whole = supported_fit(training)
                 note = obstacle(whole) or (SPARE_INDEX if whole.k < model.n_components_ else None)
@@ -135,23 +135,34 @@ class Band:
         return pd.DataFrame(columns | {name: own.T.ravel() for name, own in numbers.items()} | {"note": notes})
 
     def _ends(self, points: Array, level: float, simultaneous: bool) -> Array:
-        link, (coefficients, spread, spent) = self.model.link_, _undersmoothed(self.fit, self.units)
+        link, light = self.model.link_, _undersmoothed(self.fit, self.units)
         values = self.fit.smooth.basis.values((points - self.origin) @ as_sparse(self.fit).coefficients)
-        centres, gradients = _on_normal_scale(values @ coefficients, link.inverse_link)
-        roots = np.hsplit(spread, gradients.shape[2])
-        loadings = gradients @ np.stack([values @ root.T for root in roots], axis=1)
-        errors, df = np.linalg.norm(loadings, axis=2), self.units.df(spent)
-        quantile = stats.t.isf((1 - level) / 2, df)
+        centres, gradients = _on_normal_scale(values @ light.coefficients, link.inverse_link)
+        whitened = gradients @ np.stack([values @ root.T for root in np.hsplit(light.root, gradients.shape[2])], axis=1)
+        loadings = whitened @ light.spread
+        errors, df = np.linalg.norm(loadings, axis=2), np.array(self.units.df(light.df))
+        if link.inverse_link == "identity":  # the noise variance at a point is known only from the rows near it
+            df = np.array([[self.units.behind(light.basis[:, 0] @ own)] for own in whitened[:, 0]]).clip(2, df)
+        tail = (1 - level) / 2
         if simultaneous:
-            quantile = max(quantile, _largest_quantile(np.vstack(loadings / errors[:, :, None]), level, df))
-        ends = np.array([centres - quantile * errors, centres + quantile * errors])
+            tail = min(tail, stats.norm.sf(_largest_quantile(np.vstack(loadings / errors[:, :, None]), level)))
+        ends = centres + np.multiply.outer([-1, 1], stats.t.isf(tail, df) * errors)
         if is_classifier(self.model):
             return special.expit(ends)
         return link.shift + link.scale * INVERSE_LINKS[link.inverse_link](ends)
 
 
-def _undersmoothed(fit: Fit, units: Units) -> tuple[Array, Array, float]:
-    """The link under a lighter penalty: its coefficients, a root R of their covariance RᵀR, and its degrees of freedom.
+@dataclass(frozen=True, eq=False)
+class _Undersmoothed:
+    coefficients: Array
+    basis: Array  # whitened, (n, outputs, p)
+    root: Array  # from that basis's coefficients to the link's, (p, coefficients)
+    spread: Array  # S such that SSᵀ is the covariance of the former
+    df: float
+
+
+def _undersmoothed(fit: Fit, units: Units) -> _Undersmoothed:
+    """The link under a lighter penalty.
 
     The best penalty for prediction hides any bend that the data cannot prove, and a band must not. The covariance is
     the sandwich, plus the bias that the lighter penalty still expects.
@@ -172,7 +183,8 @@ def _undersmoothed(fit: Fit, units: Units) -> tuple[Array, Array, float]:
         shortfall = _positive_root(min(dispersion, 1) * np.diag(shares) - sandwich)
         sandwich += shortfall @ shortfall.T
     spread = _positive_root(sandwich + dispersion * np.diag(1 - shares))
-    return smooth.coefficients + (step @ root).reshape(smooth.eta.shape[1], -1).T, spread.T @ root, shares.sum()
+    coefficients = smooth.coefficients + (step @ root).reshape(smooth.eta.shape[1], -1).T
+    return _Undersmoothed(coefficients, basis, root, spread, shares.sum())
 
 
 def _positive_root(matrix: Array) -> Array:
@@ -219,8 +231,8 @@ def _on_normal_scale(eta: Array, inverse_link: str) -> tuple[Array, Array]:
     return logits - totals, contrasts.T - np.exp(others - totals[:, :, None]) @ contrasts.T
 
 
-def _largest_quantile(loadings: Array, level: float, df: float) -> float:
-    """Of the largest of these correlated t statistics."""
+def _largest_quantile(loadings: Array, level: float) -> float:
+    """Of the largest of these correlated standard normals."""
     rng = np.random.default_rng(0)
-    draws = rng.standard_normal((DRAWS, loadings.shape[1])) / np.sqrt(rng.chisquare(df, (DRAWS, 1)) / df)
+    draws = rng.standard_normal((DRAWS, loadings.shape[1]))
     return float(np.quantile([np.abs(loadings @ draw).max() for draw in draws], level))

@@ -8,7 +8,7 @@ from scipy import stats
 
 from steinindex._inference.method import SPARE_INDEX, estimates_for
 from steinindex._inference.training import Training, require_share
-from steinindex._threads import blas_threads_for
+from steinindex._threads import one_blas_thread
 from steinindex._typing import Array
 
 CONSTANT = "The column is constant."
@@ -67,7 +67,7 @@ def infer(
     require_share("level", level)
     training = Training.of(model, X, y, sample_weight, groups, exposure)
     design, k = training.task.design, max(training.model.n_components_, 1)
-    with blas_threads_for(design):
+    with one_blas_thread():
         found = estimates_for(training, design.statistics.scale[:, None] ** (not standardize))
     p_feature = stats.f.sf(found.wald / found.n_tested, found.n_tested, found.df)
     numbers = np.full((5, design.n_columns, k), np.nan)

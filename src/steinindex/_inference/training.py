@@ -12,6 +12,7 @@ from sklearn.pipeline import Pipeline
 from steinindex._design import Design
 from steinindex._design.wild import without_wild_values
 from steinindex._estimators.index_model import LEAST_ROWS, IndexModel
+from steinindex._estimators.planning import forced_columns
 from steinindex._estimators.validation import checked_per_row, checked_response, require_rows, require_varying
 from steinindex._inference.sandwich import Units
 from steinindex._linalg import weighted_mean
@@ -83,7 +84,7 @@ class Training:
         if weighted_mean(wild, design.weights) < constants.MOST_WILD_ROWS:
             design = design.reweighted(design.weights * ~wild)
         link = model.link if model.link_.basis.block_sizes else "linear"
-        task = Task(design, _loss(model, design, y, exposure), link, model._forced_columns(design))
+        task = Task(design, _loss(model, design, y, exposure), link, forced_columns(model, design))
         return cls(model, feature_labels(names, design.sample_shape), task, units)
 
     @cached_property
