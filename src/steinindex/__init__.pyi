@@ -1,0 +1,30 @@
+from . import datasets, densities, plot
+from ._estimators.classifier import IndexClassifier
+from ._estimators.first_order import FirstOrderStein
+from ._estimators.regressor import IndexRegressor
+from ._estimators.second_order import SecondOrderStein
+from ._estimators.sparse_pca import RobustSparsePCA
+from ._inference import infer, link_band, selection_frequencies
+from ._model_files import load, save
+from ._report import write_report
+from ._solvers.fantope import solve_fantope
+from ._warnings import NoSignalWarning
+
+__all__ = [
+    "FirstOrderStein",
+    "IndexClassifier",
+    "IndexRegressor",
+    "NoSignalWarning",
+    "RobustSparsePCA",
+    "SecondOrderStein",
+    "datasets",
+    "densities",
+    "infer",
+    "link_band",
+    "load",
+    "plot",
+    "save",
+    "selection_frequencies",
+    "solve_fantope",
+    "write_report",
+]
