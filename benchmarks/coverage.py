@@ -110,6 +110,7 @@ SCENARIOS = (
         settings={"structure": "dense"},
         cost=3,
     ),
+    Scenario("Shrunk, even link", 500, (50,), lambda u: u**2, (1.0,) * 40, settings={"structure": "dense"}, cost=6),
     Scenario(
         "Shrunk, 100 of 400 columns",
         200,
@@ -173,7 +174,7 @@ def timing():
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--trials", type=int, default=120)
+    parser.add_argument("--trials", type=int, default=96)
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--only", nargs="+", default=[""], help="words in the names of the scenarios, or 'time'")
     arguments = parser.parse_args()

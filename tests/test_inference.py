@@ -158,6 +158,16 @@ def test_shrunk_fits_are_debiased(n, d):
     assert table["note"].str.contains("on average").all() == (d > n)
 
 
+def test_shrunk_fit_with_an_even_link_keeps_its_curve():
+    X, y, truth = make_index_model(500, 50, link="f3", n_nonzero=40)
+    model = IndexRegressor(1, structure="dense").fit(X, y)
+    table = infer(model, X, y)
+    assert covers(table, truth).mean() > 0.85
+    assert table["std_error"].max() < 0.05
+    band = link_band(model, X, y, [-1.5, 0, 1.5], level=0.99)
+    assert ((band["lower"] < [2.25, 0.1, 2.25]) & (band["upper"] > [2.1, 0, 2.1])).all()
+
+
 def test_weights_are_repeats_and_storage_does_not_matter(tmp_path):
     model, X, y, _ = fitted()
     counts = np.random.default_rng(0).integers(0, 3, len(y))

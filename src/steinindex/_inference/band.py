@@ -9,7 +9,7 @@ import pandas as pd
 from scipy import special, stats
 from sklearn.base import is_classifier
 
-from steinindex._inference.method import FEW_GROUPS, SPARE_INDEX, obstacle, supported_fit
+from steinindex._inference.method import FEW_GROUPS, FEW_ROWS, SPARE_INDEX, obstacle, supported_fit
 from steinindex._inference.sandwich import MOST_LEVERAGE, Units, Whitened
 from steinindex._inference.training import Training, require_share
 from steinindex._linalg import block_spans, weighted_covariance, weighted_mean
@@ -17,6 +17,7 @@ from steinindex._links.link import INVERSE_LINKS
 from steinindex._losses import Multinomial, class_contrasts
 from steinindex._search import constants, noise
 from steinindex._search.blend import blend
+from steinindex._search.dense import relaxed
 from steinindex._search.refine import linearise, refine
 from steinindex._search.rows import arrange_rows
 from steinindex._search.shrinkage import LeastSquares, lasso, ridge
@@ -92,18 +93,14 @@ class Band:
         model, task, units = training.model, training.task, training.units
         if not model.n_components_:
             raise ValueError("The model found no index and predicts a constant, so it has no link to put a band on.")
-        rows, indices, note = np.arange(task.design.n_rows), training.indices, None
+        is_dense = model.structure_ == "dense"
         with one_blas_thread():
-            if model.structure_ != "dense":
-                whole = supported_fit(training)
-                note = obstacle(whole) or (SPARE_INDEX if whole.k < model.n_components_ else None)
-                if not note and whole.structure.df > MOST_SPENT * task.loss.n:
-                    indices = indices - _own_pull(whole) * np.sqrt(weighted_mean(indices**2, task.loss.weights))
-            fit = training.fitted(Sparse.of_indices(indices), 0, model.link)
-            if model.structure_ == "dense":
-                rows, indices, fit = _held_out(training, task.loss.weights * ~noise.absurd_rows(fit))
-            elif getattr(model, "loss", None) != "robust":
-                fit = noise.for_the_mean(fit)
+            if is_dense and training.has_trend and (held := _held_out(training)):
+                (rows, indices, fit), note = held, None
+            else:
+                rows, (indices, note) = np.arange(task.design.n_rows), _left_out_indices(training)
+                fit = training.fitted(Sparse.of_indices(indices), 0, model.link)
+                fit = fit if getattr(model, "loss", None) == "robust" else noise.for_the_mean(fit)
         note = FEW_GROUPS if units.are_too_few else note
         return cls(model, fit, units.on_rows(rows), rows, indices + training.origin, training.origin, note)
 
@@ -205,14 +202,30 @@ def _own_pull(fit: Fit) -> Array:
     return variances * sensitivity.scores / (1 - leverages.clip(max=MOST_LEVERAGE))
 
 
-def _held_out(training: Training, weights: Array) -> tuple[Array, Array, Fit]:
+def _left_out_indices(training: Training) -> tuple[Array, str | None]:
+    """Each row's indices without its own pull on them, if that matters; and why there can be no band, if so."""
+    task, indices = training.task, training.indices
+    if training.model.structure_ != "dense":
+        fit = supported_fit(training)
+    elif shrunk := relaxed(training.fitted(Sparse.of_indices(indices), 0).task, training.directions):
+        fit = shrunk.fit
+    else:
+        return indices, FEW_ROWS
+    note = obstacle(fit) or (SPARE_INDEX if fit.k < indices.shape[1] else None)
+    if not note and fit.structure.df > MOST_SPENT * task.loss.n:
+        indices = indices - _own_pull(fit) * np.sqrt(weighted_mean(indices**2, task.loss.weights))
+    return indices, note
+
+
+def _held_out(training: Training) -> tuple[Array, Array, Fit] | None:
     """A shrunk index looks too good on its own rows, so its link is judged on indices from other folds."""
+    weights = training.task.loss.weights * ~noise.absurd_rows(training.fitted(Sparse.of_indices(training.indices), 0))
     task, k = training.task.reweighted(weights), training.model.n_components_
     folds = arrange_rows(task.design, [task.loss.y], constants.FOLDS, training.units.groups, None, 0)[1]
     problem = LeastSquares(task, folds)
     blended = blend(problem, [ridge(problem), lasso(problem)], k, k)
     if blended is None:
-        raise ValueError("These rows do not give the model's indices again; pass the data that it was fitted to.")
+        return None
     covariance = weighted_covariance(np.hstack([training.indices, task.design.dot(blended.coefficients)]), weights)
     indices = blended.fit.structure.indices @ np.linalg.pinv(np.linalg.lstsq(covariance[:k, :k], covariance[:k, k:])[0])
     indices -= weighted_mean(indices, blended.fit.task.loss.weights)

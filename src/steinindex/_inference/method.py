@@ -20,6 +20,7 @@ from steinindex._typing import Array
 
 ROWS_PER_PARAMETER = 3  # with fewer, an unshrunk fit is too far from normal
 ROWS_FOR_A_CURVE = 15  # per parameter; with fewer, free directions and a wiggly link memorise rows together
+ROWS_WITHOUT_A_TREND = 8  # per parameter, where a straight link is no way out
 MOST_REFITTED = 2500  # parameters; a step costs n times the square of this
 MOST_GATHERED = 5 * 10**7  # entries of X
 TRENDS = "The p-values test for a straight-line trend with this column alone."
@@ -69,12 +70,15 @@ def _for_shrunk(training: Training, scale: Array) -> Estimates:
     model, task = training.model, training.task
     count = task.n_varying * model.n_components_
     strongest = np.argsort(~model.selected_.ravel() - model.feature_importances_.ravel(), kind="stable")
-    if count <= min(task.loss.n / ROWS_PER_PARAMETER, MOST_REFITTED, MOST_GATHERED / task.design.n_rows):
-        columns = independent(task.design, strongest)
-        is_roomy = count <= task.loss.n / ROWS_FOR_A_CURVE
-        fit = training.fitted(training.on_columns(columns), constants.FINAL_STEPS, None if is_roomy else "linear")
+    has_trend, is_roomy = training.has_trend, count <= task.loss.n / ROWS_FOR_A_CURVE
+    most = task.loss.n / (ROWS_PER_PARAMETER if has_trend else ROWS_WITHOUT_A_TREND)
+    if count <= min(most, MOST_REFITTED, MOST_GATHERED / task.design.n_rows):
+        start = training.on_columns(independent(task.design, strongest))
+        fit = training.fitted(start, constants.FINAL_STEPS, "linear" if has_trend and not is_roomy else None)
         if not obstacle(fit):
             return structured_estimates(fit, training.units, training.labels, scale)
+    if not has_trend:
+        return _trends(training, FEW_ROWS)
     if task.loss.n_distinct > debiased.MOST_ROWS:
         return _trends(training, TOO_LARGE)
     weights = task.loss.weights * ~noise.absurd_rows(training.fitted(Sparse.of_indices(training.indices), 0))

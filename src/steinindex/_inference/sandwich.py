@@ -40,6 +40,11 @@ class Units:
     def df(self, n_parameters: float) -> float:
         return max(min(self.repeats.sum() - n_parameters, self.count - 1), 1.0)
 
+    def behind(self, influences: Array) -> float:
+        """How many equally influential rows these amount to: Satterthwaite's degrees of freedom for their sandwich."""
+        squares = influences**2
+        return float(squares.sum() ** 2 / (squares**2 @ (1 / self.repeats.clip(1)) + 1e-300))
+
     @cached_property
     def summing(self) -> sparse.csr_array:
         """S, such that (S v)ᵀ(S v) estimates the variance of the sum of the rows' scores v."""

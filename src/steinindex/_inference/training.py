@@ -15,7 +15,7 @@ from steinindex._estimators.index_model import LEAST_ROWS, IndexModel
 from steinindex._estimators.planning import forced_columns
 from steinindex._estimators.validation import checked_per_row, checked_response, require_rows, require_varying
 from steinindex._inference.sandwich import Units
-from steinindex._linalg import weighted_mean
+from steinindex._linalg import weighted_covariance, weighted_mean
 from steinindex._losses import Loss, Multinomial, Poisson, RectifiedPoisson, ScaleMixture, SquaredError
 from steinindex._search import constants
 from steinindex._search.refine import left_out, refine
@@ -119,6 +119,14 @@ class Training:
         if isinstance(loss, Multinomial):
             return np.eye(loss.n_classes)[loss.y]
         return link.shift + link.scale * loss.linear_problem()[0][:, 0]
+
+    @property
+    def has_trend(self) -> bool:
+        """Whether a straight link would see the indices nearly as well as the model's does."""
+        eta, k = self.model.link_.linear_predictor(self.link_input), self.indices.shape[1]
+        covariance = weighted_covariance(np.hstack([self.indices, eta]), self.task.loss.weights)
+        linear = covariance[k:, :k] @ np.linalg.pinv(covariance[:k, :k]) @ covariance[:k, k:]
+        return bool(k <= eta.shape[1] and linear.trace() >= covariance[k:, k:].trace() / 2)
 
     def on_columns(self, columns: Array, free: Array | None = None) -> Sparse:
         """The model's indices, or the nearest that these columns can make."""
