@@ -304,6 +304,21 @@ def test_target_file_is_matched_by_name(read, names):
     assert_allclose(fewer.y, FRAME.y.drop(4))
 
 
+def test_slips_with_a_target_file_say_what_to_do(read):
+    names = [f"S{i}" for i in range(N)]
+    genes = pd.DataFrame(np.arange(5.0 * N).reshape(5, N), columns=names).assign(gene=list("abcde"))[["gene", *names]]
+    patients = pd.DataFrame({"sample": names, "y": FRAME.y, "weight": np.arange(N)})
+    with pytest.raises(ValueError, match="Give --transpose"):
+        dataset_from(read(genes), Roles(target="y"), read(patients, "y.csv"))
+    X = FRAME.drop(columns="y").assign(sample=names)
+    with pytest.raises(ValueError, match="Give it as --target-file"):
+        dataset_from(read(X), Roles(), read(patients, "y.csv"))
+    with pytest.raises(ValueError, match="Add 'weight' to it"):
+        dataset_from(read(X), Roles(target="y", always_include=["weight"]), read(patients, "y.csv"))
+    notes = dataset_from(read(X), Roles(target="y"), read(patients, "y.csv")).notes
+    assert any(note.startswith("Did not use 'weight':") for note in notes)
+
+
 def test_target_file_by_order(read):
     X = FRAME.drop(columns="y")
     for header in True, False:

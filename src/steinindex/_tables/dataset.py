@@ -124,6 +124,8 @@ def _named_roles(table: Table, roles: Roles, target_table: Table | None) -> dict
     for option in "--id", "--weights", "--groups", "--exposure":
         if option in named and named[option] == named.get("--target"):
             raise ValueError(f"{named[option]!r} cannot be both --target and {option}.")
+    if target_table is not None and (unused := [name for name in table.extras if name not in named.values()]):
+        table.notes.append(f"Did not use {quoted(unused)}: covariates come from the table in {table.source} alone.")
     return named
 
 
@@ -189,6 +191,8 @@ def _preparer(
     always = table.find_all(roles.always_include, "--always-include")
     categorical = table.find_all(roles.categorical, "--categorical")
     keep = {*table.find_all(roles.keep, "--keep"), *always}
+    if outside := sorted(keep.intersection(table.extras).difference(named.values())):
+        raise ValueError(f"Covariates come from the table in {table.source} alone. Add {quoted(outside)} to it.")
     barred = dict.fromkeys(drop, "--drop") | dict.fromkeys(table.extras, "outside the table")
     barred |= {name: option for option, name in named.items() if option == "--target" or name not in keep}
     if clash := sorted(keep.intersection(barred)):

@@ -15,7 +15,9 @@ def join_target(table: Table, other: Table, target: str | None, identifier: str 
     spare = [name for name in other.names if not keys or name != keys[1]]
     if chosen is None:
         if len(spare) != 1:
-            raise ValueError(f"{other.source} has the columns {quoted(spare)}. Name the target with --target.")
+            raise ValueError(
+                f"{other.source} has the columns {quoted(spare)}. Give it as --target-file, and one as --target."
+            )
         chosen = spare[0]
     table.notes += [f"In {other.source}: {note}" for note in other.notes if other.has_names]
     rows = _rows_by_key(table, other, *keys) if keys else _rows_in_order(table, other)
@@ -77,6 +79,9 @@ def _rows_by_key(table: Table, other: Table, mine: str, theirs: str) -> list[int
     places = dict(zip(others[named], other.frame.index[named], strict=True))
     rows = [places.get(key, -1) for key in keys]
     if (found := sum(row >= 0 for row in rows)) <= min(len(keys), len(others)) / 2:
+        in_header = others.map(level_key).isin(table.frame.columns.map(level_key))
+        if 2 * in_header.sum() > min(table.frame.shape[1], len(others)):
+            raise ValueError(f"The samples of {other.source} are columns in {table.source}. Give --transpose.")
         raise ValueError(
             f"Most names in {mine!r} of {table.source} ({quoted(table.column(mine)[:2])}) are not in {theirs!r} of "
             f"{other.source} ({quoted(other.column(theirs)[:2])}). Make them agree, or remove them to go by order."
