@@ -136,13 +136,15 @@ def test_selection_escapes_a_decoy():
 def test_a_wide_beam_is_exhaustive(seed):
     rng = np.random.default_rng(seed)
     X, y = rng.normal(size=(60, 5)), rng.normal(size=60)
-    first, second, covariance = y @ X, (X.T * y) @ X, X.T @ X / 60
+    first, second, covariance, cumulants = y @ X, (X.T * y) @ X, X.T @ X / 60, rng.random(5)
 
     def statistic(v):
-        return (first @ v) ** 2 / (v @ covariance @ v) + (v @ second @ v / (v @ covariance @ v)) ** 2 / 2
+        return (first @ v) ** 2 / (v @ covariance @ v) + (v @ second @ v) ** 2 / (
+            2 * (v @ covariance @ v) ** 2 + cumulants @ v**2
+        )
 
     every = [np.array(v) for v in product((-1, 0, 1), repeat=5) if np.count_nonzero(v) == 3]
-    value, vector = beam_search(first, second, covariance, 100, 3, 1)[-1]
+    value, vector = beam_search(first, second, covariance, cumulants, 100, 3, 1)[-1]
     assert_allclose([value, statistic(vector)], max(map(statistic, every)), rtol=1e-4)
 
 

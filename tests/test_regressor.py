@@ -170,6 +170,8 @@ def spoilt(array, value):
         ((spoilt(X, 1j), y), "Complex"),
         ((X, spoilt(y, 1j)), "Complex"),
         ((X, spoilt(y, np.nan)), "y contains NaN"),
+        ((pd.DataFrame(X).add_prefix("x").assign(sex="F"), y), r"\['sex'\] of X do not hold numbers"),
+        ((X, np.where(y > 0, "yes", "no")), "use IndexClassifier"),
         ((X, y[1:]), "300 rows, but y"),
         ((X[:3], y[:3]), "Too few rows"),
         ((X, np.ones(300)), "y is constant"),
@@ -207,5 +209,7 @@ def test_new_samples_must_match_in_shape_and_be_finite():
     model = IndexRegressor().fit(X.reshape(300, 4, 5), y)
     with pytest.raises(ValueError, match=r"shape \(4, 4\)"):
         model.predict(np.ones((2, 4, 4)))
+    with pytest.raises(ValueError, match=r"fitted had \(4, 5\)"):
+        model.predict(X)
     with pytest.raises(ValueError, match=r"NaN in entry \(0, 3\)"):
         model.predict(spoilt(X, np.nan).reshape(300, 4, 5))

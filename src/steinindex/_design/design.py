@@ -29,6 +29,9 @@ class Fences:
     centre: Array
     reach: Array
 
+    def of(self, columns: Columns, mask: Array) -> "Fences":
+        return Fences(self.centre[columns][mask], self.reach[columns][mask])
+
     def exclude(self, values: Array, columns: Columns) -> Array:
         return np.abs(values - self.centre[columns]) > self.reach[columns]
 
@@ -209,7 +212,11 @@ class Design:
 
     def _tamed(self, values: Array, columns: Columns) -> Array:
         fences = self._fences
-        return values if fences is None else np.where(fences.exclude(values, columns), fences.centre[columns], values)
+        if fences is None or not (fenced := np.isfinite(fences.reach[columns])).any():
+            return values
+        part, own, tamed = values[..., fenced], fences.of(columns, fenced), values.astype(np.float64)
+        tamed[..., fenced] = np.where(own.exclude(part, ALL), own.centre, part)
+        return tamed
 
     def _powers(self, origin: Array, count: int) -> Entrywise:
         """The first `count` (1 or 2) powers of X − origin."""

@@ -35,10 +35,15 @@ class Projection(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimato
 
     def _design_like_training(self, X: Any, sample_weight: Any = None) -> Design:
         check_is_fitted(self, "components_")
+        if self.mean_.ndim > 1:  # scikit-learn's own message would count the first axis alone
+            self._require_shape(np.shape(X)[1:])
         design = checked_design(self, X, sample_weight, reset=False)
-        if design.sample_shape != self.mean_.shape:
-            raise ValueError(f"Samples of X have shape {design.sample_shape}, but those fitted had {self.mean_.shape}.")
+        self._require_shape(design.sample_shape)
         return design
+
+    def _require_shape(self, shape: tuple[int, ...]) -> None:
+        if shape != self.mean_.shape:
+            raise ValueError(f"Samples of X have shape {shape}, but those fitted had {self.mean_.shape}.")
 
     @property
     def _n_features_out(self) -> int:

@@ -21,7 +21,13 @@ def checked_design(estimator: BaseEstimator, X: Any, sample_weight: Any = None, 
         names, X = getattr(X, "columns", None), as_dask_array(X)
         validate_data(estimator, _stand_in(X, names), reset=reset, **checks)
     else:
-        X = validate_data(estimator, X, reset=reset, **checks)
+        try:
+            X = validate_data(estimator, X, reset=reset, **checks)
+        except (TypeError, ValueError) as error:
+            if hasattr(X, "select_dtypes") and len(others := X.select_dtypes(exclude=["number", "bool"]).columns):
+                advice = "Encode or drop them, as the steinindex command does"
+                raise ValueError(f"Columns {list(others[:5])} of X do not hold numbers. {advice}.") from error
+            raise
     if 0 in X.shape:
         raise ValueError(f"X of shape {X.shape} is empty.")
     weights = None if sample_weight is None else checked_weights(sample_weight, X.shape[0])
@@ -61,7 +67,12 @@ def checked_weights(sample_weight: Any, n_rows: int) -> Array:
 def checked_response(estimator: BaseEstimator, y: Any, design: Design, dtype: Any = np.float64) -> Array:
     if y is None:
         raise ValueError(f"{type(estimator).__name__} requires y to be passed, but the target y is None.")
-    return checked_per_row(y, "y", design.n_rows, dtype)
+    try:
+        return checked_per_row(y, "y", design.n_rows, dtype)
+    except ValueError as error:
+        if "could not convert string" in str(error):
+            raise ValueError(f"y must hold numbers ({error}). For classes, use IndexClassifier.") from error
+        raise
 
 
 def require_rows(design: Design, least: int) -> None:

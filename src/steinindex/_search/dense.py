@@ -1,6 +1,6 @@
 """Directions on all columns under a ridge prior, refined through the link.
 
-A linear fit treats a curve as noise. With a dense signal and not too many columns, this recovers what that loses.
+A linear fit treats a curve as noise. With a dense signal and not too many columns to gather, this recovers what that loses.
 """
 
 from dataclasses import dataclass, replace
@@ -42,7 +42,8 @@ class Relaxed:
 
 def relaxed(task: Task, directions: Array) -> Relaxed | None:
     """Starts from these directions for Z. None if there are too many columns."""
-    if task.n_varying * directions.shape[1] > constants.MOST_DENSE_PARAMETERS:
+    too_many = task.n_varying * directions.shape[1] > constants.MOST_DENSE_PARAMETERS
+    if too_many or task.n_varying * task.design.n_rows > constants.MOST_DENSE_ENTRIES:
         return None
     columns = np.flatnonzero(task.design.statistics.varies)
     start = directions[columns]

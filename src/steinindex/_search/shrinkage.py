@@ -8,7 +8,7 @@ import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.linear_model import lasso_path
 
-from steinindex._linalg import regularised
+from steinindex._linalg import ROWS_AT_ONCE, regularised
 from steinindex._search import constants
 from steinindex._search.heldout import Folds
 from steinindex._search.sparse import largest
@@ -39,9 +39,27 @@ class LeastSquares:
         )  # each training set's mean, less the whole's
 
     def predict(self, coefficients: Array) -> Array:
-        """From shape (d, sets, outputs) to (n, sets, outputs), centred on each set. One pass."""
-        values = self.design.dot(coefficients.reshape(len(coefficients), -1)).reshape(self.targets.shape)
-        return values - np.einsum("is,iso->so", self.shares, values)
+        """From shape (d, sets, …) to (n, sets, …), centred on each set. One pass."""
+        values = self.design.dot(coefficients.reshape(len(coefficients), -1)).reshape(-1, *coefficients.shape[1:])
+        return values - np.einsum("is,is...->s...", self.shares, values)
+
+    def tables(self, columns: Array) -> Iterator[Array]:
+        """For each set, a matrix with the Gram matrix of these centred columns and the targets, side by side."""
+        design = self.design
+        if design.n_rows <= len(columns):
+            values = design.columns(columns)
+            for share, targets in zip(self.shares.T, self.targets.swapaxes(0, 1), strict=True):
+                yield (np.sqrt(share)[:, None] * np.hstack([values - share @ values, targets]))[share > 0]
+            return
+
+        def grams(block: Array, shares: Array, targets: Array) -> Array:
+            table = np.column_stack([np.ones(len(block)), design.standardise(block, columns), targets])
+            rooted = (np.sqrt(share[share > 0, None]) * table[share > 0] for share in shares.T)
+            return np.stack([own.T @ own for own in rooted])
+
+        # With the constant first, the rest of a Cholesky factor is that of the centred columns.
+        for gram in design.sum_rows(grams, self.shares, self.targets[:, -1], columns=columns, entries=2**20):
+            yield np.linalg.cholesky(regularised(gram)).T[1:, 1:]
 
     def correlate(self, residuals: Array) -> Array:
         """From shape (n, sets, …) to (d, sets, …). One pass."""
@@ -97,73 +115,60 @@ def ridge(problem: LeastSquares) -> Linear:
 
 
 def lasso(problem: LeastSquares) -> Linear:
-    """The path on a working set of columns that grows until no other would enter, until the held-out error turns up."""
-    d, (_, n_sets, n_outputs) = problem.design.n_columns, problem.targets.shape
-    pulls = np.linalg.norm(problem.correlate(problem.targets), axis=2)
-    depth = 1e-2 if d > problem.task.loss.n_distinct else 1e-3
+    """A few penalties at a time, on a working set of columns, until the held-out error turns up."""
+    d, (n, n_sets, n_outputs) = problem.design.n_columns, problem.targets.shape
+    pulls = np.linalg.norm(problem.correlate(problem.targets), axis=2).max(axis=1)
+    depth = constants.LASSO_DEPTHS[d > problem.task.loss.n_distinct]
     penalties = max(pulls.max(), 1e-12) * np.geomspace(1, depth, constants.LASSO_PENALTIES)
-    working = np.union1d(problem.task.forced, largest(pulls.max(axis=1) + 1e-200, constants.LASSO_COLUMNS))
-    latest = np.zeros((n_sets, n_outputs, d))
-    held_out, wholes = [], []
-    for segment in np.array_split(penalties, 1 if len(working) == d else 8):
-        while True:
-            values = problem.design.columns(working)
-            paths = np.stack(
-                list(
-                    _lasso_paths(problem, values, np.isin(working, problem.task.forced), segment, latest[..., working])
-                )
-            )
-            fitted = np.stack(
-                [
-                    np.tensordot(values - share @ values, path, (1, 1))
-                    for share, path in zip(problem.shares.T, paths, strict=True)
-                ],
-                1,
-            )
-            if len(working) >= min(d, constants.MOST_LASSO_COLUMNS):
-                break
-            excess = (np.linalg.norm(problem.correlate(problem.targets[..., None] - fitted), axis=2) / segment).max(
-                axis=(1, 2)
-            )
-            excess[working] = 0
-            if excess.max() < 1.02:
-                break
-            working = np.union1d(working, largest(excess * (excess > 0.9), len(working)))
-        latest[..., working] = paths[..., -1]
+    working = np.union1d(problem.task.forced, largest(pulls + 1e-200, constants.LASSO_COLUMNS))
+    latest, held_out, wholes = np.zeros((d, n_sets, n_outputs)), [], []
+    for segment in np.array_split(penalties, 1 if len(working) == d and n < ROWS_AT_ONCE else 8):
+        working, path, fitted = _solve_segment(problem, working, segment, latest)
+        latest = path[..., -1]
         held_out.append(problem.folds.stack(fitted))
-        wholes.append((working, paths[-1]))
+        wholes.append(path[:, -1].copy())
         errors = problem.errors(np.concatenate(held_out, axis=-1))
         if errors.argmin() < len(errors) - 3 or len(working) >= constants.MOST_LASSO_COLUMNS:
             break
-    weights, coefficients = problem.plausibility(errors), np.zeros((d, n_outputs))
-    for (columns, path), own in zip(
-        wholes, np.split(weights, np.cumsum([path.shape[-1] for _, path in wholes])[:-1]), strict=True
-    ):
-        coefficients[columns] += (path @ own).T
-    return Linear(coefficients, np.concatenate(held_out, axis=-1) @ weights)
+    weights = problem.plausibility(errors)
+    return Linear(np.concatenate(wholes, axis=-1) @ weights, np.concatenate(held_out, axis=-1) @ weights)
 
 
-def _lasso_paths(
-    problem: LeastSquares, values: Array, forced: Array, penalties: Array, starts: Array
-) -> Iterator[Array]:
-    """For each set, coefficients of shape (outputs, columns, penalties)."""
-    boost = np.where(forced, 100.0, 1.0)  # a column 100 times as large pays a hundredth of the penalty
-    for share, targets, start in zip(problem.shares.T, problem.targets.swapaxes(0, 1), starts, strict=True):
-        table = (np.sqrt(share)[:, None] * np.hstack([(values - share @ values) * boost, targets]))[share > 0]
-        if len(table) > table.shape[1]:  # any square root of the Gram matrix poses the same problem in fewer rows
-            table = np.linalg.cholesky(regularised(table.T @ table)).T
-        features, responses = np.hsplit(np.asfortranarray(table), [len(boost)])
-        single = responses.shape[1] == 1
-        # A path that has not quite converged is still judged fairly, by its held-out error.
-        with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
-            _, path, _ = lasso_path(
-                features,
-                responses[:, 0] if single else responses,
-                alphas=penalties / len(table),
-                coef_init=(start[0] if single else start) / boost,
-                precompute=False,
-                tol=3e-4,
-                max_iter=300,
-                check_input=False,
-            )
-        yield path.reshape(-1, len(boost), len(penalties)) * boost[:, None]
+def _solve_segment(
+    problem: LeastSquares, working: Array, penalties: Array, starts: Array
+) -> tuple[Array, Array, Array]:
+    """Grow the working set until no other column would enter. Returns it, the coefficients and their predictions."""
+    path = np.zeros((*starts.shape, len(penalties)))
+    while True:
+        boost = np.where(np.isin(working, problem.task.forced), constants.FORCED_BOOST, 1.0)[:, None]
+        for which, table in enumerate(problem.tables(working)):
+            features, responses = np.hsplit(table, [len(working)])
+            own = _lasso_path(features * boost.T, responses, penalties, starts[working, which] / boost)
+            path[working, which] = own * boost[:, :, None]
+        fitted = problem.predict(path)
+        if len(working) >= min(len(path), constants.MOST_LASSO_COLUMNS):
+            return working, path, fitted
+        pulls = np.linalg.norm(problem.correlate(problem.targets[..., None] - fitted), axis=2)
+        excess = (pulls / penalties).max(axis=(1, 2))
+        excess[working] = 0
+        if excess.max() < 1.02:  # so slight a pull would give a negligible coefficient
+            return working, path, fitted
+        working = np.union1d(working, largest(excess * (excess > 0.9), len(working)))
+
+
+def _lasso_path(features: Array, responses: Array, penalties: Array, start: Array) -> Array:
+    """Of shape (columns, outputs, penalties). Several outputs share their support."""
+    single = responses.shape[1] == 1
+    # A path that has not quite converged is still judged fairly, by its held-out error.
+    with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
+        _, path, _ = lasso_path(
+            np.asfortranarray(features),
+            np.asfortranarray(responses[:, 0] if single else responses),
+            alphas=penalties / len(features),
+            coef_init=start[:, 0] if single else start.T,
+            precompute=False,
+            tol=3e-4,
+            max_iter=300,
+            check_input=False,
+        )
+    return path.reshape(-1, len(start), len(penalties)).swapaxes(0, 1)

@@ -35,7 +35,7 @@ def sparse_starts(fit: Fit, effort: Effort, only_promising: bool) -> list[Sparse
     def promise(start: Start, rebate: float = constants.RIVAL_REBATE) -> float:
         """The statistic, less what the best such start would show by chance."""
         new = np.count_nonzero(is_new[start.columns])
-        return start.statistic - (1 - rebate) * by_chance * new - 3 * (len(start.columns) - new)
+        return start.statistic - (1 - rebate) * by_chance * new - constants.OLD_COLUMN_GAIN * (len(start.columns) - new)
 
     chosen: list[Start] = []
     for start in sorted(starts, key=promise, reverse=True):
@@ -106,30 +106,34 @@ def second_order(fit: Fit, residuals: Array, effort: Effort) -> list[Start]:
 
     design = task.design  # the whole task need not travel to where X is
 
-    def moments(block: Array, weights: Array, residuals: Array) -> tuple[Array, Array]:
+    def moments(block: Array, weights: Array, residuals: Array) -> tuple[Array, Array, Array]:
         values = design.standardise(block, pool).clip(-constants.MOMENT_CLIP, constants.MOMENT_CLIP)
         factors = weights[:, None] * np.column_stack([np.ones(len(block)), residuals])
-        return factors.T @ values, np.stack([values.T @ (factor[:, None] * values) for factor in factors.T])
+        seconds = np.stack([values.T @ (factor[:, None] * values) for factor in factors.T])
+        return factors.T @ values, seconds, weights @ np.square(values * values)
 
-    firsts, seconds = design.sum_rows(moments, weights, residuals, columns=pool, entries=2**19)
+    firsts, seconds, fourths = design.sum_rows(moments, weights, residuals, columns=pool, entries=2**19)
     covariance, known = seconds[0] / task.loss.n, np.searchsorted(pool, active)
-    starts = []
+    # The squares of mostly empty columns vary far more than those of normal ones.
+    starts, cumulants = [], (fourths / task.loss.n - 3 * covariance.diagonal() ** 2).clip(0)
     for first, second in zip(firsts[1:] / root_n, seconds[1:] / root_n, strict=True):
         size = min(constants.LARGEST_START, most_columns(task))
-        found = beam_search(first, second, covariance, effort.beam, size, 2 * effort.starts)
+        found = beam_search(first, second, covariance, cumulants, effort.beam, size, 2 * effort.starts)
         starts += [Start(pool[vector != 0], vector[vector != 0].astype(float), value) for value, vector in found]
         # Equal weights on a few columns cannot follow a direction that is spread over many.
         used = np.union1d(known, np.flatnonzero(np.any([vector for _, vector in found], axis=0)))
         for within in (known, used)[not len(known) : 1 + (len(used) <= most_columns(task))]:
-            starts += _eigenvectors(pool[within], second[np.ix_(within, within)], covariance[np.ix_(within, within)])
+            block = np.ix_(within, within)
+            starts += _eigenvectors(pool[within], second[block], covariance[block], cumulants[within])
     return starts
 
 
-def _eigenvectors(columns: Array, second: Array, covariance: Array) -> list[Start]:
+def _eigenvectors(columns: Array, second: Array, covariance: Array, cumulants: Array) -> list[Start]:
     """The most convex and the most concave direction."""
     whiten = np.linalg.inv(np.linalg.cholesky(regularised(covariance, 0.02))).T
     values, vectors = np.linalg.eigh(whiten.T @ second @ whiten)
-    return [Start(columns, whiten @ vectors[:, end], values[end] ** 2 / 2) for end in (0, -1)]
+    ends = zip(values[[0, -1]], (whiten @ vectors[:, [0, -1]]).T, strict=True)
+    return [Start(columns, vector, value**2 / (2 + cumulants @ vector**4)) for value, vector in ends]
 
 
 def _is_spanned(start: Start, structure: Sparse) -> bool:
@@ -144,7 +148,9 @@ def _is_spanned(start: Start, structure: Sparse) -> bool:
 def _alike(one: Start, other: Start) -> bool:
     _, here, there = np.intersect1d(one.columns, other.columns, assume_unique=True, return_indices=True)
     overlap = one.coefficients[here] @ other.coefficients[there]
-    return bool(abs(overlap) > 0.75 * np.linalg.norm(one.coefficients) * np.linalg.norm(other.coefficients))
+    return bool(
+        abs(overlap) > constants.ALIKE_COSINE * np.linalg.norm(one.coefficients) * np.linalg.norm(other.coefficients)
+    )
 
 
 def _extended(task: Task, structure: Sparse, start: Start, columns: Array, values: Array) -> Sparse:
@@ -154,6 +160,6 @@ def _extended(task: Task, structure: Sparse, start: Start, columns: Array, value
     roots = np.sqrt(task.loss.weights)
     index = roots * (values @ direction)
     overlap = np.linalg.lstsq(roots[:, None] * structure.indices, index)[0]
-    if np.linalg.norm(roots * (structure.indices @ overlap)) > 0.9 * np.linalg.norm(index):
+    if np.linalg.norm(roots * (structure.indices @ overlap)) > constants.REPEAT_COSINE * np.linalg.norm(index):
         direction -= known @ overlap  # it nearly repeats the indices found so far, so keep only what is new
     return Sparse(columns, values, np.column_stack([known, direction]), np.column_stack([free, direction != 0]))
