@@ -141,6 +141,13 @@ def test_zip_parquet_and_workbook(read, tmp_path):
         read(None, "table.xlsx", sheet="alll")
 
 
+def test_other_sheets_are_offered_by_their_own_names(read, tmp_path):
+    with pd.ExcelWriter(tmp_path / "table.xlsx") as book:
+        for name in "first", "Profit and loss", "last":
+            FRAME.to_excel(book, sheet_name=name, index=False)
+    assert "--sheet chooses 'Profit and loss' or 'last'" in read(None, "table.xlsx").source
+
+
 @pytest.mark.parametrize("name", ["t.xlsx", "t.parquet", "t.npy", "t.npz", "t.mat", "t.csv.gz", "t.csv.bz2", "t.zip"])
 def test_file_of_another_kind_is_named(read, name):
     with pytest.raises(ValueError, match=name):

@@ -7,16 +7,17 @@ def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
-def listed(items: Iterable[object], most: int = 6) -> str:
+def listed(items: Iterable[object], most: int = 6, conjunction: str = "and") -> str:
     """The items as prose, with the tail of a long list counted instead."""
     words = [str(item) for item in items]
     if len(words) > most:
         words = [*words[: most - 1], f"{len(words) - most + 1:,} more"]
-    return " and ".join(filter(None, [", ".join(words[:-1]), *words[-1:]]))
+    return f" {conjunction} ".join(filter(None, [", ".join(words[:-1]), *words[-1:]]))
 
 
-def quoted(texts: Iterable[object], most: int = 6) -> str:
-    return listed((repr(text if len(text) <= 60 else f"{text[:57]}...") for text in map(str, texts)), most)
+def quoted(texts: Iterable[object], most: int = 6, conjunction: str = "and") -> str:
+    words = (repr(text if len(text) <= 60 else f"{text[:57]}...") for text in map(str, texts))
+    return listed(words, most, conjunction)
 
 
 def shortened(name: object, most: int = 32) -> str:

@@ -53,8 +53,14 @@ def find_name(wanted: str, present: Sequence[str]) -> str | None:
     return present[int(wanted) - 1] if wanted.isdecimal() and 1 <= int(wanted) <= len(present) else None
 
 
-def suggestion(wanted: str, present: Sequence[str], noun: str = "columns") -> str:
+def did_you_mean(wanted: str, present: Sequence[str]) -> str:
+    """Empty if no name is close."""
     by_key = {name_key(name): name for name in present}
-    if close := difflib.get_close_matches(name_key(wanted), by_key, n=1):
-        return f"Did you mean {by_key[close[0]]!r}?"
-    return f"Its {noun} are {quoted(present, 10)}." if present else f"It has no {noun}."
+    close = difflib.get_close_matches(name_key(wanted), by_key, n=1)
+    return f"Did you mean {by_key[close[0]]!r}?" if close else ""
+
+
+def suggestion(wanted: str, present: Sequence[str], noun: str = "columns") -> str:
+    if not present:
+        return f"It has no {noun}."
+    return did_you_mean(wanted, present) or f"Its {noun} are {quoted(present, 10)}."

@@ -41,7 +41,7 @@ NOTES = {
 
 
 @dataclass
-class Plan:
+class ColumnPlan:
     columns: list[str] = field(default_factory=list)
     levels: dict[str, list[str]] = field(default_factory=dict)
     dates: dict[str, bool | None] = field(default_factory=dict)
@@ -62,8 +62,8 @@ class Wishes:
     fill: bool
 
 
-def plan_columns(frame: pd.DataFrame, spelling: Spelling, wishes: Wishes) -> Plan:
-    plan = Plan()
+def plan_columns(frame: pd.DataFrame, spelling: Spelling, wishes: Wishes) -> ColumnPlan:
+    plan = ColumnPlan()
     numeric = np.array([is_numeric(dtype) for dtype in frame.dtypes], dtype=bool)
     block = frame.loc[:, numeric].to_numpy(dtype=float, na_value=np.nan).T
     for position, (name, row) in enumerate(zip(frame.columns, np.cumsum(numeric) - 1, strict=True)):
@@ -75,7 +75,7 @@ def plan_columns(frame: pd.DataFrame, spelling: Spelling, wishes: Wishes) -> Pla
     return plan
 
 
-def _plan_column(column: pd.Series, plan: Plan, spelling: Spelling, wishes: Wishes) -> str | None:
+def _plan_column(column: pd.Series, plan: ColumnPlan, spelling: Spelling, wishes: Wishes) -> str | None:
     """Record how to read a column that is not plainly numbers, or say why it is left out."""
     name = str(column.name)
     asked = name in wishes.keep or name in wishes.categorical

@@ -11,7 +11,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from steinindex._tables.cells import Spelling
 from steinindex._tables.memory import require_memory
-from steinindex._tables.names import match_names, name_by_position, suggestion, unique_names
+from steinindex._tables.names import did_you_mean, match_names, name_by_position, unique_names
 from steinindex._tables.values import as_days, as_numbers, as_texts, is_numeric, level_key, missing_codes
 from steinindex._typing import Array
 from steinindex._wording import counted, listed, quoted
@@ -177,10 +177,10 @@ class TablePreparer(TransformerMixin, BaseEstimator):
         found = match_names(self.columns, present)
         if absent := [name for name in self.columns if name not in found]:
             used = set(found.values())
-            hint = suggestion(absent[0], [name for position, name in enumerate(present) if position not in used])
+            spare = [name for position, name in enumerate(present) if position not in used]
             raise ValueError(
                 f"The table lacks {counted(len(absent), 'column')} that the model was fitted to: {quoted(absent, 12)}. "
-                + (hint if hint.endswith("?") else "")
+                + did_you_mean(absent[0], spare)
             )
         return X.iloc[:, [found[name] for name in self.columns]].set_axis(self.columns, axis=1)
 

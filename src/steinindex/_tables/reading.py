@@ -15,7 +15,7 @@ from steinindex._tables.arrays import read_arrays
 from steinindex._tables.delimited import read_delimited
 from steinindex._tables.layout import HEAD_ROWS, Layout, assemble, filled_width, find_layout
 from steinindex._tables.memory import require_memory
-from steinindex._tables.names import find_name, suggestion
+from steinindex._tables.names import did_you_mean, find_name, suggestion
 from steinindex._tables.table import ReadOptions, Table
 from steinindex._wording import quoted
 
@@ -34,8 +34,7 @@ DAMAGE = (
 def read_table(path: Path, options: ReadOptions) -> Table:
     if not path.exists():
         neighbours = [other.name for other in path.parent.glob("*")]
-        hint = suggestion(path.name, neighbours)
-        raise FileNotFoundError(f"There is no file {path}. {hint if hint.endswith('?') else ''}")
+        raise FileNotFoundError(f"There is no file {path}. {did_you_mean(path.name, neighbours)}")
     if path.is_dir():
         raise IsADirectoryError(f"{path} is a folder; give the file that holds the table.")
     if path.is_file() and not path.stat().st_size:
@@ -74,7 +73,7 @@ def _read_workbook(path: Path, options: ReadOptions) -> Table:
         grid = sheets[name].to_python(skip_empty_area=False)
     source = f"{path} (sheet {name!r})" if len(names) > 1 else str(path)
     if others := [other for other in filled if other != name]:
-        source = f"{path} (sheet {name!r}; --sheet chooses {quoted(others).replace(' and ', ' or ')})"
+        source = f"{path} (sheet {name!r}; --sheet chooses {quoted(others, conjunction='or')})"
 
     rows = {number: cells for number, cells in enumerate(grid, 1) if filled_width(cells)}
     layout = find_layout(dict(islice(rows.items(), HEAD_ROWS)), source, options)
