@@ -7,17 +7,19 @@ import zipfile
 import zlib
 from importlib.metadata import version
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 import numpy as np
 from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
 
-from steinindex._model_files.codec import Encoder, UnknownClassError, decode
+from steinindex._model_files.codec import Encoder, UnreadableError, decode
+from steinindex._typing import Array
 from steinindex._writing import write_together
 
 FORMAT, FORMAT_VERSION = "steinindex model", 1
 MANIFEST = "manifest.json"
+FOREIGN = "is not a steinindex model file."
 DAMAGE = (zipfile.BadZipFile, zlib.error, EOFError, OSError, RuntimeError, ValueError, LookupError, TypeError)
 
 
@@ -100,31 +102,37 @@ def load(path: str | os.PathLike[str]) -> Any:
     """
     path = Path(path, "model.npz") if Path(path).is_dir() else Path(path)
     with path.open("rb") as file:
-        refusal = f"{path} is not a steinindex model file."
         try:
-            if file.read(2) == b"PK":
-                with zipfile.ZipFile(file) as archive:
-                    manifest = json.loads(archive.read(MANIFEST)) if MANIFEST in archive.namelist() else None
-                    if isinstance(manifest, dict) and manifest.get("format") == FORMAT:
-                        if manifest["format_version"] <= FORMAT_VERSION:
-                            return _model_in(archive, manifest)
-                        refusal = (
-                            f"{path} is in a newer format (version {manifest['format_version']}) than this steinindex "
-                            f"reads (version {FORMAT_VERSION}). Upgrade steinindex to load it."
-                        )
-            elif file.tell() < 2:
-                refusal = f"{path} is empty or cut short."
-        except UnknownClassError as error:
-            refusal = f"{path} holds a {error}, which this steinindex does not know. A newer version may."
+            return _model_in(file)
+        except UnreadableError as error:
+            raise ValueError(f"{path} {error}") from None
         except DAMAGE as error:
             raise ValueError(f"{path} is damaged or cut short ({error}). Copy or save it again.") from error
-    raise ValueError(refusal)
 
 
-def _model_in(archive: zipfile.ZipFile, manifest: dict[str, Any]) -> BaseEstimator:
-    names = [name for name in archive.namelist() if name.endswith(".npy")]
-    # Reading a member whole is what checks its checksum.
-    arrays = {name[:-4]: np.load(io.BytesIO(archive.read(name)), allow_pickle=False) for name in names}
+def _model_in(file: IO[bytes]) -> BaseEstimator:
+    if (start := file.read(2)) != b"PK":
+        raise UnreadableError("is empty or cut short." if len(start) < 2 else FOREIGN)
+    with zipfile.ZipFile(file) as archive:
+        manifest, arrays = _manifest_in(archive), _arrays_in(archive)
     model = decode(manifest["model"], manifest["objects"], arrays)
     check_is_fitted(model)
     return model
+
+
+def _manifest_in(archive: zipfile.ZipFile) -> dict[str, Any]:
+    manifest = json.loads(archive.read(MANIFEST)) if MANIFEST in archive.namelist() else None
+    if not isinstance(manifest, dict) or manifest.get("format") != FORMAT:
+        raise UnreadableError(FOREIGN)
+    if manifest["format_version"] > FORMAT_VERSION:
+        raise UnreadableError(
+            f"is in a newer format (version {manifest['format_version']}) than this steinindex "
+            f"reads (version {FORMAT_VERSION}). Upgrade steinindex to load it."
+        )
+    return manifest
+
+
+def _arrays_in(archive: zipfile.ZipFile) -> dict[str, Array]:
+    names = [name for name in archive.namelist() if name.endswith(".npy")]
+    # Reading a member whole is what checks its checksum.
+    return {name[:-4]: np.load(io.BytesIO(archive.read(name)), allow_pickle=False) for name in names}

@@ -18,8 +18,8 @@ from steinindex._typing import Array
 from steinindex.densities import SciPy, as_density
 
 
-class UnknownClassError(Exception):
-    """The file names a class that this version does not list."""
+class UnreadableError(Exception):
+    """Why a file holds no model that this version can read, in words that follow the file's name."""
 
 
 def _scipy_families() -> dict[str, stats.rv_continuous]:
@@ -125,5 +125,7 @@ def decode(root: Any, records: list[dict[str, Any]], arrays: Mapping[str, Array]
             objects.append(object.__new__(class_named(record["class"])))
             vars(objects[-1]).update({key: value_of(node) for key, node in record["state"].items()})
         else:
-            raise UnknownClassError(record["class"])
+            raise UnreadableError(
+                f"holds a {record['class']}, which this steinindex does not know. A newer version may."
+            )
     return value_of(root)
