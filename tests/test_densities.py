@@ -212,6 +212,11 @@ def test_weights_are_repeats_and_sparse_is_dense(kind):
     assert_allclose(weighted.score(X), getattr(densities, kind)().fit(X.repeat(weights, axis=0)).score(X), atol=1e-3)
 
 
+def test_weights_that_sum_to_one_do_not_make_the_rows_fewer():
+    X = chain(800, 4)[0]
+    assert_allclose(estimate(X, np.full(800, 1 / 800)).precision, estimate(X).precision, atol=1e-8)
+
+
 def test_the_copula_finds_the_true_score():
     normal, covariance = chain(40_000, 3)
     margin = stats.gamma(9)
@@ -236,6 +241,12 @@ def test_multivariate_t_learns_its_tails():
     learnt = densities.MultivariateT().fit(stats.multivariate_t(np.ones(5), covariance, df=4).rvs(8000, 0))
     assert learnt.df == pytest.approx(4, abs=0.4)
     assert_allclose(np.linalg.inv(learnt.precision), covariance, atol=0.07)
+
+
+def test_a_second_fit_learns_the_tails_again_unless_they_were_given():
+    light, heavy = chain(1000, 3)[0], stats.multivariate_t(np.zeros(3), df=3).rvs(1000, 0)
+    assert densities.MultivariateT().fit(light).fit(heavy).df == pytest.approx(3, abs=0.5)
+    assert densities.MultivariateT(df=9).fit(light).fit(heavy).df == 9
 
 
 def test_gaussian_mixture_finds_its_populations():

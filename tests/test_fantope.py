@@ -67,7 +67,7 @@ PROBLEMS = {
 def test_matches_cvxpy_whichever_way_s_is_held(name):
     S, k, alpha = PROBLEMS[name]
     best = best_by_cvxpy(S, k, alpha)
-    for held in (S, tiled(S, side=16), -DenseMatrix(-S), -tiled(-S, side=7)):
+    for held in (S, tiled(S, side=16), DenseMatrix(S), tiled(S, side=7)):
         solution = solve_fantope(held, k, alpha, tol=1e-6)
         assert_feasible(solution, S, k, alpha)
         assert solution.gap <= 1e-6

@@ -125,8 +125,13 @@ def test_storage_tiles_and_weights_do_not_change_the_fit(density, convert, dense
     repeats = np.random.default_rng(1).integers(0, 4, len(X))
     expected = RobustSparsePCA(2).fit(np.repeat(X, repeats, axis=0).astype(float))
     assert subspace_sine(expected.components_, np.repeat(np.eye(2, 15), 8, axis=1)) < 0.35
-    monkeypatch.setattr(sparse_pca, "DENSE_COLUMNS", dense_columns)
+    monkeypatch.setattr(sparse_pca, "MOST_DENSE_COLUMNS", dense_columns)
     assert_same_fit(RobustSparsePCA(2).fit(convert(X), sample_weight=repeats), expected)
+
+
+def test_weights_that_sum_to_one_do_not_make_the_rows_fewer():
+    X, _ = make_spiked(200, 60, n_components=2, df=3)
+    assert_same_fit(RobustSparsePCA(2).fit(X, sample_weight=np.full(200, 1 / 200)), RobustSparsePCA(2).fit(X))
 
 
 def test_wide_data_needs_no_square_array():
@@ -170,6 +175,8 @@ def test_stopping_short_warns(options):
         ({"n_components": 4}, np.eye(3), "more than X has columns"),
         ({"alpha": 0.1, "n_nonzero": 2}, np.eye(3), "only one"),
         ({"alpha": -1}, np.eye(3), "alpha must"),
+        ({"alpha": True}, np.eye(3), "alpha must"),
+        ({"tol": np.inf}, np.eye(3), "tol must"),
         ({"truncation": 0}, np.eye(3), "truncation must"),
         ({"n_nonzero": 1.5}, np.eye(3), "n_nonzero must"),
         ({}, np.full((5, 3), 0.1), "constant"),

@@ -198,6 +198,15 @@ def test_constant_and_repeated_columns(Estimator, density):
 
 
 @both_orders
+def test_weights_that_sum_to_one_do_not_make_the_rows_fewer(Estimator):
+    X = draw("gamma", 1000, 30)
+    y = planted(X)[0]
+    model = Estimator().fit(X, y, np.full(1000, 1e-3))
+    assert model.support_[[1, 2, 5]].all()
+    assert_allclose(model.components_, Estimator().fit(X, y).components_, atol=1e-6)
+
+
+@both_orders
 def test_one_column(Estimator):
     X = draw("gamma", 200, 1)
     assert_allclose(Estimator().fit(X, X[:, 0] ** 2).components_, [[1]])

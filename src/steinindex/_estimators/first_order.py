@@ -5,7 +5,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from steinindex._estimators.stein import Stein
+from steinindex._estimators.stein import Stein, checked_constants
 from steinindex._moments.low_rank import low_rank_estimate
 from steinindex._moments.sparse_vector import sparse_estimate
 from steinindex._threads import one_blas_thread
@@ -70,7 +70,7 @@ class FirstOrderStein(Stein):
     @one_blas_thread()
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Fit to X, of shape (n, d) or (n, d₁, d₂, …). A weight of 2 acts as a repeated row."""
-        alpha, truncation = self._checked_constants()
+        alpha, truncation = checked_constants(self.alpha, self.truncation, self.center)
         design, y = self._checked_data(X, y, sample_weight)
         shape = design.sample_shape
         if len(shape) == 1:

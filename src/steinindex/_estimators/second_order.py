@@ -6,11 +6,10 @@ from typing import Any, Self
 
 import numpy as np
 
-from steinindex._estimators.stein import Stein
-from steinindex._estimators.validation import require_count
-from steinindex._moments.linear_part import strongest
+from steinindex._estimators.stein import Stein, checked_constants, require_components, require_stopping_rule
 from steinindex._moments.subspace import Settings, default_subspace, penalised_subspace
 from steinindex._solvers.fantope import solve_fantope
+from steinindex._solvers.vectors import with_positive_peaks
 from steinindex._threads import one_blas_thread
 from steinindex._warnings import NoSignalWarning
 
@@ -83,14 +82,10 @@ class SecondOrderStein(Stein):
     @one_blas_thread()
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Fit to X, of shape (n, d) or (n, d₁, d₂, …). A weight of 2 acts as a repeated row."""
-        alpha, truncation = self._checked_constants()
-        require_count("n_components", self.n_components)
-        require_count("max_iter", self.max_iter)
+        alpha, truncation = checked_constants(self.alpha, self.truncation, self.center)
+        require_stopping_rule(self.tol, self.max_iter)
         design, y = self._checked_data(X, y, sample_weight)
-        if self.n_components > design.n_columns:
-            raise ValueError(
-                f"n_components={self.n_components} is more than X has columns: n_features={design.n_columns}."
-            )
+        require_components(self.n_components, design)
         statistics = design.statistics
         if not statistics.varies.any():
             raise ValueError("Every column of X is constant, so there is no direction to find.")
@@ -103,8 +98,8 @@ class SecondOrderStein(Stein):
         if not found.clear:
             message = "No entry of the second-order moment stands out from noise, so the components may be noise too."
             warnings.warn(message, NoSignalWarning, stacklevel=3)
-        signs = [np.sign(row[strongest(np.abs(row) * statistics.scale, 1)[0]]) for row in found.directions]
-        components = found.directions * (signs / np.linalg.norm(found.directions, axis=1))[:, None] + 0.0
+        directions = with_positive_peaks(found.directions * statistics.scale) / statistics.scale
+        components = directions / np.linalg.norm(directions, axis=1, keepdims=True)
         self.components_ = components.reshape(-1, *design.sample_shape)
         self.support_ = self.components_.any(axis=0)
         self.mean_ = statistics.mean.reshape(design.sample_shape)

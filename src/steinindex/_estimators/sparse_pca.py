@@ -1,7 +1,6 @@
 """Sparse principal components of heavy-tailed data (§4.3.1)."""
 
 import warnings
-from numbers import Real
 from typing import Any, Self
 
 import numpy as np
@@ -10,14 +9,16 @@ from sklearn.utils import check_array
 from sklearn.utils.validation import check_is_fitted
 
 from steinindex._estimators.projection import Projection
+from steinindex._estimators.stein import checked_constants, require_components, require_stopping_rule
 from steinindex._estimators.validation import checked_design, require_count, require_rows
-from steinindex._moments.covariance import TruncatedCovariance, sample_size
+from steinindex._moments.covariance import TruncatedCovariance
 from steinindex._solvers.fantope import DenseMatrix, TiledMatrix, solve_fantope
 from steinindex._solvers.sparse_components import Covariance, ordered, rotated, sparse_components
 from steinindex._threads import one_blas_thread
 from steinindex._typing import Array
+from steinindex.densities._base import counting_every_row
 
-DENSE_COLUMNS = 4000  # the covariance of more columns is computed in tiles, and never held whole
+MOST_DENSE_COLUMNS = 4000  # the covariance of more columns is computed in tiles, and never held whole
 
 
 class RobustSparsePCA(Projection):
@@ -97,17 +98,18 @@ class RobustSparsePCA(Projection):
     @one_blas_thread()
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Find the components of X, which may be sparse. y is ignored. A weight of 2 acts as a repeated row."""
-        self._check_parameters()
-        design = checked_design(self, X, sample_weight, reset=True)
+        alpha, truncation = checked_constants(self.alpha, self.truncation, self.center)
+        require_count("n_nonzero", self.n_nonzero, None)
+        if alpha is not None and self.n_nonzero is not None:
+            raise ValueError("alpha and n_nonzero are two ways to set the sparsity; give only one.")
+        require_stopping_rule(self.tol, self.max_iter)
+        design = counting_every_row(checked_design(self, X, sample_weight, reset=True))
         require_rows(design, 2)
-        if self.n_components > design.n_columns:
-            raise ValueError(
-                f"n_components={self.n_components} is more than X has columns (n_features={design.n_columns})."
-            )
-        level = None if isinstance(self.truncation, str) else float(self.truncation)
-        moment = TruncatedCovariance.of(design, level, self.center)
+        require_components(self.n_components, design)
+
+        moment = TruncatedCovariance.of(design, truncation, self.center)
         covariance = _as_covariance(moment)
-        vectors = self._refined(covariance) if isinstance(self.alpha, str) else self._penalised(covariance, self.alpha)
+        vectors = self._refined(covariance) if alpha is None else self._penalised(covariance, alpha)
         components, self.explained_variance_ = ordered(covariance, vectors)
 
         shape = design.sample_shape
@@ -127,7 +129,7 @@ class RobustSparsePCA(Projection):
 
     def _penalised(self, covariance: Covariance, alpha: float) -> Array:
         solution = solve_fantope(covariance.matrix, self.n_components, alpha, tol=self.tol, max_iter=self.max_iter)
-        self.alpha_, self.n_iter_ = float(alpha), solution.n_iter
+        self.alpha_, self.n_iter_ = alpha, solution.n_iter
         vectors = rotated(solution.components.T)
         if alpha > 0:
             # Entries this small are below the solver's precision, and would only clutter a component.
@@ -142,25 +144,10 @@ class RobustSparsePCA(Projection):
             warnings.warn(message, ConvergenceWarning, stacklevel=4)
         return found.vectors
 
-    def _check_parameters(self) -> None:
-        require_count("n_components", self.n_components)
-        require_count("n_nonzero", self.n_nonzero, None)
-        require_count("max_iter", self.max_iter)
-        if self.alpha != "auto" and not (isinstance(self.alpha, Real) and 0 <= float(self.alpha) < np.inf):
-            raise ValueError(f"alpha must be 'auto' or a finite number, at least 0; got {self.alpha!r}.")
-        if self.truncation != "auto" and not (isinstance(self.truncation, Real) and float(self.truncation) > 0):
-            raise ValueError(f"truncation must be 'auto' or a positive number; got {self.truncation!r}.")
-        if not (isinstance(self.tol, Real) and self.tol > 0):
-            raise ValueError(f"tol must be a positive number; got {self.tol!r}.")
-        if not isinstance(self.center, bool | np.bool_):
-            raise ValueError(f"center must be True or False; got {self.center!r}.")
-        if self.alpha != "auto" and self.n_nonzero is not None:
-            raise ValueError("alpha and n_nonzero are two ways to set the sparsity; give only one.")
-
 
 def _as_covariance(moment: TruncatedCovariance) -> Covariance:
-    d, n = moment.design.n_columns, sample_size(moment.design)
-    if d > DENSE_COLUMNS:
+    d, n = moment.design.n_columns, moment.design.total_weight
+    if d > MOST_DENSE_COLUMNS:
         covariance = Covariance(TiledMatrix(d, moment.block), moment.times, n)
     else:
         S = moment.block(np.arange(d), np.arange(d))

@@ -16,7 +16,7 @@ LEAST_REACH = 2.5  # in spreads; a normal column keeps 98% of its variance
 
 
 @dataclass(frozen=True)
-class Truncation:
+class ColumnTruncation:
     """Clips each column to [low, high], then subtracts `origin`."""
 
     low: Array
@@ -34,7 +34,7 @@ class TruncatedCovariance:
     """Gives blocks of Σ̄, and products with it, straight from X."""
 
     design: Design
-    truncate: Truncation
+    truncate: ColumnTruncation
     level: Array  # τ for each column
 
     @classmethod
@@ -44,13 +44,13 @@ class TruncatedCovariance:
         centre, spread = column_statistics(design, partial(_centre_and_spread, center=center))
         if truncation is None:
             # Theorem 4.4's rate, with each column's spread in place of a bound on its fourth moment.
-            level = spread * max(LEAST_REACH, (sample_size(design) / np.log(design.n_columns + 1)) ** 0.25)
+            level = spread * max(LEAST_REACH, (design.total_weight / np.log(design.n_columns + 1)) ** 0.25)
         else:
             level = np.full(design.n_columns, truncation)
-        truncate = Truncation(centre - level, centre + level, centre)
+        truncate = ColumnTruncation(centre - level, centre + level, centre)
         if center:
             (shift,) = design.column_sums(truncate, [np.full((design.n_rows, 1), 1 / design.total_weight)])
-            truncate = Truncation(truncate.low, truncate.high, centre + shift[:, 0])
+            truncate = ColumnTruncation(truncate.low, truncate.high, centre + shift[:, 0])
         return cls(design, truncate, level)
 
     def block(self, rows: Array, columns: Array) -> Array:
@@ -61,11 +61,6 @@ class TruncatedCovariance:
         """Σ̄ vectors. Two passes."""
         scores = self.design.row_sums(self.truncate, vectors)
         return self.design.column_sums(self.truncate, [scores / self.design.total_weight])[0]
-
-
-def sample_size(design: Design) -> float:
-    """Weights count repeats, but weights that were scaled down do not make the rows fewer."""
-    return max(design.total_weight, float(np.count_nonzero(design.weights)))
 
 
 def _centre_and_spread(values: Array, weights: Array, center: bool) -> Array:

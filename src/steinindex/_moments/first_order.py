@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from steinindex._design import Design
-from steinindex._design.storage import Columns
+from steinindex._design.storage import ALL, Columns
 from steinindex._linalg import weighted_mean
 from steinindex._moments.levels import truncation_level
 from steinindex._typing import Array
@@ -58,7 +58,7 @@ def _means(
         yield other(values, score)
 
     def joint_sums(rows: Array, weights: Array, *factors: Array) -> Array:
-        pairs = zip(terms(rows, slice(None)), factors, strict=True)
+        pairs = zip(terms(rows, ALL), factors, strict=True)
         return np.hstack([term.T @ (weights[:, None] * factor) for term, factor in pairs])
 
     with np.errstate(all="ignore"):

@@ -14,6 +14,7 @@ from steinindex._linalg import weighted_covariance, weighted_mean
 from steinindex._moments.first_order import correlation_strengths
 from steinindex._moments.levels import Truncation, chance_level, root_mean_square
 from steinindex._solvers.stepwise import Market, Sweep, select
+from steinindex._solvers.vectors import strongest
 from steinindex._typing import Array
 
 MOST_ROUNDS = 8  # each is one pass
@@ -26,11 +27,6 @@ class LinearPart:
     slopes: Array  # in the units of X
     residual: Array
     strengths: Array  # each column's t statistic against the residual
-
-
-def strongest(strengths: Array, count: int) -> Array:
-    """The places of the `count` largest, in rising order of place. Of repeated columns the first is preferred."""
-    return np.sort(np.argsort(-strengths.astype(np.float32), kind="stable")[:count])
 
 
 def linear_part(design: Design, y: Array) -> LinearPart:

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from steinindex._design import Design
+from steinindex._design.storage import ALL
 from steinindex._moments.levels import Truncation, root_mean_square
 from steinindex._solvers.unfolding import square_unfolding
 from steinindex._typing import Array
@@ -42,7 +43,7 @@ def low_rank_estimate(
         kappa = 2 * np.sqrt(np.log(sides) / (n * sides)) / (size or 1.0)  # Theorem 3.3, with √M = size
 
     def sums(rows: Array, factors: Array, shares: Array) -> tuple[Array, ...]:
-        scaled = density._score(rows, slice(None))
+        scaled = density._score(rows, ALL)
         scaled *= factors[:, None]
         matrices = unfolding.unfold(scaled).mT if wide else unfolding.unfold(scaled)
         centre = shares @ rows + 0 * (shares @ scaled)  # NaN where a value or its score is not finite

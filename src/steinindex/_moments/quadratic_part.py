@@ -14,8 +14,9 @@ from steinindex._design import Design
 from steinindex._linalg import regularised, weighted_covariance, weighted_mean
 from steinindex._moments.first_order import correlation_strengths
 from steinindex._moments.levels import Truncation, chance_level
-from steinindex._moments.linear_part import ROUNDING, strongest
+from steinindex._moments.linear_part import ROUNDING
 from steinindex._solvers.stepwise import Market, Sweep, select
+from steinindex._solvers.vectors import strongest
 from steinindex._typing import Array
 from steinindex.densities._precision import later_copies
 

@@ -21,7 +21,7 @@ def pair_strengths(design: Design, response: Array) -> Array:
     indices, level = np.arange(design.n_columns), truncation_level(design)
     error = (root_mean_square(response, design.weights) or 1.0) * np.sqrt(design.total_weight)
     weights = (response * design.weights / error).astype(np.float32)
-    design.statistics  # noqa: B018 (computed here, once, and not within each block)
+    _ = design.statistics  # computed here, once, and not within each block
 
     def products(tile: Tile, values: Array, weights: Array) -> Array:
         z = np.empty(values.shape, dtype=np.float32)

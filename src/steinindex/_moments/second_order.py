@@ -63,7 +63,7 @@ class Tile:
         if not np.array_equal(rows, columns):
             return cls(np.concatenate([rows, columns]), slice(0, len(rows)), slice(len(rows), None))
         run = (np.diff(rows) == 1).all()  # a slice of X is read in place
-        return cls(slice(rows[0], rows[-1] + 1) if run else rows, whole := slice(None), whole)
+        return cls(slice(rows[0], rows[-1] + 1) if run else rows, ALL, ALL)
 
     def sides(self, values: Array) -> tuple[Array, Array]:
         left = values[:, self.down]
@@ -94,7 +94,7 @@ class SecondMoment:
         marginal = isinstance(self.density, Marginal)
         tile = Tile.of(rows, columns)
         if not marginal:
-            tile = Tile(slice(None), rows, rows if tile.down is tile.across else columns)
+            tile = Tile(ALL, rows, rows if tile.down is tile.across else columns)
         _, down, across = np.intersect1d(rows, columns, return_indices=True)
 
         def sums(values: Array, weights: Array) -> Array:
@@ -108,9 +108,8 @@ class SecondMoment:
                 entries = score.to_dense()[:, rows][:, :, columns]
                 return np.tensordot(weights, entries.clip(-(self.truncation**2), self.truncation**2), 1)
             if len(down):
-                total[down, across] = (weights @ self._diagonal(score, tile.read) / self._gains[tile.read])[tile.down][
-                    down
-                ]
+                diagonal = weights @ self._diagonal(score, tile.read) / self._gains[tile.read]
+                total[down, across] = diagonal[tile.down][down]
             return total
 
         width = len(self.scale[tile.read])

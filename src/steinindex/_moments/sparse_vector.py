@@ -7,8 +7,9 @@ import numpy as np
 from steinindex._design import Design
 from steinindex._moments.first_order import moment_and_centre, moments_with_errors, score_limits
 from steinindex._moments.levels import Truncation, chance_level, root_mean_square
-from steinindex._moments.linear_part import linear_part, strongest
+from steinindex._moments.linear_part import linear_part
 from steinindex._moments.working_set import working_set
+from steinindex._solvers.vectors import soft_threshold, strongest
 from steinindex._typing import Array
 from steinindex.densities._resolve import is_auto, resolve, resolve_given
 from steinindex.densities._univariate import Univariate
@@ -31,7 +32,7 @@ def sparse_estimate(
     limits = score_limits(design, density, truncation)
     moment, centre = moment_and_centre(design, density, response, limits)
     if alpha is not None:
-        return _soft(moment, alpha / 2), centre
+        return soft_threshold(moment, alpha / 2), centre
     level, thresholds = chance_level(design.n_columns), np.full(design.n_columns, np.inf)
     implied = np.minimum(density._score_scale(design), limits) * root_mean_square(response, design.weights)
     if len(near := np.flatnonzero(np.abs(moment) > NEARLY * level * implied / np.sqrt(design.total_weight))):
@@ -39,7 +40,7 @@ def sparse_estimate(
         limits = limits[working.columns] if np.ndim(limits) else limits
         _, errors = moments_with_errors(working.design, working.density, response[:, None], limits)
         thresholds[working.columns] = level * errors[:, 0]
-    return _soft(moment, thresholds), centre
+    return soft_threshold(moment, thresholds), centre
 
 
 def _beside_linear_part(design: Design, y: Array, density: Any, truncation: float | None) -> Array:
@@ -55,9 +56,5 @@ def _beside_linear_part(design: Design, y: Array, density: Any, truncation: floa
     limits = score_limits(working.design, working.density, truncation)
     moment, errors = moments_with_errors(working.design, working.density, response[:, None], limits)
     coefficients = np.zeros(design.n_columns)
-    coefficients[working.columns] = _soft(linear.slopes[working.columns] + moment[:, 0], level * errors[:, 0])
+    coefficients[working.columns] = soft_threshold(linear.slopes[working.columns] + moment[:, 0], level * errors[:, 0])
     return coefficients
-
-
-def _soft(values: Array, threshold: Any) -> Array:
-    return values - values.clip(-threshold, threshold)

@@ -10,15 +10,16 @@ from scipy import linalg
 
 from steinindex._design import Design
 from steinindex._moments.levels import Truncation, chance_level, root_mean_square
-from steinindex._moments.linear_part import linear_part, strongest
+from steinindex._moments.linear_part import linear_part
 from steinindex._moments.quadratic_part import dominant_eigenvectors, quadratic_part
 from steinindex._moments.screening import pair_strengths
 from steinindex._moments.second_order import SecondMoment
 from steinindex._moments.working_set import WorkingSet, working_set
 from steinindex._solvers.fantope import DenseMatrix, FantopeSolution, SymmetricMatrix, TiledMatrix
+from steinindex._solvers.vectors import strongest
 from steinindex._typing import Array
 from steinindex.densities import Marginal
-from steinindex.densities._estimated import standardised
+from steinindex.densities._estimated import normal_scores
 from steinindex.densities._resolve import is_auto, resolve, resolve_given
 
 MOST_DENSE_COLUMNS = 3000  # beyond this the moment of a marginal density is only ever held in tiles
@@ -71,7 +72,7 @@ def default_subspace(design: Design, y: Array, density: Any, settings: Settings)
         return Subspace(start.T / design.statistics.scale, n_iter)
 
     # Standardised columns give a moment that is biased, towards ΣB if they are correlated, but far less noisy.
-    plain, more = _start(design, replace(working, density=standardised(working.design)), response, settings)
+    plain, more = _start(design, replace(working, density=normal_scores(working.design)), response, settings)
     fits = (quadratic_part(design, y, np.flatnonzero(linear.slopes), directions) for directions in (plain, start))
     fit = min(fits, key=lambda fit: np.round(fit.cost, 3))
     hessian = fit.hessian + _moment_on(design, density, truncate(fit.residual), fit.support, settings.truncation)

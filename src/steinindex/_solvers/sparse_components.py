@@ -13,8 +13,8 @@ from scipy import linalg
 from steinindex._solvers.fantope import FantopeSolution, SymmetricMatrix, TiledMatrix, maximise
 from steinindex._solvers.fantope.certificate import Thresholded
 from steinindex._solvers.fantope.lanczos import leading_eigenpairs
-from steinindex._solvers.fantope.solution import with_positive_peaks
 from steinindex._solvers.varimax import varimax
+from steinindex._solvers.vectors import with_positive_peaks
 from steinindex._typing import Array
 
 PATH_RATIO = 0.7
@@ -60,7 +60,7 @@ def sparse_components(
     # Wide components can end the path before weaker ones appear. Thresholding at the noise level shows most of those,
     # and the rest show once the wide ones are regressed out.
     if alpha > lowest:
-        thresholded = Thresholded(matrix, lowest, matrix.excess(lowest), matrix.diagonal())
+        thresholded = Thresholded.of(matrix, lowest)
         best = better(best, leading_eigenpairs(thresholded.multiply, matrix.size, k, k + 1, 0.01 * lowest)[1][:, :k])
         for _ in range(k - 1):
             wide = best.vectors[:, np.count_nonzero(best.vectors, axis=0) > 2 * START_COLUMNS]

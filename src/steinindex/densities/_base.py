@@ -3,6 +3,7 @@
 Methods with a leading underscore work on designs and unchecked tiles. They serve the layers above, and not users.
 """
 
+import copy
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -14,10 +15,18 @@ from sklearn.utils import check_array
 
 from steinindex._design import Design
 from steinindex._design.remote import as_dask_array, is_dask
-from steinindex._design.storage import Columns
+from steinindex._design.storage import ALL, Columns
 from steinindex._typing import Array
 
 ROW_BLOCK_ENTRIES = 2**20  # enough rows for a product with a d × d matrix to run at full speed
+
+
+def counting_every_row(design: Design) -> Design:
+    """Weights count repeats, but weights that were scaled down, say to sum to 1, do not make the rows fewer."""
+    if design.total_weight >= (count := np.count_nonzero(design.weights)):
+        return design
+    relative = design.weights / design.weights.max()  # so that equal weights become exactly 1
+    return design.reweighted(relative * (count / relative.sum()))
 
 
 def design_of(X: Any, sample_weight: Any = None) -> Design:
@@ -32,7 +41,7 @@ def design_of(X: Any, sample_weight: Any = None) -> Design:
         sample_weight = check_array(sample_weight, ensure_2d=False, dtype=np.float64, input_name="sample_weight")
         if sample_weight.shape != X.shape[:1] or sample_weight.min() < 0 or not sample_weight.any():
             raise ValueError(f"sample_weight must be {X.shape[0]} numbers, none negative and not all zero.")
-    design = Design(X, sample_weight, names)
+    design = counting_every_row(Design(X, sample_weight, names))
     if is_dask(X):
         _ = design.statistics  # refuses NaN and infinity
     return design
@@ -99,7 +108,7 @@ class Density(ABC):
     def _for(self, design: Design) -> "Density":
         """A density that is ready for this design: itself, or a copy that has learnt from it."""
         if self._n_columns == 0:
-            learner = type(self)(**vars(self))
+            learner = copy.copy(self)
             learner._learn(design)
             return learner
         self._require_width(design.n_columns)
@@ -155,12 +164,12 @@ class Marginal(Density):
     def _require_possible(self, design: Design) -> None:
         extremes = np.vstack(design.extremes)
         with np.errstate(all="ignore"):
-            self._require_valid(design, (extremes + self._score(extremes, slice(None))).T)
+            self._require_valid(design, (extremes + self._score(extremes, ALL)).T)
 
     def _inside_only(self, function: Any, X: Any) -> Array:
         rows = self._rows(X)
         with np.errstate(all="ignore"):
-            result = function(rows, slice(None))
+            result = function(rows, ALL)
         if not np.isfinite(result).all():
             self._require_valid(Design(rows, names=getattr(X, "columns", None)), result.T)
         return result.reshape(np.shape(X))
@@ -184,15 +193,15 @@ class Joint(Density):
     """Dependent columns (Remark 1), so that each entry of the score depends on the whole row."""
 
     def score(self, X: Any) -> Array:
-        return self._score(self._rows(X), slice(None)).reshape(np.shape(X))
+        return self._score(self._rows(X), ALL).reshape(np.shape(X))
 
     def score_derivative(self, X: Any) -> Array:
         rows = self._rows(X)
-        score = self._score(rows, slice(None))
-        return score[:, :, None] * score[:, None, :] - self._second_score(rows, slice(None)).to_dense()
+        score = self._score(rows, ALL)
+        return score[:, :, None] * score[:, None, :] - self._second_score(rows, ALL).to_dense()
 
     def _score_scale(self, design: Design) -> Array:
         def squares(rows: Array, weights: Array) -> Array:
-            return weights @ self._score(rows, slice(None)) ** 2
+            return weights @ self._score(rows, ALL) ** 2
 
         return np.sqrt(design.sum_rows(squares, design.weights, entries=ROW_BLOCK_ENTRIES) / design.total_weight)

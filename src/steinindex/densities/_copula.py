@@ -7,7 +7,7 @@ import numpy as np
 from scipy import special
 
 from steinindex._design import Design
-from steinindex._design.storage import Columns
+from steinindex._design.storage import ALL, Columns
 from steinindex._linalg import weighted_quantiles
 from steinindex._typing import Array
 from steinindex.densities._base import Joint, SecondScore
@@ -15,7 +15,6 @@ from steinindex.densities._estimated import Curves, ScoreMatching, terms_at
 from steinindex.densities._precision import precision_of, require_method, second_moments
 
 NORMAL_GRID = np.linspace(-3.5, 3.5, 141)
-EVERY = slice(None)
 
 
 @dataclass
@@ -62,16 +61,16 @@ class GaussianCopula(Joint):
     def _parts(self, rows: Array) -> tuple[Array, Array, Array]:
         """S, g′ and (Ω − I) g."""
         kept = self.precision.diagonal() > 0
-        normal, slopes = self.to_normal(rows, EVERY), self.to_normal(rows, EVERY, 1) * kept
+        normal, slopes = self.to_normal(rows, ALL), self.to_normal(rows, ALL, 1) * kept
         pull = normal @ self.precision - normal
-        return self.margins._score(rows, EVERY) * kept + slopes * pull, slopes, pull
+        return self.margins._score(rows, ALL) * kept + slopes * pull, slopes, pull
 
     def _score(self, rows: Array, columns: Columns) -> Array:
         return self._parts(rows)[0]
 
     def _second_score(self, rows: Array, columns: Columns) -> SecondScore:
         score, slopes, pull = self._parts(rows)
-        diagonal = self.margins._derivative(rows, EVERY) + self.to_normal(rows, EVERY, 2) * pull - slopes**2
+        diagonal = self.margins._derivative(rows, ALL) + self.to_normal(rows, ALL, 2) * pull - slopes**2
         return SecondScore([score], [(slopes, self.precision)], diagonal * (self.precision.diagonal() > 0))
 
     def _learn(self, design: Design) -> None:
@@ -92,7 +91,7 @@ class GaussianCopula(Joint):
             coefficients[:, curved] = design.map_columns(maps, curved)
         to_normal = Curves(statistics.mean, statistics.scale, coefficients)
         if correlation is None or len(curved):
-            correlation = second_moments(design, lambda rows: to_normal(rows, EVERY))
+            correlation = second_moments(design, lambda rows: to_normal(rows, ALL))
         self.margins, self.to_normal = margins, to_normal
         self.precision = precision_of(correlation, design.total_weight, self.method)
 

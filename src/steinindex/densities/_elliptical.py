@@ -109,6 +109,7 @@ class MultivariateT(Elliptical):
     precision: Any = None
     df: Any = None
     method: str = "auto"
+    _df_was_learnt = False
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -134,11 +135,12 @@ class MultivariateT(Elliptical):
 
     def _learn(self, design: Design) -> None:
         """Iteratively reweighted moments, with the size of the shape matrix and `df` by maximum likelihood."""
-        given_df, weights = self.df, np.ones(design.n_rows)
+        given_df, weights = None if self._df_was_learnt else self.df, np.ones(design.n_rows)
         for _ in range(MOST_ROUNDS):
             self._match_moments(design, design.weights * weights, design.total_weight)
             distances = self._distances(design)
             stretch, self.df = _radial_fit(distances, design.weights / design.total_weight, self._rank, given_df)
+            self._df_was_learnt = given_df is None
             self.precision *= stretch
             previous, weights = weights, self._row_weights(stretch * distances)
             if np.average(np.abs(weights - previous), weights=design.weights) < 1e-3:

@@ -127,7 +127,7 @@ class ScoreMatching(Marginal):
         self.information = (coordinates**2).sum(axis=1) / statistics.scale**2
 
 
-def standardised(design: Design) -> ScoreMatching:
+def normal_scores(design: Design) -> ScoreMatching:
     """The scores of independent normal columns with the design's means and variances."""
     statistics = design.statistics
     slopes = statistics.varies / statistics.scale

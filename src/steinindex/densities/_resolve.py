@@ -1,5 +1,6 @@
 """From whatever a user passes as `density` to a density that is ready for their X."""
 
+import copy
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -91,7 +92,7 @@ class PerColumn(Marginal):
 
     def _learn(self, design: Design) -> None:
         self._require_width(design.n_columns)
-        learnt = [type(density)(**vars(density)) for density in self.densities]
+        learnt = [copy.copy(density) for density in self.densities]
         for column, density in enumerate(learnt):
             density._learn(Gathered(design, np.array([column])))
         self.densities = tuple(learnt)

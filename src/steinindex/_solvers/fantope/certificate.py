@@ -6,13 +6,14 @@ the other columns are chosen so that the solution's range stays, as nearly as it
 """
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
 from steinindex._solvers.fantope.admm import BlockSolution
 from steinindex._solvers.fantope.lanczos import leading_eigenpairs
-from steinindex._solvers.fantope.matrices import SymmetricMatrix, soft_threshold
+from steinindex._solvers.fantope.matrices import SymmetricMatrix
+from steinindex._solvers.vectors import soft_threshold
 from steinindex._typing import Array
 
 MAX_PROJECTIONS = 100
@@ -27,6 +28,10 @@ class Thresholded:
     alpha: float
     excess: Any
     diagonal: Array
+
+    @classmethod
+    def of(cls, matrix: SymmetricMatrix, alpha: float) -> Self:
+        return cls(matrix, alpha, matrix.excess(alpha), matrix.diagonal())
 
     def multiply(self, vectors: Array) -> Array:
         return self.excess @ vectors + self.diagonal[:, None] * vectors

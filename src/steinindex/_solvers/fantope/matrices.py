@@ -7,18 +7,16 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
+from steinindex._design.storage import spans
+from steinindex._solvers.vectors import soft_threshold
 from steinindex._typing import Array
 
 CACHED_SIDE = 256  # a tile of this side and its temporaries stay in a core's cache
 DENSE_SHARE = 0.2  # with more of its entries nonzero, a matrix is smaller and quicker as a dense array
 
 
-def soft_threshold(values: Array, level: float) -> Array:
-    return values - values.clip(-level, level)
-
-
 class SymmetricMatrix(ABC):
-    """A symmetric matrix S of side `size`. `-S` shares whatever S has computed."""
+    """A symmetric matrix S of side `size`."""
 
     size: int
 
@@ -36,9 +34,6 @@ class SymmetricMatrix(ABC):
     def least_alpha(self, alpha: float) -> float:
         """The least penalty, from alpha up, at which `excess` fits in memory."""
         return alpha
-
-    def __neg__(self) -> "SymmetricMatrix":
-        return _Negated(self)
 
 
 class DenseMatrix(SymmetricMatrix):
@@ -95,14 +90,14 @@ class TiledMatrix(SymmetricMatrix):
 
     def block(self, rows: Array, columns: Array) -> Array:
         result = np.empty((len(rows), len(columns)))
-        for down in _spans(len(rows), self._side):
-            for across in _spans(len(columns), self._side):
+        for down in spans(len(rows), self._side):
+            for across in spans(len(columns), self._side):
                 result[down, across] = self._block(rows[down], columns[across])
         return result
 
     def diagonal(self) -> Array:
         if self._diagonal is None:
-            parts = (np.arange(span.start, span.stop) for span in _spans(self.size, min(self._side, CACHED_SIDE)))
+            parts = (np.arange(span.start, span.stop) for span in spans(self.size, min(self._side, CACHED_SIDE)))
             self._diagonal = np.concatenate([self.block(part, part).diagonal().copy() for part in parts])
         return self._diagonal
 
@@ -137,32 +132,10 @@ class TiledMatrix(SymmetricMatrix):
         self._entries, self._diagonal, self._asked, self._level = _joined(found), diagonal, alpha, level
 
 
-class _Negated(SymmetricMatrix):
-    def __init__(self, matrix: SymmetricMatrix) -> None:
-        self._matrix = matrix
-        self.size = matrix.size
-
-    def block(self, rows: Array, columns: Array) -> Array:
-        return -self._matrix.block(rows, columns)
-
-    def excess(self, alpha: float) -> Any:
-        return -self._matrix.excess(alpha)
-
-    def diagonal(self) -> Array:
-        return -self._matrix.diagonal()
-
-    def least_alpha(self, alpha: float) -> float:
-        return self._matrix.least_alpha(alpha)
-
-
 def upper_tiles(size: int, side: int) -> Iterator[tuple[slice, slice]]:
     """Rows and columns of the square tiles on and above the diagonal."""
-    spans = _spans(size, side)
-    return ((rows, columns) for place, rows in enumerate(spans) for columns in spans[place:])
-
-
-def _spans(length: int, step: int) -> list[slice]:
-    return [slice(start, min(start + step, length)) for start in range(0, length, step)]
+    bands = list(spans(size, side))
+    return ((rows, columns) for place, rows in enumerate(bands) for columns in bands[place:])
 
 
 def _entries_beyond(tile: Array, rows: slice, columns: slice, level: float) -> tuple[Array, ...]:

@@ -43,10 +43,3 @@ class FantopeSolution:
         W = np.zeros((len(self.support), len(self.support)))
         W[np.ix_(self.support, self.support)] = self._factor @ self._factor.T
         return W
-
-
-def with_positive_peaks(components: Array) -> Array:
-    """Flip each row so that its largest entry is positive; the first of them, where rounding alone would decide."""
-    sizes = np.abs(components)
-    peaks = (sizes >= (1 - 1e-9) * sizes.max(axis=1, keepdims=True)).argmax(axis=1)
-    return components * np.sign(components[np.arange(len(components)), peaks])[:, None] + 0.0  # no negative zeros

@@ -72,8 +72,7 @@ def solve_fantope(
     check_scalar(max_columns, "max_columns", Integral, min_val=1)
     if not (isinstance(alpha, Real) and 0 <= float(alpha) < np.inf):
         raise ValueError(f"alpha must be a finite number, at least 0; got {alpha!r}.")
-    if not (isinstance(tol, Real) and 0 < float(tol) < np.inf):
-        raise ValueError(f"tol must be a positive number; got {tol!r}.")
+    require_tolerance(tol)
     if warm_start is not None and warm_start.components.shape != (n_components, matrix.size):
         raise ValueError(
             f"warm_start has components of shape {warm_start.components.shape}, not {(n_components, matrix.size)}."
@@ -93,6 +92,11 @@ def solve_fantope(
             stacklevel=2,
         )
     return solution
+
+
+def require_tolerance(tol: Any) -> None:
+    if not (isinstance(tol, Real) and 0 < float(tol) < np.inf):
+        raise ValueError(f"tol must be a positive number; got {tol!r}.")
 
 
 def _checked_matrix(S: Any) -> DenseMatrix:

@@ -6,7 +6,8 @@ from steinindex._solvers.fantope.admm import Iterate, cold_start, solve_block
 from steinindex._solvers.fantope.certificate import Thresholded, upper_bound
 from steinindex._solvers.fantope.lanczos import leading_eigenpairs
 from steinindex._solvers.fantope.matrices import SymmetricMatrix
-from steinindex._solvers.fantope.solution import FantopeSolution, with_positive_peaks
+from steinindex._solvers.fantope.solution import FantopeSolution
+from steinindex._solvers.vectors import with_positive_peaks
 from steinindex._threads import one_blas_thread
 from steinindex._typing import Array
 
@@ -26,7 +27,7 @@ def maximise(
     warm_start: FantopeSolution | None = None,
 ) -> FantopeSolution:
     """`solve_fantope` without its checks and its warning."""
-    whole = Thresholded(matrix, alpha, matrix.excess(alpha), matrix.diagonal())
+    whole = Thresholded.of(matrix, alpha)
     with one_blas_thread():
         return _grow(whole, k, tol, max_iter, max_columns, warm_start)
 
