@@ -258,6 +258,12 @@ def test_interval_holds_every_value_that_the_test_accepts(c, r, sd, correlation)
     assert upper[0] == pytest.approx(above.min(initial=1), abs=2e-3)
 
 
+def test_a_length_that_may_be_all_noise_leaves_room_on_both_sides():
+    lower, upper = Ratios(*np.array([0.1, 0.03**2, 1, 0.3**2, 0, 1.2])[:, None]).interval(2.0)
+    assert 0 < lower[0] < 0.05
+    assert upper[0] == 1
+
+
 def test_band_covers_the_link_and_follows_the_noise():
     points, covered = np.linspace(-1.5, 1.5, 15), []
     for seed in range(25):

@@ -35,8 +35,14 @@ class Ratios:
 
         It stays inside [−1, 1], survives a poorly known length, and excludes 0 just when the test of c rejects.
         """
+        ends = self._ends(np.sqrt((self.rest**2 - self.excess).clip(0)), quantile)
+        # Where noise makes up much of the length, the correction is a guess, so the interval must hold without it too.
+        others = np.where(self.excess > self.rest**2 / 4, self._ends(self.rest, quantile), self.estimate)
+        return np.minimum(ends[0], others[0]), np.maximum(ends[1], others[1])
+
+    def _ends(self, rest: Array, quantile: float) -> Array:
         sd, rest_sd = np.sqrt(self.variance), np.sqrt(self.rest_variance)
-        c, r = self.coefficient / sd, np.sqrt((self.rest**2 - self.excess).clip(0)) / rest_sd
+        c, r = self.coefficient / sd, rest / rest_sd
         correlation, square = self.covariance / (sd * rest_sd), quantile**2
         # The condition is a sinusoid in 2φ. Without a root, every angle meets it.
         discriminant = square * (c**2 + r**2 - 2 * correlation * c * r - square * (1 - correlation**2))
@@ -46,8 +52,7 @@ class Ratios:
         middle += np.pi * np.round((np.arctan2(c, r) - middle) / np.pi)
         angles = np.clip([middle - reach, middle + reach], -np.pi / 2, np.pi / 2)
         ends = sd * np.sin(angles) / np.hypot(sd * np.sin(angles), rest_sd * np.cos(angles))
-        ends = np.where(np.abs(angles) < np.pi / 2, ends, np.sign(angles))
-        return np.minimum(ends[0], self.estimate), np.maximum(ends[1], self.estimate)
+        return np.where(np.abs(angles) < np.pi / 2, ends, np.sign(angles))
 
 
 @dataclass(frozen=True, eq=False)
