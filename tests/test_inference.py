@@ -178,7 +178,8 @@ def test_weights_are_repeats_and_storage_does_not_matter(tmp_path):
     expected = infer(model, X, y)
     for same in sparse.csr_array(X), np.load(tmp_path / "X.npy", mmap_mode="r"):
         pd.testing.assert_frame_equal(infer(steinindex.load(tmp_path / "model.npz"), same, y), expected, atol=1e-6)
-    pd.testing.assert_frame_equal(infer(model, X, y, sample_weight=np.full(len(y), 0.01)), expected, atol=1e-6)
+    for weight in 0.01, 1000:
+        pd.testing.assert_frame_equal(infer(model, X, y, sample_weight=np.full(len(y), weight)), expected, atol=1e-6)
 
 
 def test_units_and_pipelines():

@@ -40,6 +40,13 @@ def test_defaults_match_the_oracle(link, design, correlation):
     assert np.mean(ours) < 1.6 * np.mean(oracles)
 
 
+def test_an_index_with_few_distinct_values():
+    rng = np.random.default_rng(0)
+    X, truth = rng.binomial(2, 0.3, (10_000, 30)).astype(np.int8), np.r_[np.full(5, 0.7), np.zeros(25)][None]
+    y = LINKS["f1"](X @ truth[0] - 2) + rng.normal(size=10_000)
+    assert subspace_sine(IndexRegressor().fit(X, y).components_, truth) < 0.006
+
+
 def test_each_component_uses_its_own_columns():
     X = np.random.default_rng(0).normal(size=(800, 50))
     y = X[:, :3].sum(axis=1) * X[:, 3:6].sum(axis=1) + np.random.default_rng(1).normal(size=800)
@@ -107,6 +114,13 @@ def test_skewed_noise_leaves_the_mean_unbiased(noise):
     errors = IndexRegressor().fit(X, y).predict(X) - mean
     assert abs(errors.mean()) < 0.15
     assert errors.std() < 0.35
+
+
+def test_noise_that_grows_with_the_mean_hides_nothing():
+    X, index, truth = make_index_model(300, 20, link="linear", n_nonzero=3, noise=0.0)
+    y = np.exp(0.8 * index + 0.6 * np.random.default_rng(1).normal(size=300))
+    model = IndexRegressor(structure="sparse").fit(X, y)
+    assert model.support_[truth[0] != 0].all()
 
 
 def test_counts_with_exposure():

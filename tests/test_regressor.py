@@ -93,6 +93,29 @@ def test_a_weight_is_a_number_of_repeats(seed, kind):
     assert_allclose(model.fit(sparse.csr_array(X), y, repeats).transform(X), expected, atol=1e-5)
 
 
+def test_weights_count_draws_of_discrete_rows():
+    rng = np.random.default_rng(0)
+    flags = rng.integers(2, size=(100, 3))
+    response = 0.4 * flags[:, 0] + rng.normal(size=100)
+    repeated = IndexRegressor().fit(flags.repeat(9, axis=0), response.repeat(9))
+    assert repeated.n_components_ > 0
+    assert_allclose(IndexRegressor().fit(flags, response, np.full(100, 9)).predict(flags), repeated.predict(flags))
+
+
+def test_a_row_without_weight_may_hold_anything():
+    counts = np.random.default_rng(0).poisson(np.exp((y - y.mean()) / y.std() - 1))
+    model = IndexRegressor().fit(X, np.r_[-1e300, counts[1:]], np.arange(300) > 0)
+    assert_allclose(model.predict(X[1:]).mean(), counts[1:].mean(), rtol=0.02)
+
+
+def test_a_refused_fit_leaves_the_model_as_it_was():
+    model = IndexRegressor().fit(X, y)
+    expected = model.predict(X)
+    with pytest.raises(ValueError, match="constant"):
+        model.fit(X[:, :7], np.ones(300))
+    assert_allclose(model.predict(X), expected)
+
+
 @pytest.mark.parametrize("total", [1.0, 1e7])
 def test_the_scale_of_survey_weights_is_not_evidence(total):
     weights = np.random.default_rng(0).uniform(1, 3, 300)

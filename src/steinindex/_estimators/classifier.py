@@ -7,6 +7,7 @@ from sklearn.base import ClassifierMixin
 from sklearn.utils.multiclass import check_classification_targets
 
 from steinindex._estimators.index_model import LEAST_ROWS, IndexModel
+from steinindex._estimators.projection import all_or_nothing
 from steinindex._estimators.validation import checked_design, checked_response, require_rows
 from steinindex._losses import Multinomial
 from steinindex._typing import Array
@@ -37,6 +38,7 @@ class IndexClassifier(ClassifierMixin, IndexModel):
     True
     """
 
+    @all_or_nothing
     def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
         """Fit the model to labels y of any type. The other arguments are as for `IndexRegressor.fit`."""
         design = checked_design(self, X, sample_weight, reset=True)

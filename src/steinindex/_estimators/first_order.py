@@ -5,6 +5,7 @@ from typing import Any, Self
 
 import numpy as np
 
+from steinindex._estimators.projection import all_or_nothing
 from steinindex._estimators.stein import Stein, checked_constants
 from steinindex._moments.low_rank import low_rank_estimate
 from steinindex._moments.sparse_vector import sparse_estimate
@@ -68,6 +69,7 @@ class FirstOrderStein(Stein):
         self.center = center
 
     @one_blas_thread()
+    @all_or_nothing
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Fit to X, of shape (n, d) or (n, d₁, d₂, …). A weight of 2 acts as a repeated row."""
         alpha, truncation = checked_constants(self.alpha, self.truncation, self.center)
@@ -92,5 +94,5 @@ class FirstOrderStein(Stein):
             message = (
                 f"No part of the first-order moment {cause}, so coef_ is zero. For an even link try SecondOrderStein."
             )
-            warnings.warn(message, NoSignalWarning, stacklevel=3)
+            warnings.warn(message, NoSignalWarning, stacklevel=4)
         return self

@@ -68,7 +68,7 @@ class IndexModel(Projection):
             forced = forced_columns(self, design)
             plan = plan_for(self, design, len(loss.constant()), policy, len(forced))
             weights, folds = weights_and_folds(self, design, keys, groups, seed)
-            density = None if is_auto(self.density) else resolve(self.density, design)
+            density = None if is_auto(self.density) else resolve(self.density, design.reweighted(weights))
             task = Task(design, loss, self.link, forced, density).reweighted(weights)
             result = search(task, plan, folds, announce)
         if (found := result.model.directions.shape[1]) < plan.fewest_indices:
@@ -78,7 +78,7 @@ class IndexModel(Projection):
         self._store(result, design.sample_shape)
         if not self.n_components_:
             message = "No column or direction of X explains y better than chance, so the model is a constant."
-            warnings.warn(message, NoSignalWarning, stacklevel=3)
+            warnings.warn(message, NoSignalWarning, stacklevel=4)
 
     def _store(self, result: Result, shape: tuple[int, ...]) -> None:
         model, structured = result.model, result.structured.structure

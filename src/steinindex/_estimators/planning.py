@@ -9,11 +9,11 @@ from sklearn.base import is_classifier
 from sklearn.model_selection import check_cv
 
 from steinindex._design import Design
-from steinindex._estimators.validation import checked_per_row, require_choice, require_count
+from steinindex._estimators.validation import checked_groups, require_choice, require_count
 from steinindex._search import constants
 from steinindex._search.growth import LOW_RANK, SPARSE, Family
 from steinindex._search.heldout import Folds
-from steinindex._search.rows import arrange_rows
+from steinindex._search.rows import dealt_folds, distinct_rows
 from steinindex._search.structured import Plan
 from steinindex._solvers.unfolding import square_unfolding
 from steinindex._typing import Array
@@ -70,22 +70,29 @@ def weights_and_folds(
     estimator: Any, design: Design, keys: Sequence[Array], groups: Any, seed: int
 ) -> tuple[Array, Folds]:
     """`keys` are what defines a row besides X, with y last."""
-    cv, weights = constants.FOLDS if estimator.cv is None else estimator.cv, design.weights
+    cv, y, groups = (
+        constants.FOLDS if estimator.cv is None else estimator.cv,
+        keys[-1],
+        checked_groups(groups, design.n_rows),
+    )
     if groups is not None:
-        groups = np.unique(checked_per_row(groups, "groups", design.n_rows, None), return_inverse=True)[1]
-        if len(np.unique(groups[weights > 0])) < 2:
+        if len(np.unique(groups[design.weights > 0])) < 2:
             raise ValueError("groups has one value only; at least two are needed to hold one out.")
+        keys = [groups, *keys]
     if isinstance(cv, Integral):
         if int(cv) < 2:
             raise ValueError(f"cv must be at least 2 folds, a splitter or a list of splits; got {cv!r}.")
-        return arrange_rows(design, keys, int(cv), groups, None, seed)
-    rows = np.arange(design.n_rows)
-    splits = check_cv(cv, keys[-1], classifier=is_classifier(estimator)).split(rows[:, None], keys[-1], groups)
+        distinct = distinct_rows(design, keys, seed)
+        return distinct.weights, dealt_folds(distinct, y, int(cv), groups)
+    rows, weights = np.arange(design.n_rows), design.weights
+    splits = check_cv(cv, y, classifier=is_classifier(estimator)).split(rows[:, None], y, groups)
     usable = [(rows[train], rows[test]) for train, test in splits if weights[train].any() and weights[test].any()]
     if not usable:
         raise ValueError("cv gives no split with rows on both sides.")
-    given = Folds(np.column_stack([np.isin(rows, train) for train, _ in usable]), [test for _, test in usable])
-    return arrange_rows(design, keys, len(usable), groups, given, seed)
+    training, held = (np.column_stack([np.isin(rows, split[side]) for split in usable]) for side in (0, 1))
+    roles = np.unique(np.hstack([training, held]), axis=0, return_inverse=True)[1]  # copies merge only within a role
+    folds = Folds(training, [test for _, test in usable], dependent=True, groups=groups)
+    return distinct_rows(design, [roles, *keys], seed).weights, folds
 
 
 def _families(

@@ -1,6 +1,8 @@
 """What all estimators share: `transform` projects centred samples on `components_`."""
 
-from typing import Any
+from collections.abc import Callable
+from functools import wraps
+from typing import Any, ParamSpec, TypeVar
 
 import numpy as np
 from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, TransformerMixin
@@ -10,6 +12,25 @@ from sklearn.utils.validation import check_is_fitted
 from steinindex._design import Design
 from steinindex._estimators.validation import checked_design
 from steinindex._typing import Array
+
+Arguments = ParamSpec("Arguments")
+Fitted = TypeVar("Fitted")
+
+
+def all_or_nothing(fit: Callable[Arguments, Fitted]) -> Callable[Arguments, Fitted]:
+    """Decorates `fit`, so that one that is refused or interrupted leaves the estimator as it was."""
+
+    @wraps(fit)
+    def guarded(*args: Arguments.args, **kwargs: Arguments.kwargs) -> Fitted:
+        state, before = vars(args[0]), dict(vars(args[0]))
+        try:
+            return fit(*args, **kwargs)
+        except BaseException:
+            state.clear()
+            state.update(before)
+            raise
+
+    return guarded
 
 
 class Projection(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):

@@ -6,8 +6,8 @@ from typing import Any, Self
 import numpy as np
 from sklearn.base import RegressorMixin
 
-from steinindex._design import Design
 from steinindex._estimators.index_model import LEAST_ROWS, IndexModel
+from steinindex._estimators.projection import all_or_nothing
 from steinindex._estimators.validation import (
     checked_design,
     checked_per_row,
@@ -17,7 +17,7 @@ from steinindex._estimators.validation import (
     require_varying,
 )
 from steinindex._linalg import weighted_mean
-from steinindex._losses import Poisson, RectifiedPoisson, SquaredError
+from steinindex._losses import Loss, Poisson, RectifiedPoisson, SquaredError
 from steinindex._search.constants import MOST_TIES
 from steinindex._search.probes import tamed
 from steinindex._typing import Array
@@ -124,6 +124,7 @@ class IndexRegressor(RegressorMixin, IndexModel):
         )
         self.loss = loss
 
+    @all_or_nothing
     def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None, exposure: Any = None) -> Self:
         """Fit the model.
 
@@ -144,17 +145,10 @@ class IndexRegressor(RegressorMixin, IndexModel):
         require_rows(design, LEAST_ROWS)
         require_varying(y, design)
         exposure = self._checked_exposure(exposure, design.n_rows)
-        if self.loss == "poisson" or (
-            self.loss == "auto" and self.link != "linear" and _are_low_counts(y, design.weights)
-        ):
-            self._fit_counts(design, y, groups, exposure)
-            return self
-        bulk = tamed(y, design.weights)
-        centre = float(weighted_mean(bulk, design.weights))
-        size = np.abs(bulk - centre).max()  # so that the squares neither overflow nor vanish
-        scale = float(size * np.sqrt(weighted_mean(((bulk - centre) / size) ** 2, design.weights)))
-        self._fit(design, SquaredError((y - centre) / scale, design.weights), self.loss, groups, [y])
-        self.link_ = replace(self.link_, shift=centre, scale=scale)
+        y = np.where(design.weights > 0, y, y[design.weights.argmax()])  # rows without weight must not matter at all
+        loss, shift, scale = self._scaled_loss(y, design.weights, exposure)
+        self._fit(design, loss, self.loss, groups, [exposure, y])
+        self.link_ = replace(self.link_, shift=shift, scale=scale)
         return self
 
     def predict(self, X: Any, exposure: Any = None) -> Array:
@@ -162,13 +156,18 @@ class IndexRegressor(RegressorMixin, IndexModel):
         indices = self._indices(X)
         return self.link_(indices) * self._checked_exposure(exposure, len(indices))
 
-    def _fit_counts(self, design: Design, y: Array, groups: Any, exposure: Array) -> None:
-        if y.min() < 0:
-            raise ValueError(f'loss="poisson" needs counts, but y is negative in row {y.argmin()}.')
-        counts = Poisson if self.loss == "poisson" else RectifiedPoisson
-        typical = float(weighted_mean(exposure, design.weights) / weighted_mean(y, design.weights))
-        self._fit(design, counts(y, design.weights, exposure / typical), self.loss, groups, [exposure, y])
-        self.link_ = replace(self.link_, scale=1 / typical)
+    def _scaled_loss(self, y: Array, weights: Array, exposure: Array) -> tuple[Loss, float, float]:
+        """A loss whose means are of order 1, with the shift and scale that return them to the units of y."""
+        if self.loss == "poisson" or (self.loss == "auto" and self.link != "linear" and _are_low_counts(y, weights)):
+            if y.min() < 0:
+                raise ValueError(f'loss="poisson" needs counts, but y is negative in row {y.argmin()}.')
+            rate = float(weights @ y / (weights @ exposure))
+            return (Poisson if self.loss == "poisson" else RectifiedPoisson)(y, weights, rate * exposure), 0.0, rate
+        bulk = tamed(y, weights)
+        centre = float(weighted_mean(bulk, weights))
+        size = np.abs(bulk - centre).max()  # so that the squares neither overflow nor vanish
+        scale = float(size * np.sqrt(weighted_mean(((bulk - centre) / size) ** 2, weights)))
+        return SquaredError((y - centre) / scale, weights), centre, scale
 
     def _checked_exposure(self, exposure: Any, n_rows: int) -> Array:
         if exposure is None:

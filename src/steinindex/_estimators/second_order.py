@@ -6,6 +6,7 @@ from typing import Any, Self
 
 import numpy as np
 
+from steinindex._estimators.projection import all_or_nothing
 from steinindex._estimators.stein import Stein, checked_constants, require_components, require_stopping_rule
 from steinindex._moments.subspace import Settings, default_subspace, penalised_subspace
 from steinindex._solvers.fantope import solve_fantope
@@ -80,6 +81,7 @@ class SecondOrderStein(Stein):
         self.max_iter = max_iter
 
     @one_blas_thread()
+    @all_or_nothing
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Fit to X, of shape (n, d) or (n, d₁, d₂, …). A weight of 2 acts as a repeated row."""
         alpha, truncation = checked_constants(self.alpha, self.truncation, self.center)
@@ -97,7 +99,7 @@ class SecondOrderStein(Stein):
             found = penalised_subspace(design, y, self.density, alpha, settings)
         if not found.clear:
             message = "No entry of the second-order moment stands out from noise, so the components may be noise too."
-            warnings.warn(message, NoSignalWarning, stacklevel=3)
+            warnings.warn(message, NoSignalWarning, stacklevel=4)
         directions = with_positive_peaks(found.directions * statistics.scale) / statistics.scale
         components = directions / np.linalg.norm(directions, axis=1, keepdims=True)
         self.components_ = components.reshape(-1, *design.sample_shape)

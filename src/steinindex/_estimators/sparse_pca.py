@@ -8,7 +8,7 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import check_array
 from sklearn.utils.validation import check_is_fitted
 
-from steinindex._estimators.projection import Projection
+from steinindex._estimators.projection import Projection, all_or_nothing
 from steinindex._estimators.stein import checked_constants, require_components, require_stopping_rule
 from steinindex._estimators.validation import checked_design, require_count, require_rows
 from steinindex._moments.covariance import TruncatedCovariance
@@ -96,6 +96,7 @@ class RobustSparsePCA(Projection):
         self.max_iter = max_iter
 
     @one_blas_thread()
+    @all_or_nothing
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Find the components of X, which may be sparse. y is ignored. A weight of 2 acts as a repeated row."""
         alpha, truncation = checked_constants(self.alpha, self.truncation, self.center)
@@ -141,7 +142,7 @@ class RobustSparsePCA(Projection):
         self.n_iter_ = found.n_iter
         if not found.settled:
             message = f"The components were still changing after max_iter={self.max_iter} steps; raise that or tol."
-            warnings.warn(message, ConvergenceWarning, stacklevel=4)
+            warnings.warn(message, ConvergenceWarning, stacklevel=5)
         return found.vectors
 
 

@@ -12,6 +12,7 @@ from sklearn.utils.validation import validate_data
 from steinindex._design import Design
 from steinindex._design.remote import as_dask_array, is_dask
 from steinindex._typing import Array
+from steinindex._wording import counted
 
 
 def checked_design(estimator: BaseEstimator, X: Any, sample_weight: Any = None, *, reset: bool) -> Design:
@@ -75,10 +76,17 @@ def checked_response(estimator: BaseEstimator, y: Any, design: Design, dtype: An
         raise
 
 
+def checked_groups(groups: Any, n_rows: int) -> Array | None:
+    """As codes from 0."""
+    return (
+        None if groups is None else np.unique(checked_per_row(groups, "groups", n_rows, None), return_inverse=True)[1]
+    )
+
+
 def require_rows(design: Design, least: int) -> None:
     count = int(np.count_nonzero(design.weights))
     if count < least:
-        raise ValueError(f"Too few rows: got {count} sample{'s' * (count != 1)}, and at least {least} are needed.")
+        raise ValueError(f"Too few rows: got {counted(count, 'sample')}, and at least {least} are needed.")
 
 
 def require_varying(y: Array, design: Design) -> None:

@@ -19,7 +19,7 @@ from steinindex._search import constants, noise
 from steinindex._search.blend import blend
 from steinindex._search.dense import relaxed
 from steinindex._search.refine import linearise, refine
-from steinindex._search.rows import arrange_rows
+from steinindex._search.rows import dealt_folds, distinct_rows
 from steinindex._search.shrinkage import LeastSquares, lasso, ridge
 from steinindex._search.sparse import Sparse, as_sparse
 from steinindex._search.task import Fit
@@ -221,7 +221,9 @@ def _held_out(training: Training) -> tuple[Array, Array, Fit] | None:
     """A shrunk index looks too good on its own rows, so its link is judged on indices from other folds."""
     weights = training.task.loss.weights * ~noise.absurd_rows(training.fitted(Sparse.of_indices(training.indices), 0))
     task, k = training.task.reweighted(weights), training.model.n_components_
-    folds = arrange_rows(task.design, [task.loss.y], constants.FOLDS, training.units.groups, None, 0)[1]
+    folds = dealt_folds(
+        distinct_rows(task.design, [task.loss.y], 0), task.loss.y, constants.FOLDS, training.units.groups
+    )
     problem = LeastSquares(task, folds)
     blended = blend(problem, [ridge(problem), lasso(problem)], k, k)
     if blended is None:

@@ -7,7 +7,9 @@ from typing import Self
 import numpy as np
 from scipy import sparse
 
+from steinindex._design import Design
 from steinindex._losses import ScaleMixture
+from steinindex._search.rows import distinct_rows
 from steinindex._search.task import Fit
 from steinindex._typing import Array
 
@@ -19,12 +21,15 @@ FEWEST_GROUPS = 6
 class Units:
     """What was drawn independently: rows, the repeats that whole weights stand for, or groups."""
 
-    repeats: Array  # per row; other weights than whole numbers are sampling weights, and such a row was drawn once
+    repeats: Array  # per row; a row with a sampling weight was drawn once
     groups: Array | None  # codes from 0
 
     @classmethod
-    def of(cls, weights: Array, groups: Array | None) -> Self:
-        return cls(1.0 * (weights > 0) if (weights % 1).any() else weights, groups)
+    def of(cls, design: Design, keys: list[Array], groups: Array | None) -> tuple[Self, Array]:
+        """With row weights that sum to the number of draws. Copies of a row are judged as in the fit."""
+        rows = distinct_rows(design, keys if groups is None else [groups, *keys], seed=0)
+        repeats = rows.weights if rows.are_counts and not (rows.weights % 1).any() else 1.0 * (rows.weights > 0)
+        return cls(repeats, groups), rows.weights * repeats.sum() / rows.weights.sum()
 
     @cached_property
     def count(self) -> float:

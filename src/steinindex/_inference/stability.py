@@ -12,9 +12,15 @@ from sklearn.utils.parallel import Parallel, delayed
 from tqdm.auto import tqdm
 
 from steinindex._design import Design
-from steinindex._estimators.validation import checked_design, checked_response, require_count
+from steinindex._estimators.validation import (
+    checked_design,
+    checked_groups,
+    checked_per_row,
+    checked_response,
+    require_count,
+)
 from steinindex._inference.sandwich import Units
-from steinindex._inference.training import feature_labels, group_codes, last_step, require_index_model, require_share
+from steinindex._inference.training import feature_labels, last_step, require_index_model, require_share
 from steinindex._linalg import weighted_covariance
 from steinindex._typing import Array
 from steinindex._warnings import NoSignalWarning
@@ -77,12 +83,14 @@ def selection_frequencies(
     searcher = clone(model).set_params(structure="sparse", verbose=False)
     design = checked_design(searcher, X, sample_weight, reset=True)
     y = checked_response(searcher, y, design, None)
-    units = Units.of(design.weights, group_codes(groups, design.n_rows))
-    strata = np.unique(y, return_inverse=True)[1] if is_classifier(model) else np.zeros(len(y), int)
+    codes = np.unique(y, return_inverse=True)[1]
+    keys = [codes] if exposure is None else [checked_per_row(exposure, "exposure", design.n_rows), codes]
+    units, weights = Units.of(design, keys, checked_groups(groups, design.n_rows))
+    strata = codes if is_classifier(model) else np.zeros(len(y), int)
     rng = np.random.default_rng(check_random_state(random_state).randint(2**31))
     given = {"groups": groups} | ({} if exposure is None else {"exposure": exposure})
     fits = Parallel(n_jobs, return_as="generator")(
-        delayed(_selected)(clone(searcher), X, y, design.weights * shares, given)
+        delayed(_selected)(clone(searcher), X, y, weights * shares, given)
         for shares in _subsamples(units, strata, fraction, n_subsamples, rng)
     )
     chosen = np.array(list(tqdm(fits, total=n_subsamples, disable=not model.verbose, leave=False, unit=" fits")))

@@ -13,7 +13,7 @@ from steinindex._design import Design
 from steinindex._design.wild import without_wild_values
 from steinindex._estimators.index_model import LEAST_ROWS, IndexModel
 from steinindex._estimators.planning import forced_columns
-from steinindex._estimators.validation import checked_per_row, checked_response, require_rows, require_varying
+from steinindex._estimators.validation import checked_groups, checked_response, require_rows, require_varying
 from steinindex._inference.sandwich import Units
 from steinindex._linalg import weighted_covariance, weighted_mean
 from steinindex._losses import Loss, Multinomial, Poisson, RectifiedPoisson, ScaleMixture, SquaredError
@@ -56,12 +56,6 @@ def require_share(name: str, value: Any) -> None:
         raise ValueError(f"{name} must be a number between 0 and 1; got {value!r}.")
 
 
-def group_codes(groups: Any, n_rows: int) -> Array | None:
-    if groups is None:
-        return None
-    return np.unique(checked_per_row(groups, "groups", n_rows, None), return_inverse=True)[1]
-
-
 @dataclass(frozen=True, eq=False)
 class Training:
     model: Any
@@ -77,14 +71,16 @@ class Training:
         require_index_model(model)
         design = model._design_like_training(X, sample_weight)
         require_rows(design, LEAST_ROWS)
-        units = Units.of(design.weights, group_codes(groups, design.n_rows))
-        design = design.reweighted(design.weights * units.repeats.sum() / design.total_weight)
+        loss = _loss(model, design, y, exposure)
+        keys = [loss.exposure, loss.y] if isinstance(loss, Poisson) else [loss.y]
+        units, weights = Units.of(design, keys, checked_groups(groups, design.n_rows))
+        design = design.reweighted(weights)
         design = design if model.structure_ == "dense" else without_wild_values(design)  # as in the fit
         wild = design.wild_rows(np.flatnonzero(model.selected_))
         if weighted_mean(wild, design.weights) < constants.MOST_WILD_ROWS:
             design = design.reweighted(design.weights * ~wild)
         link = model.link if model.link_.basis.block_sizes else "linear"
-        task = Task(design, _loss(model, design, y, exposure), link, forced_columns(model, design))
+        task = Task(design, loss.reweighted(design.weights), link, forced_columns(model, design))
         return cls(model, feature_labels(names, design.sample_shape), task, units)
 
     @cached_property
@@ -165,6 +161,6 @@ def _loss(model: Any, design: Design, y: Any, exposure: Any) -> Loss:
     exposure = model._checked_exposure(exposure, design.n_rows)
     if link.inverse_link == "identity":
         return SquaredError((y - link.shift) / link.scale, weights)
-    if y.min() < 0:
+    if (y := y * (weights > 0)).min() < 0:
         raise ValueError(f"The model was fitted to counts, but y is negative in row {y.argmin()}.")
     return (Poisson if link.inverse_link == "exp" else RectifiedPoisson)(y, weights, exposure * link.scale)

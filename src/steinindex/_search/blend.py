@@ -33,9 +33,9 @@ class Blend:
         task, fit, coefficients = self.task, self.fit, self.coefficients
         indices = task.design.dot(coefficients)
         seen = task.loss.deviance(fit.link().linear_predictor(indices)) / task.loss.n
-        is_tall = np.count_nonzero(coefficients) < task.loss.n / constants.TALL and not self.dependent
+        is_tall = np.count_nonzero(coefficients) < task.loss.n / constants.TALL_ROWS and not self.dependent
         # Training rows should fit better than held-out ones. If they do not, some extreme row sets the index's scale.
-        if is_tall or seen > 1.1 * fit.smooth.deviance / fit.task.loss.n:
+        if is_tall or seen > constants.SEEN_MARGIN * fit.smooth.deviance / fit.task.loss.n:
             fit = with_simplest_link(refine(task, Sparse.of_indices(indices), 0), 0)
             coefficients = coefficients @ as_sparse(fit).coefficients
         support = np.count_nonzero(coefficients, axis=1) > 0

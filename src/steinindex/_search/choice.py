@@ -73,8 +73,10 @@ def _better_rival(fit: Fit, problem: LeastSquares, plan: Plan, validated: Callab
     if independent:
         # Leaving out rows overlooks what the search itself gained from them; the fit's price makes up for that.
         cost, price = task.loss.cost_at(left_out(fit)), fit.structure.price(fit.task)
-        if task.n_varying * constants.TALL <= task.loss.n:
-            is_behind = shrunk and shrunk.cost + allowance < cost + constants.RIVAL_REBATE * price
+        if task.n_varying * constants.TALL_ROWS <= task.loss.n:
+            # Shrinkage can do all that a straight fit does, so there it gets the benefit of the doubt.
+            charge = price if fit.task.link == "linear" else constants.RIVAL_REBATE * price
+            is_behind = shrunk and shrunk.cost + allowance < cost + charge
             return shrunk.model() if shrunk and is_behind else None
         is_ahead = cost + (1 + _scarcity(task)) * price < (shrunk.cost if shrunk else null.smooth.cost)
         if is_ahead and (_is_cheap(fit) or _leaves_plain_noise(fit)):
@@ -98,14 +100,18 @@ def _through_the_link(task: Task, fit: Fit, linear: Blend | None, plan: Plan) ->
     """Worth trying if a dense signal goes through a curve, or if the short list leaves much in the other columns."""
     if linear and linear.fit.task.link != "linear" and linear.fit.k >= fit.k:
         return relaxed(task, linear.coefficients)
-    if fit.k and fit.task.link != "linear" and (plan.shrinkage == "always" or _leftover(fit) > 0.5):
+    if (
+        fit.k
+        and fit.task.link != "linear"
+        and (plan.shrinkage == "always" or _leftover(fit) > constants.LEFTOVER_SIGNAL)
+    ):
         return relaxed(task, fit.structure.directions(task.design.n_columns))
     return None
 
 
 def _finished(fit: Fit, plan: Plan) -> Model:
     mixing = sparser_mixing(fit.structure.coefficients) if isinstance(fit.structure, Sparse) else None
-    model = Model.from_fit(fit if plan.loss == "robust" else noise.for_the_mean(fit), mixing)
+    model = Model.from_fit(fit if plan.loss_policy == "robust" else noise.for_the_mean(fit), mixing)
     return replace(model, loss=fit.task.loss.name)
 
 
@@ -122,19 +128,19 @@ def _is_decisive(fit: Fit) -> bool:
 
 def _is_cheap(fit: Fit) -> bool:
     """Whether the search had too little freedom to explain much of the noise."""
-    return fit.structure.price(fit.task) < fit.task.loss.n / 2
+    return fit.structure.price(fit.task) < constants.CHEAP_PRICE * fit.task.loss.n
 
 
 def _leaves_plain_noise(fit: Fit) -> bool:
     """Too little left over is as telling as too much: the chosen columns then stand in for others."""
-    return abs(_leftover(fit)) <= 1
+    return abs(_leftover(fit)) <= constants.LEFTOVER_LIMIT
 
 
 def _leftover(fit: Fit) -> float:
-    """How far the unused columns' statistics sum beyond those of independent noise. Chance keeps it within ±1."""
+    """How far the unused columns' statistics sum beyond those of independent noise. In standard deviations."""
     count = max(fit.task.n_varying * fit.k - fit.structure.df - fit.k, 0)
     total = score_statistics([fit])[0].sum() / fit.score_dispersion
-    return float((total - count) / (4 * np.sqrt(2 * fit.k * count) + fit.df))
+    return float((total - count) / (np.sqrt(2 * fit.k * count) + fit.df / constants.LEFTOVER_LIMIT))
 
 
 def _scarcity(task: Task) -> float:
@@ -169,7 +175,7 @@ def _tempered(task: Task, guarded: Task, plan: Plan, folds: Folds) -> tuple[Task
     best: tuple[Task, Validation] | None = None
     for share in constants.TEMPERINGS:
         tempered = guarded.reweighted(share * guarded.loss.weights)
-        if best is not None and tempered.loss.n < 15:
+        if best is not None and tempered.loss.n < constants.LEAST_TEMPERED_ROWS:
             break
         validation = _validated(task, tempered, replace(plan, efforts=plan.efforts[:2]), folds)
         if best is not None and validation.cost > best[1].cost - 1:

@@ -1,7 +1,7 @@
 """Add one index at a time, working harder only while the fit is poor."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -66,7 +66,12 @@ def with_one_more_index(family: Family, fit: Fit, required: bool, efforts: Seque
     if best is None:
         return fit
     best = family.tidy(best)
-    return best if required or _is_convincing(best, fit) else fit
+    if required or _is_convincing(best, fit):
+        return best
+    # A link that has bent to a few noisy rows pays for it, and may sink an index that a straight one would carry.
+    return (
+        best if not fit.k and _is_convincing(refine(replace(fit.task, link="linear"), best.structure, 0), fit) else fit
+    )
 
 
 def _better(one: Fit | None, other: Fit) -> Fit:

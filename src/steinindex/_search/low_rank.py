@@ -136,7 +136,9 @@ class LowRank(Structure):
     def has_room(self, task: Task, rank: int) -> bool:
         """Whether a component of this rank can have one more."""
         spent = self.df + sum(self.samples.shape) - 2 * rank
-        return rank < min(self.samples.shape) and spent < min(0.6 * task.loss.n_distinct, 2 * constants.MOST_PARAMETERS)
+        return rank < min(self.samples.shape) and spent < min(
+            constants.MOST_RANK_SHARE * task.loss.n_distinct, 2 * constants.MOST_PARAMETERS
+        )
 
 
 def as_low_rank(fit: Fit) -> LowRank:
@@ -152,7 +154,8 @@ def rank_price(shape: tuple[int, int], rank: int) -> float:
 def low_rank_starts(fit: Fit, effort: Effort, only_promising: bool) -> list[LowRank]:
     """The fit's directions, each time with one more."""
     structure, residuals = as_low_rank(fit), probes.residuals(fit)
-    if effort.beam > constants.EFFORTS[1].beam or not (structure.has_room(fit.task, 0) or not only_promising):
+    has_been_tried = effort.beam > constants.EFFORTS[1].beam  # there is no wider search for a low rank
+    if has_been_tried or (only_promising and not structure.has_room(fit.task, 0)):
         return []
     moments = np.concatenate(
         [_first_order(fit, residuals), *([_second_order(fit, residuals[:, 0])] if effort.beam else [])]
@@ -164,8 +167,11 @@ def low_rank_starts(fit: Fit, effort: Effort, only_promising: bool) -> list[LowR
     best = [
         own for own in np.argsort(-singular[:, 0])[:2] if singular[own, 0] ** 2 >= max(least, singular.max() ** 2 / 2)
     ]
-    most = max(int(0.3 * fit.task.loss.n_distinct / sum(structure.samples.shape)), 1)
-    ranks = [int(np.clip((singular[own] ** 2 > 0.7 * price).sum(), 1, min(most, 4))) for own in best]
+    most = max(int(constants.MOST_RANK_SHARE / 2 * fit.task.loss.n_distinct / sum(structure.samples.shape)), 1)
+    ranks = [
+        int(np.clip((singular[own] ** 2 > constants.RANK_PROMISE * price).sum(), 1, min(most, constants.START_RANK)))
+        for own in best
+    ]
     return (
         [structure.with_component(fit.k, own) for own in structure.samples.components(list(moments[best]), ranks)]
         if best
@@ -192,16 +198,17 @@ def _second_order(fit: Fit, residual: Array) -> Array:
 
     left, right = samples.design.sum_rows(traces, weights * residual)
     left, right = np.linalg.eigh(left)[1], np.linalg.eigh(right)[1]
-    ends = [(0, 0), (0, 1), (1, 0), (-1, -1), (-1, -2), (-2, -1)] if min(samples.shape) > 1 else [(0, 0), (-1, -1)]
+    ends = [(0, 0), (0, 1), (1, 0), (-1, -1), (-1, -2), (-2, -1)]
     current = np.array([np.outer(left[:, i], right[:, j]) for i, j in ends])
     signs = np.array([1.0 if i < 0 else -1.0 for i, _ in ends])
     for _ in range(constants.POWER_STEPS):
         indices = probes.standardised(samples.design.dot(samples.coefficients(current)), weights)
         pulled = samples.combine(signs * (weights * residual)[:, None] * indices)
         u, s, vt = np.linalg.svd(
-            pulled / np.linalg.norm(pulled, axis=(1, 2), keepdims=True).clip(1e-300) + 0.3 * current, False
+            pulled / np.linalg.norm(pulled, axis=(1, 2), keepdims=True).clip(1e-300) + constants.POWER_SHIFT * current,
+            False,
         )
-        current = (u[:, :, :3] * s[:, None, :3]) @ vt[:, :3]
+        current = (u * (s * (np.arange(s.shape[1]) < constants.POWER_RANK))[:, None]) @ vt
         current /= np.linalg.norm(current, axis=(1, 2), keepdims=True)
     strengths = np.abs((weights * residual) @ indices**2) / np.sqrt(2 * n)
     return current * strengths[:, None, None]
@@ -240,8 +247,10 @@ def _with_best_rank(fit: Fit, position: int) -> Fit:
     best, failures = fit, 0
     while (structure := as_low_rank(fit)).has_room(task, rank := structure.ranks[position]):
         direction, gain = _steepest(fit, position)
-        is_poor = fit.k == 1 and loss.cost(loss.null_deviance) - best.smooth.cost < 6 * best.structure.price(task)
-        is_promising = gain > 0.8 * fit.score_dispersion * rank_price(structure.samples.shape, rank)
+        is_poor = fit.k == 1 and loss.cost(
+            loss.null_deviance
+        ) - best.smooth.cost < constants.POOR_RANK_FIT * best.structure.price(task)
+        is_promising = gain > constants.RANK_PROMISE * fit.score_dispersion * rank_price(structure.samples.shape, rank)
         if failures > is_poor or not (is_poor or is_promising):
             break
         fit = _raised(fit, position, direction)
@@ -266,14 +275,16 @@ def _may_be_spare(fit: Fit, position: int) -> bool:
     structure = as_low_rank(fit)
     own = structure.components[position]
     loss = own.singular[-1] ** 2 * fit.sensitivity.curvature[:, position, position].sum()
-    return own.rank > 1 and loss < 10 * fit.dispersion * rank_price(structure.samples.shape, own.rank - 1)
+    return own.rank > 1 and loss < constants.SPARE_RANK * fit.dispersion * rank_price(
+        structure.samples.shape, own.rank - 1
+    )
 
 
 def _raised(fit: Fit, position: int, step: Array) -> Fit:
     structure = as_low_rank(fit)
     own = structure.components[position]
     # Correlated entries would make the whole step far too long, and refinement finds the right length anyway.
-    (raised,) = structure.samples.components([own.matrix + 0.1 * step], [own.rank + 1])
+    (raised,) = structure.samples.components([own.matrix + constants.STEP_LENGTHS[-1] * step], [own.rank + 1])
     return refine(fit.task, structure.with_component(position, raised), 2 * constants.ROUGH_STEPS, fit.smooth.eta)
 
 

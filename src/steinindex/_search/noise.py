@@ -86,22 +86,27 @@ def _has_heavy_tails(fit: Fit) -> bool:
     """Noise that grows with the mean looks heavy-tailed too, and there a robust loss would write off the large rows."""
     weights, residuals = fit.task.loss.weights, _residuals(fit)
     variance = weighted_mean(residuals**2, weights)
-    if variance < constants.NEGLIGIBLE_NOISE or weighted_mean(residuals**4, weights) < 4 * variance**2:
+    if (
+        variance < constants.NEGLIGIBLE_NOISE
+        or weighted_mean(residuals**4, weights) < constants.LEAST_KURTOSIS * variance**2
+    ):
         return False
     scales = _local_scales(fit)
     spread = scales.max() / scales.min()
-    residuals = residuals / scales if spread > 2 else residuals
+    residuals = residuals / scales if spread > constants.EVEN_SPREAD else residuals
     variance, mixture = weighted_mean(residuals**2, weights), ScaleMixture.fitted(residuals, weights, residuals)
     gain = mixture.n * (np.log(variance) + 1) - mixture.deviance(np.zeros((len(weights), 1)))
     saving = variance * mixture.information(residuals)
-    return bool(gain > 2 * np.log(mixture.n) and saving > constants.ROBUST_GAIN * max(spread / 2, 1))
+    return bool(
+        gain > 2 * np.log(mixture.n) and saving > constants.ROBUST_GAIN * max(spread / constants.EVEN_SPREAD, 1)
+    )
 
 
 def _local_scales(fit: Fit) -> Array:
     """For each row, the median size of the residuals among rows of a like fitted value."""
     weights, eta, sizes = fit.task.loss.weights, fit.smooth.eta[:, 0], np.abs(_residuals(fit))
-    bins = np.digitize(eta, weighted_quantiles(eta, weights, [0.15, 0.5, 0.85]))
-    shares = [weights * (bins == own) for own in range(4)]
+    bins = np.digitize(eta, weighted_quantiles(eta, weights, constants.SCALE_BINS))
+    shares = [weights * (bins == own) for own in range(len(constants.SCALE_BINS) + 1)]
     return np.array([weighted_quantiles(sizes, own if own.any() else weights, [0.5])[0] for own in shares])[bins] + 1e-9
 
 

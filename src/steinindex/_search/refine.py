@@ -65,13 +65,17 @@ def link_left_out(fit: Fit) -> Array:
     return left_out(fit, directions_too=False)
 
 
-def refine(task: Task, structure: Structure, steps: int, eta: Array | None = None) -> Fit:
-    """Alternate link fits and Gauss–Newton steps. `eta` is an earlier fit's link values, as a start."""
+def refine(task: Task, structure: Structure, steps: int, eta: Array | None = None, blur: float = 0.0) -> Fit:
+    """Alternate link fits and Gauss–Newton steps. `eta` is an earlier fit's link values, as a start.
+
+    `blur` says how vague the indices are, if no earlier fit tells.
+    """
     loss, monotone = task.loss, task.link == "monotone" and structure.indices.shape[1] == 1
     structure = _standardised(structure, loss.weights)
     if monotone:
         structure = _rising(task, structure)
-    basis = basis_for(structure.indices, loss.weights, task.link, len(loss.constant()), _blur(loss, structure, eta))
+    blur = blur if eta is None else _blur(loss, structure, eta)
+    basis = basis_for(structure.indices, loss.weights, task.link, len(loss.constant()), blur)
 
     def fitted(structure: Structure, eta: Array | None, penalties: Array | None) -> Fit:
         indices, df = structure.indices, structure.df
@@ -107,10 +111,8 @@ def _objective(fit: Fit) -> float:
     return fit.smooth.cost + (0.0 if prior is None else prior[1] * float(prior[0] @ prior[0]))
 
 
-def _blur(loss: Loss, structure: Structure, eta: Array | None) -> float:
+def _blur(loss: Loss, structure: Structure, eta: Array) -> float:
     """About the standard error of a standardised index, judged by how much an earlier fit explained."""
-    if eta is None:
-        return 0.0
     deviance = loss.deviance(eta)
     return float(np.sqrt(structure.df * loss.dispersion(deviance) / max(loss.null_deviance - deviance, 1e-9)))
 

@@ -27,7 +27,7 @@ def sparser_mixing(directions: Array) -> Array | None:
             own[:] = np.linalg.eigh(left.T @ (left / ((left @ own) ** 2 + floor)[:, None]))[1][:, 0]
     # Two may have run to the same sparsest direction.
     rotation = oblique if np.linalg.svd(oblique, compute_uv=False)[-1] > constants.LEAST_ANGLE else orthogonal
-    is_sparser = _visible(left @ rotation).sum() < 0.9 * _visible(directions).sum()
+    is_sparser = _visible(left @ rotation).sum() < constants.SPARSER * _visible(directions).sum()
     return right.T / singular @ rotation if is_sparser else None
 
 

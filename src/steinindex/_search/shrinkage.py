@@ -73,7 +73,7 @@ class LeastSquares:
     def plausibility(self, errors: Array) -> Array:
         """Weights for the penalties. Averaging those that the folds cannot tell apart is steadier than picking one."""
         likelihoods = (errors / errors.min()) ** (-self.held_count / 2)
-        likelihoods[likelihoods < 0.05] = 0
+        likelihoods[likelihoods < constants.LEAST_PLAUSIBILITY] = 0
         return likelihoods / likelihoods.sum()
 
 
@@ -122,7 +122,7 @@ def lasso(problem: LeastSquares) -> Linear:
     penalties = max(pulls.max(), 1e-12) * np.geomspace(1, depth, constants.LASSO_PENALTIES)
     working = np.union1d(problem.task.forced, largest(pulls + 1e-200, constants.LASSO_COLUMNS))
     latest, held_out, wholes = np.zeros((d, n_sets, n_outputs)), [], []
-    for segment in np.array_split(penalties, 1 if len(working) == d and n < ROWS_AT_ONCE else 8):
+    for segment in np.array_split(penalties, 1 if len(working) == d and n < ROWS_AT_ONCE else constants.LASSO_SEGMENTS):
         working, path, fitted = _solve_segment(problem, working, segment, latest)
         latest = path[..., -1]
         held_out.append(problem.folds.stack(fitted))
@@ -151,9 +151,9 @@ def _solve_segment(
         pulls = np.linalg.norm(problem.correlate(problem.targets[..., None] - fitted), axis=2)
         excess = (pulls / penalties).max(axis=(1, 2))
         excess[working] = 0
-        if excess.max() < 1.02:  # so slight a pull would give a negligible coefficient
+        if excess.max() < 1 + constants.LASSO_SLACK:
             return working, path, fitted
-        working = np.union1d(working, largest(excess * (excess > 0.9), len(working)))
+        working = np.union1d(working, largest(excess * (excess > 1 - 5 * constants.LASSO_SLACK), len(working)))
 
 
 def _lasso_path(features: Array, responses: Array, penalties: Array, start: Array) -> Array:

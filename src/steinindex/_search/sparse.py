@@ -118,7 +118,9 @@ def develop(
 
     The first rounds sell columns at `discounts`. `size` fixes their number.
     """
-    fits = _leaders([refine(task, start, constants.ROUGH_STEPS, eta) for start in starts], len(starts))
+    fits = _leaders(
+        [refine(task, start, constants.ROUGH_STEPS, eta, constants.START_BLUR) for start in starts], len(starts)
+    )
     settled: list[Fit] = []
     for round_number, discount in enumerate((*discounts, *[1.0] * constants.MOST_ROUNDS)):
         advancing: dict[bytes, Fit] = {}
@@ -165,7 +167,9 @@ def column_worths(fit: Fit) -> Array:
 
 
 def most_columns(task: Task) -> int:
-    return max(min(task.loss.n_distinct // 3, constants.MOST_PARAMETERS // 2), len(task.forced) + 1)
+    return max(
+        min(task.loss.n_distinct // constants.ROWS_PER_COLUMN, constants.MOST_PARAMETERS // 2), len(task.forced) + 1
+    )
 
 
 def _pruned(fit: Fit) -> Fit:

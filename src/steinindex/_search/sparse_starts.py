@@ -63,7 +63,7 @@ def _reappraised(fit: Fit, residuals: Array, start: Start, columns: Array, value
     index = probes.standardised(index[:, None], weights).clip(-constants.MOMENT_CLIP, constants.MOMENT_CLIP)
     terms = np.hstack([probes.products(fit, residuals) * index, residuals * probes.standardised(index**2, weights)])
     statistic = ((weights @ terms) ** 2 / (weights @ terms**2 + 1e-300)).max()
-    return replace(start, statistic=statistic) if 4 * statistic < start.statistic else start
+    return replace(start, statistic=statistic) if constants.OVERSTATED * statistic < start.statistic else start
 
 
 def first_order(fit: Fit, residuals: Array, effort: Effort) -> list[Start]:
@@ -73,7 +73,8 @@ def first_order(fit: Fit, residuals: Array, effort: Effort) -> list[Start]:
         task.design.transpose_dot(products)[0] ** 2 / task.loss.n + 1e-200 * task.design.statistics.varies[:, None]
     )
     active = np.union1d(as_sparse(fit).columns, task.forced)
-    strength = np.partition(statistics, -min(5, len(statistics)), axis=0)[-5:].sum(axis=0)
+    top = min(constants.LARGEST_START // 2, len(statistics))
+    strength = np.partition(statistics, -top, axis=0)[-top:].sum(axis=0)
     strongest = np.argsort(-strength)[: 2 * effort.starts]
     pools = [np.union1d(active, largest(statistics[:, which], constants.CANDIDATES)) for which in strongest]
     starts = []
@@ -81,7 +82,7 @@ def first_order(fit: Fit, residuals: Array, effort: Effort) -> list[Start]:
         weighted = weights[:, None] * values
         sweep = Sweep(weighted.T @ values, products[:, which] @ weighted, none := np.zeros(len(pool), bool))
         most = min(max(constants.LARGEST_START, len(active)), most_columns(task))
-        select(sweep, Market(np.arange(len(pool)), 0.5 * task.column_price, 0.0, none, 1, most))
+        select(sweep, Market(np.arange(len(pool)), constants.START_DISCOUNT * task.column_price, 0.0, none, 1, most))
         starts.append(Start(pool[sweep.active], sweep.solution[sweep.active], sweep.objective))
     return starts
 
@@ -91,7 +92,10 @@ def with_given_score(task: Task, residuals: Array) -> list[Start]:
     statistics = task.design.statistics
     means, errors = (own[:, 0] for own in score_moments(task.design, task.density, residuals[:, :1]))
     evidence = statistics.varies * (means / (errors + 1e-300)) ** 2
-    columns = largest(evidence, int(np.clip((evidence > task.column_price / 2).sum(), 1, constants.LARGEST_START)))
+    columns = largest(
+        evidence,
+        int(np.clip((evidence > constants.START_DISCOUNT * task.column_price).sum(), 1, constants.LARGEST_START)),
+    )
     return [Start(columns, (means * statistics.scale)[columns], evidence[columns].sum())] if len(columns) else []
 
 
@@ -130,7 +134,7 @@ def second_order(fit: Fit, residuals: Array, effort: Effort) -> list[Start]:
 
 def _eigenvectors(columns: Array, second: Array, covariance: Array, cumulants: Array) -> list[Start]:
     """The most convex and the most concave direction."""
-    whiten = np.linalg.inv(np.linalg.cholesky(regularised(covariance, 0.02))).T
+    whiten = np.linalg.inv(np.linalg.cholesky(regularised(covariance, constants.WHITENING_RIDGE))).T
     values, vectors = np.linalg.eigh(whiten.T @ second @ whiten)
     ends = zip(values[[0, -1]], (whiten @ vectors[:, [0, -1]]).T, strict=True)
     return [Start(columns, vector, value**2 / (2 + cumulants @ vector**4)) for value, vector in ends]

@@ -19,7 +19,7 @@ class Plan:
     fewest_indices: int
     most_indices: int
     size: int | None  # the number of columns, or the rank
-    loss: str
+    loss_policy: str
     shrinkage: str  # "auto", "always" or "never"
     efforts: Sequence[Effort] = constants.EFFORTS
 
@@ -42,12 +42,12 @@ def structured_fit(task: Task, plan: Plan) -> Fit:
         efforts = plan.efforts[: 2 if any(is_clear(fit, null) for fit in firsts.values() if fit.k) else None]
         firsts[family] = with_one_more_index(family, null, plan.fewest_indices > 0, efforts)
     family = min(firsts, key=lambda family: firsts[family].criterion)
-    fit = noise.adapted_to_noise(family, task, firsts[family], plan.loss)
+    fit = noise.adapted_to_noise(family, task, firsts[family], plan.loss_policy)
     while 0 < fit.k < plan.most_indices:
         larger = with_one_more_index(family, fit, fit.k < plan.fewest_indices, plan.efforts)
         if larger is fit:
             break
-        fit = noise.adapted_to_noise(family, task, larger, plan.loss)
+        fit = noise.adapted_to_noise(family, task, larger, plan.loss_policy)
     if plan.size:
         fit = family.refit(fit.task, fit, size=plan.size)
     return with_simplest_link(fit, constants.FINAL_STEPS)
@@ -62,7 +62,11 @@ def with_simplest_link(fit: Fit, steps: int, unseen: Callable[[Fit], Array] = li
         return fit
     loss = fit.task.loss
     straight = refine(replace(fit.task, link="linear"), fit.structure, 0, fit.smooth.eta)
-    if straight.smooth.cost > fit.smooth.cost + constants.CLEAR_GAIN + fit.structure.df + loss.n / 4 and steps:
+    if (
+        straight.smooth.cost
+        > fit.smooth.cost + constants.CLEAR_GAIN + fit.structure.df + constants.PLAIN_CURVE * loss.n
+        and steps
+    ):
         return fit
     straight = refine(straight.task, straight.structure, steps, straight.smooth.eta)
     by_evidence = straight.smooth.cost - fit.smooth.cost
