@@ -96,8 +96,8 @@ def starts():
         "u², centred Gamma, 160 × 500": (160, 500, "f3", "centred_gamma"),
         "u², Gaussian, 200 × 500": (200, 500, "f3", "gaussian"),
     }
-    no_beam = mock.patch.object(sparse_starts, "second_order", lambda *_: [])
-    no_first = mock.patch.object(sparse_starts, "first_order", lambda *_: [])
+    no_beam = mock.patch.object(sparse_starts, "second_order", side_effect=lambda *_: [])
+    no_first = mock.patch.object(sparse_starts, "first_order", side_effect=lambda *_: [])
     no_restarts = mock.patch.object(constants, "NEIGHBOURS", 0)
     variants = {
         "First order only": ([no_beam], lambda design: "auto"),

@@ -1,6 +1,6 @@
 """Directions on all columns under a ridge prior, refined through the link.
 
-A linear fit treats a curve as noise. With a dense signal and not too many columns to gather, this recovers what that loses.
+A linear fit treats a curve as noise. With a dense signal and not too many columns, this recovers what that loses.
 """
 
 from dataclasses import dataclass, replace
