@@ -102,7 +102,8 @@ def test_only_wild_values_are_replaced():
 
 
 def blas_threads():
-    return {pool["num_threads"] for pool in threadpool_info() if pool["user_api"] == "blas"}
+    threaded = (own for own in threadpool_info() if own["user_api"] == "blas" and own["threading_layer"] != "disabled")
+    return {own["num_threads"] for own in threaded}
 
 
 @pytest.mark.parametrize("form", ["rows", "columns", "csr"])

@@ -44,7 +44,9 @@ def one_blas_thread(allowed: int | None = None) -> Iterator[int]:
     caller = threading.get_ident()
     with _Hold.lock:
         if not _Hold.holders:
-            _Hold.allowed = allowed or min((library.num_threads for library in _blas().lib_controllers), default=1)
+            # Some packages bring a BLAS built without threads, whose count of 1 is no limit that anyone set.
+            counts = [own["num_threads"] for own in _blas().info() if own.get("threading_layer") != "disabled"]
+            _Hold.allowed = allowed or min(counts, default=1)
             _Hold.limiter = _blas().limit(limits=1)
         _Hold.holders.append(caller)
         share = max(_Hold.allowed // len(set(_Hold.holders)), 1)
