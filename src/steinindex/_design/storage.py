@@ -128,6 +128,8 @@ class DenseStorage(Storage):
     def _tiles(self, rows: slice, columns: slice, n_vectors: int) -> list[tuple[slice, slice]]:
         # NumPy is a third quicker on unbroken runs of memory, but a product with many vectors needs lines to pay.
         entries, lines = (TILE_ENTRIES, 8) if n_vectors <= 2 else (2 * TILE_ENTRIES, 64)
+        if self.shape[0] * self.shape[1] > 4 * PART_ENTRIES:
+            entries = 4 * TILE_ENTRIES  # on smaller tiles, threads spend their time waiting for the interpreter lock
         return self._cut(rows, columns, entries, lines)
 
     def column_sums(self, entrywise: Entrywise, factors: Sequence[Array]) -> list[Array]:
