@@ -181,11 +181,18 @@ class Design:
 
     def dot(self, coefficients: Array) -> Array:
         """Z coefficients, of shape (n, m). One pass."""
-        return self.row_sums(self._powers(self.statistics.mean, 1), coefficients * self._inverse_scale[:, None])
+        scaled, mean = coefficients * self._inverse_scale[:, None], self.statistics.mean
+        if self._may_centre_last:
+            return self.row_sums(_unchanged, scaled) - mean @ scaled
+        return self.row_sums(self._powers(mean, 1), scaled)
 
     def transpose_dot(self, *factors: Array) -> list[Array]:
         """Zᵀ W factors[0] and, if a second is given, (Z∘Z)ᵀ W factors[1]. One pass."""
-        sums = self.column_sums(self._powers(self.statistics.mean, len(factors)), factors)
+        mean = self.statistics.mean
+        if len(factors) == 1 and self._may_centre_last:
+            sums = [self.column_sums(_unchanged, factors)[0] - np.outer(mean, self.weights @ factors[0])]
+        else:
+            sums = self.column_sums(self._powers(mean, len(factors)), factors)
         return [total * self._inverse_scale[:, None] ** power for power, total in enumerate(sums, 1)]
 
     def columns(self, columns: Array) -> Array:
@@ -205,6 +212,11 @@ class Design:
         if fences is None or not len(columns := columns[np.isfinite(fences.reach[columns])]):
             return np.zeros(self.n_rows, bool)
         return np.concatenate(list(self.map_rows(lambda x: fences.exclude(x, columns).any(axis=1), columns=columns)))
+
+    @property
+    def _may_centre_last(self) -> bool:
+        """Centring the sums and not the entries halves a pass, and costs at most three digits if the means are small."""
+        return self._fences is None and bool((np.abs(self.statistics.mean) * self._inverse_scale < 1e3).all())
 
     @property
     def _inverse_scale(self) -> Array:
@@ -228,3 +240,7 @@ class Design:
                 yield np.square(centred, out=centred)
 
         return powers
+
+
+def _unchanged(values: Array, columns: Columns) -> list[Array]:
+    return [values]

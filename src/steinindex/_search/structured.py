@@ -34,6 +34,8 @@ def structured_fit(task: Task, plan: Plan) -> Fit:
         return SPARSE.null_fit(task)
     if task.n_varying <= constants.FEW_COLUMNS:
         plan = replace(plan, efforts=constants.FEW_COLUMNS_EFFORTS)
+    if task.link == "linear" and plan.most_indices == 1:  # second moments show nothing that a line could use
+        plan = replace(plan, efforts=plan.efforts[:1])
     gentle = noise.with_tamed_response(task)
     firsts: dict[Family, Fit] = {}
     for family in plan.families:
