@@ -44,14 +44,16 @@ def test_ridge_is_ridge(problem, monkeypatch):
     )
 
 
-def test_lasso_is_lasso(problem, monkeypatch):
+def test_lasso_is_the_mean_of_lassos(problem, monkeypatch):
     monkeypatch.setattr(constants, "LASSO_COLUMNS", 3)  # so that the working set must grow
     monkeypatch.setattr(shrinkage.LeastSquares, "plausibility", lambda _, errors: 1.0 * (np.arange(len(errors)) == 4))
     task, found = problem.task, shrinkage.lasso(problem).coefficients[:, 0]
     Z, y, weights = task.design.columns(np.arange(task.design.n_columns)), task.loss.y, task.loss.weights
-    penalty = np.abs(Z.T @ (weights * (y - Z @ found))).max() / weights.sum()
+    largest = max(np.abs(Z.T @ (own * (y - own @ y))).max() for own in problem.shares.T)
+    penalty = largest * constants.LASSO_DEPTHS[Z.shape[1] > len(y)] ** (4 / (constants.LASSO_PENALTIES - 1))
     assert found.any()
-    assert_allclose(found, Lasso(penalty, tol=1e-8).fit(Z, y, weights).coef_, atol=0.02)
+    sets = problem.folds.with_whole(weights).T
+    assert_allclose(found, np.mean([Lasso(penalty, tol=1e-8).fit(Z, y, own).coef_ for own in sets], axis=0), atol=0.02)
 
 
 def test_a_dense_signal_is_shrunk_as_well_as_ridge_would():

@@ -69,7 +69,7 @@ def _better_rival(fit: Fit, problem: LeastSquares, plan: Plan, validated: Callab
     if plan.shrinkage == "always" or not fit.k or (plan.fewest_indices and not shrunk):
         return shrunk.model() if shrunk else None
 
-    null, allowance = SPARSE.null_fit(task), constants.BLEND_PRICE * (1 - _scarcity(task))
+    null, allowance = SPARSE.null_fit(task), constants.BLEND_PRICE * (1 - task.scarcity)
     if independent:
         # Leaving out rows overlooks what the search itself gained from them; the fit's price makes up for that.
         cost, price = task.loss.cost_at(left_out(fit)), fit.structure.price(fit.task)
@@ -78,7 +78,7 @@ def _better_rival(fit: Fit, problem: LeastSquares, plan: Plan, validated: Callab
             charge = price if fit.task.link == "linear" else constants.RIVAL_REBATE * price
             is_behind = shrunk and shrunk.cost + allowance < cost + charge
             return shrunk.model() if shrunk and is_behind else None
-        is_ahead = cost + (1 + _scarcity(task)) * price < (shrunk.cost if shrunk else null.smooth.cost)
+        is_ahead = cost + (1 + task.scarcity) * price < (shrunk.cost if shrunk else null.smooth.cost)
         if is_ahead and (_is_cheap(fit) or _leaves_plain_noise(fit)):
             return None
 
@@ -89,7 +89,9 @@ def _better_rival(fit: Fit, problem: LeastSquares, plan: Plan, validated: Callab
     line = fit.structure.directions(task.design.n_columns) @ _slopes(task, fit.structure.indices)
     mixed = blend(problem, [*members, Linear(line, validation.linear)], plan.fewest_indices, plan.most_indices)
     best = _cheapest(shrunk, mixed) or shrunk
-    return None if validation.cost < best.cost + allowance else best.model()
+    # With few rows and like columns, a short list often wins by luck, and a blend that includes it is the safer bet.
+    margin = 0.0 if _leaves_plain_noise(fit) else 2 * constants.DENSE_SIGNAL * task.scarcity
+    return None if validation.cost + margin < best.cost + allowance else best.model()
 
 
 def _cheapest(*rivals: Blend | Relaxed | None) -> Blend | Relaxed | None:
@@ -141,11 +143,6 @@ def _leftover(fit: Fit) -> float:
     count = max(fit.task.n_varying * fit.k - fit.structure.df - fit.k, 0)
     total = score_statistics([fit])[0].sum() / fit.score_dispersion
     return float((total - count) / (np.sqrt(2 * fit.k * count) + fit.df / constants.LEFTOVER_LIMIT))
-
-
-def _scarcity(task: Task) -> float:
-    """From 1 with very few rows to 0 with very many."""
-    return 1 / (1 + task.loss.n / constants.FEW_ROWS)
 
 
 def _slopes(task: Task, indices: Array) -> Array:

@@ -21,9 +21,7 @@ class Family:
     """A kind of structure, with the two searches that it needs."""
 
     empty: Callable[[Task], Structure]
-    starts: Callable[
-        [Fit, Effort, bool], Sequence[Structure]
-    ]  # the fit's directions and one more; flag: only promising
+    starts: Callable[[Fit, Effort, bool], Sequence[Structure]]  # each has one more index; the flag drops weak ones
     develop: Callable[..., Fit]  # (task, starts, discounts, eta): the best fit, after the structure's size is chosen
     tidy: Callable[[Fit], Fit] = lambda fit: fit  # for a fit that has just gained an index
     neighbours: Callable[[Fit, int], Sequence[Structure]] = lambda fit, count: []  # restarts near a poor fit

@@ -20,7 +20,7 @@ from steinindex._typing import Array
 class Linear:
     """A linear predictor of each output, less its mean."""
 
-    coefficients: Array  # for Z, fitted to all rows: (d, outputs)
+    coefficients: Array  # for Z: (d, outputs)
     held_out: Array  # (stacked rows, outputs)
 
 
@@ -126,7 +126,7 @@ def lasso(problem: LeastSquares) -> Linear:
         working, path, fitted = _solve_segment(problem, working, segment, latest)
         latest = path[..., -1]
         held_out.append(problem.folds.stack(fitted))
-        wholes.append(path[:, -1].copy())
+        wholes.append(path.mean(axis=1))  # over the folds too: which of several like columns one fit picks is chance
         errors = problem.errors(np.concatenate(held_out, axis=-1))
         if errors.argmin() < len(errors) - 3 or len(working) >= constants.MOST_LASSO_COLUMNS:
             break

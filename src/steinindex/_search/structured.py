@@ -64,13 +64,10 @@ def with_simplest_link(fit: Fit, steps: int, unseen: Callable[[Fit], Array] = li
         return fit
     loss = fit.task.loss
     straight = refine(replace(fit.task, link="linear"), fit.structure, 0, fit.smooth.eta)
-    if (
-        straight.smooth.cost
-        > fit.smooth.cost + constants.CLEAR_GAIN + fit.structure.df + constants.PLAIN_CURVE * loss.n
-        and steps
-    ):
+    hopeless = constants.CLEAR_GAIN + fit.structure.df + constants.PLAIN_CURVE * loss.n
+    if steps and straight.smooth.cost > fit.smooth.cost + hopeless:
         return fit
     straight = refine(straight.task, straight.structure, steps, straight.smooth.eta)
     by_evidence = straight.smooth.cost - fit.smooth.cost
     by_prediction = loss.cost_at(unseen(straight)) - loss.cost_at(unseen(fit))
-    return fit if min(by_evidence, by_prediction) > constants.CURVE_PRICE else straight
+    return fit if min(by_evidence, by_prediction) > constants.CURVE_PRICE * (1 + fit.task.scarcity) else straight

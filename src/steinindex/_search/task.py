@@ -32,6 +32,11 @@ class Task:
     def n_varying(self) -> int:
         return int(self.design.statistics.varies.sum())
 
+    @property
+    def scarcity(self) -> float:
+        """From 1 with very few rows to 0 with very many."""
+        return 1 / (1 + self.loss.n / constants.FEW_ROWS)
+
     @cached_property
     def column_price(self) -> float:
         """What a column must gain to enter the model. The best of d useless ones gains a little under 2 log d."""
