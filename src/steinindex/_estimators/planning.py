@@ -90,7 +90,8 @@ def weights_and_folds(
     if not usable:
         raise ValueError("cv gives no split with rows on both sides.")
     training, held = (np.column_stack([np.isin(rows, split[side]) for split in usable]) for side in (0, 1))
-    roles = np.unique(np.hstack([training, held]), axis=0, return_inverse=True)[1]  # copies merge only within a role
+    # Copies of a row merge only if every split treats them alike.
+    roles = np.unique(np.hstack([training, held]), axis=0, return_inverse=True)[1].ravel()
     folds = Folds(training, [test for _, test in usable], dependent=True, groups=groups)
     return distinct_rows(design, [roles, *keys], seed).weights, folds
 
