@@ -156,7 +156,8 @@ def trial(scenario, seed):
         for name, simultaneous in ("link covered", False), ("whole link covered", True):
             band = link_band(model, X, y, points, simultaneous=simultaneous, groups=groups).tail(len(points))
             inside = (band["lower"] <= means) & (means <= band["upper"])
-            outcomes[name] = [inside.all()] if simultaneous else inside
+            if band["lower"].notna().any():
+                outcomes[name] = [inside.all()] if simultaneous else inside
     return outcomes
 
 

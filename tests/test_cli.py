@@ -72,7 +72,7 @@ def test_scores_are_those_of_scikit_learns_cross_validation(run, grouped):
     frame.loc[::9, "a"] = np.nan
     found = run(f"fit table.csv --target y --folds 3 --json {'--groups' if grouped else '--drop'} site", frame)
     X, y, folds = frame[list("abcde")], frame.y, (GroupKFold if grouped else KFold)(3, shuffle=True, random_state=0)
-    for name, model in ("model", IndexRegressor()), ("linear", IndexRegressor(link="linear")):
+    for name, model in ("model", IndexRegressor()), ("linear", IndexRegressor(link="linear", structure="dense")):
         predictions = np.empty(len(y))
         for train, test in folds.split(X, y, frame.site if grouped else None):
             pipeline = make_pipeline(SimpleImputer(strategy="median"), model)

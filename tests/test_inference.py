@@ -313,3 +313,12 @@ def test_subsamples_keep_groups_whole_and_classes_in_proportion():
     selection_frequencies(Spy(), X, y, n_subsamples=1, groups=groups)
     assert np.bincount(y, seen[0]).tolist() == [45, 5]
     assert sorted(np.bincount(groups, seen[1])) == [0] * 10 + [5] * 10
+
+
+def test_few_rows_get_a_pointwise_band_but_no_simultaneous_one():
+    X, y, _ = make_index_model(80, 10, link="f1", n_nonzero=3)
+    model = IndexRegressor().fit(X, y)
+    pointwise, whole = (steinindex.link_band(model, X, y, [0.0], simultaneous=flag) for flag in (False, True))
+    assert pointwise["lower"].notna().all()
+    assert whole["lower"].isna().all()
+    assert "needs 200 rows" in whole["note"][0]

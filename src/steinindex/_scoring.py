@@ -60,11 +60,11 @@ def cross_validate(model: Any, dataset: Dataset, folds: int, seed: int, advance:
 
 
 def _linear(model: Any) -> Any:
-    """The same estimator with a straight link and its own choice between selection and shrinkage."""
+    """The same estimator with a straight link, as a blend of ridge and lasso."""
     kept = {
         name: value for name, value in model.get_params().items() if name in ("always_include", "random_state", "loss")
     }
-    return type(model)(link="linear", **kept)
+    return type(model)(link="linear", structure="dense", **kept)
 
 
 def _splits(dataset: Dataset, folds: int, seed: int) -> list[tuple[Array, Array]]:

@@ -31,6 +31,8 @@ MOST_SPENT = 0.05  # parameters per row, beyond which an index looks better on i
 OUTSIDE = "Outside the range of the data."
 BENDS = 3  # for each index, that the band allows for however straight the link looks
 LIGHTER = 0.5  # the most of the link's own penalty that the band keeps
+SIMULTANEOUS_ROWS = 200  # it held at this size; at 60, smoothing hid a bend and it missed one time in four
+FEW_ROWS = f"A simultaneous band needs {SIMULTANEOUS_ROWS} rows; with fewer it would cover too seldom."
 DRAWS = 4000  # for the quantile of a simultaneous band
 
 
@@ -122,13 +124,14 @@ class Band:
         estimate = link(indices).reshape(len(indices), -1)
         points = np.asarray(indices, np.float64).reshape(-1, k)
         inside, ends = (points == points.clip(*self.range)).all(axis=1), np.full((2, *estimate.shape), np.nan)
-        if level is not None and not self.note and inside.any():
+        note = self.note or (FEW_ROWS if simultaneous and self.units.repeats.sum() < SIMULTANEOUS_ROWS else None)
+        if level is not None and not note and inside.any():
             ends[:, inside] = self._ends(points[inside], level, simultaneous)
         columns = {f"index_{axis + 1}": np.tile(points[:, axis], estimate.shape[1]) for axis in range(k)}
         if is_classifier(self.model):
             columns["class"] = np.repeat(self.model.classes_, len(points))
         numbers = {"estimate": estimate, "lower": np.minimum(ends[0], estimate), "upper": np.maximum(ends[1], estimate)}
-        notes = np.tile(np.where(inside, self.note or "", OUTSIDE), estimate.shape[1])
+        notes = np.tile(np.where(inside, note or "", OUTSIDE), estimate.shape[1])
         return pd.DataFrame(columns | {name: own.T.ravel() for name, own in numbers.items()} | {"note": notes})
 
     def _ends(self, points: Array, level: float, simultaneous: bool) -> Array:
