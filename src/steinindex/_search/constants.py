@@ -51,7 +51,7 @@ class Effort:
 
 
 EFFORTS = (
-    Effort(columns=0, beam=0, starts=2, discounts=(0.7,), restarts=0),
+    Effort(columns=0, beam=0, starts=2, discounts=(), restarts=0),
     Effort(columns=256, beam=64, starts=4, discounts=(0.5, 0.7), restarts=1),
     Effort(columns=1024, beam=1000, starts=16, discounts=(0.5, 0.7), restarts=3),
 )
@@ -75,6 +75,7 @@ POWER_STEPS = 12  # for low-rank second-order starts; each costs two passes
 # Noise
 
 TAME_REACH = 3.0  # times the 80% quantile of deviations: past any Gaussian sample, and short of gross errors
+TAME_ENOUGH = 0.05  # of the variance of y; clipping less than this is not worth a second round of fitting
 LEAST_KURTOSIS = 4.0  # normal noise has 3; below this a robust loss could save little, and is not fitted
 SCALE_BINS = (0.15, 0.5, 0.85)  # quantiles of the fitted values; narrow at the ends, where the noise differs most
 EVEN_SPREAD = 2.0  # ratio between those bins' scales that chance alone rarely exceeds

@@ -18,7 +18,8 @@ def with_tamed_response(task: Task) -> Task:
     if not isinstance(task.loss, SquaredError):
         return task
     y = probes.tamed(task.loss.y, task.loss.weights)
-    return task if np.array_equal(y, task.loss.y) else replace(task, loss=replace(task.loss, y=y))
+    is_tame = weighted_mean((y - task.loss.y) ** 2, task.loss.weights) < constants.TAME_ENOUGH
+    return task if is_tame else replace(task, loss=replace(task.loss, y=y))
 
 
 def adapted_to_noise(family: Family, task: Task, fit: Fit, policy: str) -> Fit:
