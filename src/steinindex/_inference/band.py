@@ -32,7 +32,7 @@ OUTSIDE = "Outside the range of the data."
 BENDS = 3  # for each index, that the band allows for however straight the link looks
 LIGHTER = 0.5  # the most of the link's own penalty that the band keeps
 SIMULTANEOUS_ROWS = 200  # it held at this size; at 60, smoothing hid a bend and it missed one time in four
-FEW_ROWS = f"A simultaneous band needs {SIMULTANEOUS_ROWS} rows; with fewer it would cover too seldom."
+NO_WHOLE_BAND = f"A simultaneous band needs {SIMULTANEOUS_ROWS} rows; with fewer it would cover too seldom."
 DRAWS = 4000  # for the quantile of a simultaneous band
 
 
@@ -124,7 +124,7 @@ class Band:
         estimate = link(indices).reshape(len(indices), -1)
         points = np.asarray(indices, np.float64).reshape(-1, k)
         inside, ends = (points == points.clip(*self.range)).all(axis=1), np.full((2, *estimate.shape), np.nan)
-        note = self.note or (FEW_ROWS if simultaneous and self.units.repeats.sum() < SIMULTANEOUS_ROWS else None)
+        note = self.note or (NO_WHOLE_BAND if simultaneous and self.units.repeats.sum() < SIMULTANEOUS_ROWS else None)
         if level is not None and not note and inside.any():
             ends[:, inside] = self._ends(points[inside], level, simultaneous)
         columns = {f"index_{axis + 1}": np.tile(points[:, axis], estimate.shape[1]) for axis in range(k)}
