@@ -53,11 +53,13 @@ class Effort:
 EFFORTS = (
     Effort(columns=0, beam=0, starts=2, discounts=(), restarts=0),
     Effort(columns=256, beam=64, starts=4, discounts=(0.5, 0.7), restarts=1),
-    Effort(columns=1024, beam=1000, starts=16, discounts=(0.5, 0.7), restarts=3),
+    Effort(columns=1024, beam=700, starts=48, discounts=(0.7, 0.7), restarts=3),
 )
+START_ROWS = 20_000  # starts times rows; with more rows the statistics rank the starts well, and each costs more
 FEW_COLUMNS = 24  # up to this many, a score test sees every column at once, and harder search finds nothing more
 FEW_COLUMNS_EFFORTS = (EFFORTS[0], Effort(columns=FEW_COLUMNS, beam=32, starts=2, discounts=(0.5,), restarts=0))
 NEIGHBOURS = 8  # tried in each round of restarts
+KEPT_PER_SIZE = 64  # from the beam; the rest are variations on these
 LARGEST_START = 10  # columns; refinement finds the rest from there
 START_DISCOUNT = 0.5  # on a column's price: a moment understates its gain, and false ones are dropped later
 START_RANK = 4  # the most that a start has; the search raises it from there

@@ -38,8 +38,9 @@ def sparse_starts(fit: Fit, effort: Effort, only_promising: bool) -> list[Sparse
         return start.statistic - (1 - rebate) * by_chance * new - constants.OLD_COLUMN_GAIN * (len(start.columns) - new)
 
     chosen: list[Start] = []
+    most = min(effort.starts, max(constants.START_ROWS // task.loss.n_distinct, constants.EFFORTS[1].starts))
     for start in sorted(starts, key=promise, reverse=True):
-        if len(chosen) == effort.starts:
+        if len(chosen) == most:
             break
         if only_promising and promise(start, 0.0) < constants.LEAST_PROMISE:
             continue
@@ -122,7 +123,9 @@ def second_order(fit: Fit, residuals: Array, effort: Effort) -> list[Start]:
     starts, cumulants = [], (fourths / task.loss.n - 3 * covariance.diagonal() ** 2).clip(0)
     for first, second in zip(firsts[1:] / root_n, seconds[1:] / root_n, strict=True):
         size = min(constants.LARGEST_START, most_columns(task))
-        found = beam_search(first, second, covariance, cumulants, effort.beam, size, 2 * effort.starts)
+        found = beam_search(
+            first, second, covariance, cumulants, effort.beam, size, min(2 * effort.starts, constants.KEPT_PER_SIZE)
+        )
         starts += [Start(pool[vector != 0], vector[vector != 0].astype(float), value) for value, vector in found]
         # Equal weights on a few columns cannot follow a direction that is spread over many.
         used = np.union1d(known, np.flatnonzero(np.any([vector for _, vector in found], axis=0)))
