@@ -215,7 +215,7 @@ class Design:
 
     @property
     def _may_centre_last(self) -> bool:
-        """Centring the sums and not the entries halves a pass, and costs at most three digits if the means are small."""
+        """Centring the sums, not the entries, halves a pass, and costs at most three digits if the means are small."""
         return self._fences is None and bool((np.abs(self.statistics.mean) * self._inverse_scale < 1e3).all())
 
     @property

@@ -6,6 +6,7 @@ from functools import partial
 import numpy as np
 from scipy import optimize
 
+from steinindex._linalg import weighted_mean
 from steinindex._search import constants
 from steinindex._search.heldout import Folds
 from steinindex._search.model import Model
@@ -27,6 +28,7 @@ class Blend:
     coefficients: Array  # for Z, (d, k)
     fit: Fit  # on the stacked held-out rows
     gain: float  # of the held-out linear predictions over a constant
+    unevenness: float  # at least 1; a few extreme rows may have multiplied the gain by this
     cost: float  # on rows that neither the directions nor the link have seen
 
     def model(self) -> Model:
@@ -70,7 +72,7 @@ def blend(problem: LeastSquares, members: list[Linear], fewest: int, most: int) 
         line = np.array([problem.task.loss.constant(), axes[0] / as_sparse(fit).coefficients[0]])
         fit = replace(fit, smooth=replace(fit.smooth, coefficients=line, eta=fit.smooth.values @ line))
     coefficients = coefficients @ axes[: fit.k].T @ as_sparse(fit).coefficients
-    return Blend(problem.task, problem.folds.dependent, coefficients, fit, _gain(problem, held_out), cost)
+    return Blend(problem.task, problem.folds.dependent, coefficients, fit, *_gain(problem, held_out), cost)
 
 
 def _link_by_folds(folds: Folds, fit: Fit) -> Array:
@@ -99,11 +101,12 @@ def _shares(problem: LeastSquares, members: list[Linear]) -> Array:
     return shares if shares.any() else prior
 
 
-def _gain(problem: LeastSquares, held_out: Array) -> float:
+def _gain(problem: LeastSquares, held_out: Array) -> tuple[float, float]:
+    """The gain, and how far it rests on a few rows: two outliers that happen to be alike predict each other."""
     weights, targets = problem.held_weights, problem.held_targets
     products = (held_out * targets).sum(axis=1)
-    explained = max(weights @ products, 0) ** 2 / (
-        (weights @ held_out**2).sum() * (weights @ targets**2).sum() + 1e-300
-    )
-    gain = -problem.held_count * targets.shape[1] * np.log1p(-min(explained, 1 - 1e-12))
-    return float(gain / problem.folds.design_effect(products, weights))
+    agreement, n_outputs = weighted_mean(products, weights), targets.shape[1]
+    by_chance = weighted_mean(held_out**2, weights).sum() * weighted_mean(targets**2, weights).sum() + 1e-300
+    gain = -problem.held_count * n_outputs * np.log1p(-min(max(agreement, 0) ** 2 / by_chance, 1 - 1e-12))
+    unevenness = max(n_outputs * weighted_mean((products - agreement) ** 2, weights) / by_chance, 1.0)
+    return float(gain / problem.folds.design_effect(products, weights)), float(unevenness)

@@ -63,7 +63,12 @@ def _better_rival(fit: Fit, problem: LeastSquares, plan: Plan, validated: Callab
     task, independent = problem.task, not problem.folds.dependent
     members = [ridge(problem), lasso(problem)]
     linear = blend(problem, members, plan.fewest_indices, plan.most_indices)
-    if plan.shrinkage == "auto" and linear and linear.gain < constants.DENSE_SIGNAL:
+    # As the only evidence of a signal, the gain must not rest on a few rows.
+    if (
+        plan.shrinkage == "auto"
+        and linear
+        and linear.gain < constants.DENSE_SIGNAL * (1 if fit.k else linear.unevenness)
+    ):
         linear = None
     shrunk = _cheapest(linear, _through_the_link(task, fit, linear, plan) if independent else None)
     if plan.shrinkage == "always" or not fit.k or (plan.fewest_indices and not shrunk):
