@@ -105,7 +105,7 @@ def _gain(problem: LeastSquares, held_out: Array) -> tuple[float, float]:
     """The gain, and how far it rests on a few rows: two outliers that happen to be alike predict each other."""
     weights, targets = problem.held_weights, problem.held_targets
     products = (held_out * targets).sum(axis=1)
-    agreement, n_outputs = weighted_mean(products, weights), targets.shape[1]
+    agreement, n_outputs = float(weighted_mean(products, weights)), targets.shape[1]
     by_chance = weighted_mean(held_out**2, weights).sum() * weighted_mean(targets**2, weights).sum() + 1e-300
     gain = -problem.held_count * n_outputs * np.log1p(-min(max(agreement, 0) ** 2 / by_chance, 1 - 1e-12))
     unevenness = max(n_outputs * weighted_mean((products - agreement) ** 2, weights) / by_chance, 1.0)
