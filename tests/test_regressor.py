@@ -22,6 +22,7 @@ from steinindex.datasets import make_index_model
 pytestmark = pytest.mark.filterwarnings("ignore::steinindex.NoSignalWarning", "error::RuntimeWarning")
 
 X, y, truth = make_index_model(300, 20, link="f2", design="gamma", n_nonzero=3)
+curved = 4 * np.tanh((X - 5) @ truth[0] / 2) + 0.3 * np.random.default_rng(0).normal(size=300)
 
 
 @estimator_checks.parametrize_with_checks([IndexRegressor(), IndexClassifier()])
@@ -51,7 +52,7 @@ def test_frames_and_feature_names(estimator, check):
 def test_a_search_over_a_pipeline_of_frames(frame):
     table = frame({f"x{j}": column for j, column in enumerate(X.T)})
     pipeline = make_pipeline(StandardScaler(), IndexRegressor(always_include=["x0"])).set_output(transform="pandas")
-    search = GridSearchCV(pipeline, {"indexregressor__link": ["linear", "auto"]}, cv=2).fit(table, y)
+    search = GridSearchCV(pipeline, {"indexregressor__link": ["linear", "auto"]}, cv=2).fit(table, curved)
     assert search.best_params_ == {"indexregressor__link": "auto"}
     assert_allclose(pickle.loads(pickle.dumps(search)).predict(table), search.predict(table))
 
@@ -172,10 +173,10 @@ def test_always_include(structure):
 @pytest.mark.parametrize("sign", [1, -1])
 def test_link_shapes_on_request(sign):
     grid = np.linspace(-30, 30, 2000)
-    monotone, linear = (IndexRegressor(link=link).fit(X, sign * y) for link in ("monotone", "linear"))
+    monotone, linear = (IndexRegressor(link=link).fit(X, sign * curved) for link in ("monotone", "linear"))
     assert np.diff(monotone.link_(grid)).min() > -1e-9
     assert_allclose(np.diff(linear.link_(grid), 2), 0, atol=1e-9)
-    assert monotone.score(X, sign * y) > linear.score(X, sign * y) > 0.7
+    assert monotone.score(X, sign * curved) > linear.score(X, sign * curved) > 0.7
 
 
 def spoilt(array, value):
