@@ -13,10 +13,9 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
-from sklearn.impute import SimpleImputer
 from sklearn.metrics import r2_score
 from sklearn.model_selection import GroupKFold, KFold
-from sklearn.pipeline import Pipeline, make_pipeline
+from sklearn.pipeline import Pipeline
 
 from steinindex import IndexRegressor, load, save
 from steinindex._cli import main
@@ -61,7 +60,7 @@ def run(tmp_path, monkeypatch, capsys):
 
 def test_fit_says_what_it_found(run):
     text = run("fit table.csv --target Y --id name --folds 2").out
-    for words in "148 rows", "Dropped 2 rows", "'site' into indicators", "Filled 1", "U-shaped", "linear model":
+    for words in "148 rows", "Dropped 2 rows", "'site' as categories", "Filled 1", "U-shaped", "linear model":
         assert words in text
     assert {"a", "b"} <= {line.split()[0] for line in text.splitlines() if line}
 
@@ -75,11 +74,8 @@ def test_scores_are_those_of_scikit_learns_cross_validation(run, grouped):
     for name, model in ("model", IndexRegressor()), ("linear", IndexRegressor(link="linear", structure="dense")):
         predictions = np.empty(len(y))
         for train, test in folds.split(X, y, frame.site if grouped else None):
-            pipeline = make_pipeline(SimpleImputer(strategy="median"), model)
-            pipeline.fit(
-                X.iloc[train], y.iloc[train], indexregressor__groups=frame.site.iloc[train] if grouped else None
-            )
-            predictions[test] = pipeline.predict(X.iloc[test])
+            model.fit(X.iloc[train], y.iloc[train], groups=frame.site.iloc[train] if grouped else None)
+            predictions[test] = model.predict(X.iloc[test])
         assert found.cross_validation[name]["r2"] == pytest.approx(r2_score(y, predictions), abs=1e-6)
 
 

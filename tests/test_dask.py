@@ -208,10 +208,10 @@ def test_a_frame_keeps_its_names_and_needs_no_known_lengths():
 
 def test_bad_input_is_named(on_cluster):
     X, y, _ = vectors()
-    X[450, 31] = np.nan
+    X[450, 31] = np.inf
     lazy = da.from_array(X, chunks=(200, 20))
     for bad, response, message in [
-        (lazy, y, "NaN in column 31, first in row 450"),
+        (lazy, y, "infinity in column 31, first in row 450"),
         (lazy.astype(complex), y, "Complex"),
         (lazy[:, 0], y, "2D array"),
         (lazy[:0], y[:0], "empty"),

@@ -14,7 +14,6 @@ from threadpoolctl import threadpool_info, threadpool_limits
 
 from steinindex import IndexRegressor
 from steinindex._design import Design, storage
-from steinindex._design.wild import without_wild_values
 from steinindex.datasets import make_index_model
 
 FORMS = {
@@ -92,15 +91,6 @@ def test_a_fit_neither_copies_nor_densifies(form):
     assert peak < dense.nbytes / 2
 
 
-def test_only_wild_values_are_replaced():
-    rng = np.random.default_rng(0)
-    X = np.column_stack([rng.normal(size=400), rng.standard_t(5, 400), np.arange(400) < 3])
-    X[[7, 9], 0] = 1e6, -300
-    design = without_wild_values(Design(X))
-    assert np.flatnonzero(design.wild_rows(np.arange(3))).tolist() == [7, 9]
-    assert_allclose(design.statistics.scale, [np.delete(X[:, 0], [7, 9]).std(), *X[:, 1:].std(axis=0)], rtol=0.01)
-
-
 def blas_threads():
     threaded = (own for own in threadpool_info() if own["user_api"] == "blas" and own["threading_layer"] != "disabled")
     return {own["num_threads"] for own in threaded}
@@ -136,8 +126,8 @@ def test_fits_that_overlap_or_fail_leave_blas_as_it_was():
     with threadpool_limits(2):
         with ThreadPoolExecutor(3) as pool:
             list(pool.map(lambda rows: IndexRegressor(1).fit(X[:rows], y[:rows]), range(100, 200, 10)))
-        with pytest.raises(ValueError, match="NaN in column 0"):
-            IndexRegressor().fit(np.full((3000, 1500), np.nan), np.arange(3000.0))
+        with pytest.raises(ValueError, match="infinity in column 0"):
+            IndexRegressor().fit(np.full((3000, 1500), np.inf), np.arange(3000.0))
         assert blas_threads() == {2}
 
 

@@ -1,3 +1,4 @@
+import copy
 from functools import cache
 
 import numpy as np
@@ -171,7 +172,7 @@ def test_shrunk_fit_with_an_even_link_keeps_its_curve():
 def test_weights_are_repeats_and_storage_does_not_matter(tmp_path):
     model, X, y, _ = fitted()
     counts = np.random.default_rng(0).integers(0, 3, len(y))
-    weighted = infer(model, X, y, sample_weight=counts)[NUMBERS[:4]]
+    weighted = infer(copy.copy(model).set_params(weight_kind="frequency"), X, y, sample_weight=counts)[NUMBERS[:4]]
     np.testing.assert_allclose(weighted, infer(model, X.repeat(counts, 0), y.repeat(counts))[NUMBERS[:4]], atol=0.01)
     steinindex.save(model, tmp_path / "model.npz")
     np.save(tmp_path / "X.npy", X)
@@ -184,9 +185,10 @@ def test_weights_are_repeats_and_storage_does_not_matter(tmp_path):
 
 def test_units_and_pipelines():
     _, X, y, _ = fitted()
+    X = X.clip(-10, 10)  # the scaler would count an outlier that the fit clips
     frame = pd.DataFrame(X * np.geomspace(1e-6, 1e6, 60)).add_prefix("x")
     estimator = IndexRegressor(1, loss="squared_error")
-    expected = infer(fitted()[0], X, y, standardize=True)[NUMBERS]
+    expected = infer(estimator.fit(X, y), X, y, standardize=True)[NUMBERS]
     np.testing.assert_allclose(infer(estimator.fit(frame, y), frame, y, standardize=True)[NUMBERS], expected, atol=1e-4)
     np.testing.assert_allclose(infer(estimator, frame, y)["p_value"], expected["p_value"], atol=1e-4)
     table = infer(make_pipeline(StandardScaler(), estimator).fit(frame, y), frame, y)
@@ -233,7 +235,7 @@ def test_bad_input_is_named():
         (ValueError, "lengths must match", lambda: infer(model, X, y[1:])),
         (ValueError, "lengths must match", lambda: infer(model, X, y, groups=[1, 2])),
         (ValueError, "features", lambda: infer(model, X[:, 1:], y)),
-        (ValueError, "NaN in column 0", lambda: infer(model, np.where(X[3, 0] == X, np.nan, X), y)),
+        (ValueError, "infinity in column 0", lambda: infer(model, np.where(X[3, 0] == X, np.inf, X), y)),
         (ValueError, "exposure needs", lambda: infer(model, X, y, exposure=np.ones(len(y)))),
         (ValueError, "not fitted to", lambda: infer(IndexClassifier(1).fit(X, 1 * (y > 1)), X, 2 * (y > 1))),
         (ValueError, "1 indices a row", lambda: link_band(model, X, y, np.zeros((3, 2)))),

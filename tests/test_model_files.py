@@ -29,8 +29,8 @@ from steinindex import (
     load,
     save,
 )
-from steinindex._model_files.classes import PLACES, class_named, name_of
 from steinindex._model_files.codec import Encoder, decode
+from steinindex._model_files.schema import SCHEMA, name_of
 from steinindex._writing import write_together
 
 VERSION_1 = Path(__file__).parent / "model_files" / "version_1"
@@ -109,7 +109,7 @@ def test_scipy_normal_keeps_its_parameters(tmp_path):
 
 
 def test_every_listed_class_exists_and_every_density_is_listed():
-    assert [name_of(class_named(name)) for name in PLACES] == list(PLACES)
+    assert [name_of(kind.type) for kind in SCHEMA.values()] == list(SCHEMA)
     kinds = [kind for kind in vars(densities).values() if isinstance(kind, type) and not kind.__abstractmethods__]
     assert len(kinds) > 10
     assert all(map(name_of, kinds))
@@ -144,7 +144,7 @@ def test_bad_files(tmp_path):
         with pytest.raises(ValueError, match=message):
             load(path)
     with pytest.raises(ValueError, match="newer format"):
-        load(rewritten(path, format_version=2))
+        load(rewritten(path, format_version=3))
     with pytest.raises(ValueError, match="holds a collections.Counter"):
         load(rewritten(path, objects=[{"class": "collections.Counter", "state": {}}]))
 
@@ -203,4 +203,4 @@ VALUES = st.recursive(
 def test_any_plain_value_survives_strict_json(value):
     encoder = Encoder()
     text = json.dumps(encoder.encode(value, "value"), allow_nan=False)
-    assert_same(decode(json.loads(text), encoder.objects, encoder.arrays), value)
+    assert_same(decode(json.loads(text), encoder.objects, encoder.arrays, 2), value)

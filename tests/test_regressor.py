@@ -25,7 +25,8 @@ X, y, truth = make_index_model(300, 20, link="f2", design="gamma", n_nonzero=3)
 curved = 4 * np.tanh((X - 5) @ truth[0] / 2) + 0.3 * np.random.default_rng(0).normal(size=300)
 
 
-@estimator_checks.parametrize_with_checks([IndexRegressor(), IndexClassifier()])
+# These checks read weights as frequencies.
+@estimator_checks.parametrize_with_checks([kind(weight_kind="frequency") for kind in (IndexRegressor, IndexClassifier)])
 def test_scikit_learn_checks(estimator, check):
     check(estimator)
 
@@ -62,7 +63,7 @@ def test_importances_select_the_true_columns():
 
 
 def test_prediction_is_the_link_of_the_indices_and_stays_sensible_far_out():
-    model = IndexRegressor().fit(X, y)
+    model = IndexRegressor().fit(X, y - y.mean())
     assert_allclose(model.transform(X), (X - model.mean_) @ model.components_.T, atol=1e-12)
     assert_allclose(model.predict(X), model.link_(model.transform(X)))
     assert_allclose(np.linalg.norm(model.components_), 1)
@@ -91,6 +92,7 @@ def test_a_weight_is_a_number_of_repeats(seed, kind):
     y = {"outliers": y + 50 * (rng.random(150) < 0.05), "classes": y > np.median(y)}.get(kind, y)
     model = IndexClassifier() if kind == "classes" else IndexRegressor(structure="dense" if kind == "dense" else "auto")
     expected = model.fit(X.repeat(repeats, axis=0), y.repeat(repeats)).transform(X)
+    model.set_params(weight_kind="frequency")
     assert_allclose(model.fit(sparse.csr_array(X), y, repeats).transform(X), expected, atol=1e-5)
 
 
@@ -100,7 +102,8 @@ def test_weights_count_draws_of_discrete_rows():
     response = 0.4 * flags[:, 0] + rng.normal(size=100)
     repeated = IndexRegressor().fit(flags.repeat(9, axis=0), response.repeat(9))
     assert repeated.n_components_ > 0
-    assert_allclose(IndexRegressor().fit(flags, response, np.full(100, 9)).predict(flags), repeated.predict(flags))
+    weighted = IndexRegressor(weight_kind="frequency").fit(flags, response, np.full(100, 9))
+    assert_allclose(weighted.predict(flags), repeated.predict(flags))
 
 
 def test_a_row_without_weight_may_hold_anything():
@@ -188,13 +191,12 @@ def spoilt(array, value):
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
-        ((spoilt(X, np.nan), y), "NaN in column 3, first in row 2"),
+        ((spoilt(X, -np.inf), y), "infinity in column 3, first in row 2"),
         ((sparse.csr_array(spoilt(X, np.inf)), y), "infinity in column 3"),
-        ((pd.DataFrame(spoilt(X, np.nan)).add_prefix("x"), y), "NaN in column 'x3'"),
+        ((pd.DataFrame(spoilt(X, np.inf)).add_prefix("x"), y), "infinity in column 'x3'"),
         ((spoilt(X, 1j), y), "Complex"),
         ((X, spoilt(y, 1j)), "Complex"),
         ((X, spoilt(y, np.nan)), "y contains NaN"),
-        ((pd.DataFrame(X).add_prefix("x").assign(sex="F"), y), r"\['sex'\] of X do not hold numbers"),
         ((X, np.where(y > 0, "yes", "no")), "use IndexClassifier"),
         ((X, y[1:]), "300 rows, but y"),
         ((X[:3], y[:3]), "Too few rows"),
@@ -235,5 +237,6 @@ def test_new_samples_must_match_in_shape_and_be_finite():
         model.predict(np.ones((2, 4, 4)))
     with pytest.raises(ValueError, match=r"fitted had \(4, 5\)"):
         model.predict(X)
-    with pytest.raises(ValueError, match=r"NaN in entry \(0, 3\)"):
-        model.predict(spoilt(X, np.nan).reshape(300, 4, 5))
+    row, column = np.argwhere(model.support_)[0]
+    with pytest.raises(ValueError, match=rf"infinity in entry \({row}, {column}\)"):
+        model.predict(np.where(model.support_, np.inf, X.reshape(300, 4, 5)))

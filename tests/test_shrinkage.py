@@ -8,10 +8,12 @@ from sklearn.linear_model import Lasso, Ridge, RidgeCV
 from sklearn.model_selection import GroupKFold, KFold, TimeSeriesSplit, cross_val_score
 
 from steinindex import IndexRegressor
+from steinindex._columns import Columns
 from steinindex._design import Design
-from steinindex._losses import SquaredError
+from steinindex._likelihoods import Gaussian
 from steinindex._search import constants, shrinkage
-from steinindex._search.heldout import Folds
+from steinindex._search.growth import SPARSE
+from steinindex._search.heldout import given_folds
 from steinindex._search.task import Task
 from steinindex.datasets import LINKS, subspace_sine
 
@@ -24,20 +26,23 @@ def problem(request):
     n, d = request.param
     X, weights = rng.normal(size=(n, d)), rng.integers(1, 4, n).astype(float)
     y = X[:, :4].sum(axis=1) + rng.normal(size=n)
-    task = Task(Design(X, weights), SquaredError(y, weights), "auto", np.zeros(0, int))
-    return shrinkage.LeastSquares(task, Folds.from_labels(np.arange(n) % 4))
+    task = Task(Design(X, weights), Columns(d), Gaussian(y, weights), "auto", np.zeros(0, int))
+    held = np.arange(n)[:, None] % 4 == np.arange(4)
+    return shrinkage.LeastSquares(SPARSE.null_fit(task), given_folds(~held, held, None))
 
 
 def test_ridge_is_ridge(problem, monkeypatch):
     monkeypatch.setattr(constants, "RIDGE_PENALTIES", np.array([0.1]))
     task, found = problem.task, shrinkage.ridge(problem)
-    Z, y, weights = task.design.columns(np.arange(task.design.n_columns)), task.loss.y, task.loss.weights
+    Z, y, weights = task.design.columns(np.arange(task.design.n_columns)), task.likelihood.y, task.likelihood.weights
     # At a ridge solution the gradient is the penalty times the coefficients.
     penalty = np.median(
-        Z.T @ (weights * (y - np.average(y, weights=weights) - Z @ found.coefficients[:, 0])) / found.coefficients[:, 0]
+        Z.T
+        @ (weights * (y - np.average(y, weights=weights) - Z @ found.coefficients[:, -1, 0]))
+        / found.coefficients[:, -1, 0]
     )
-    assert_allclose(found.coefficients[:, 0], Ridge(penalty).fit(Z, y, weights).coef_, atol=1e-4)
-    train, test = problem.folds.training[:, 0], problem.folds.tests[0]
+    assert_allclose(found.coefficients[:, -1, 0], Ridge(penalty).fit(Z, y, weights).coef_, atol=1e-4)
+    train, test = problem.folds.training[:, 0] > 0, problem.folds.tests[0]
     fold = Ridge(penalty * weights[train].sum() / weights.sum()).fit(Z[train], y[train], weights[train])
     assert_allclose(
         found.held_out[: len(test), 0], fold.predict(Z[test]) - np.average(y[train], weights=weights[train]), atol=1e-3
@@ -47,8 +52,8 @@ def test_ridge_is_ridge(problem, monkeypatch):
 def test_lasso_is_the_mean_of_lassos(problem, monkeypatch):
     monkeypatch.setattr(constants, "LASSO_COLUMNS", 3)  # so that the working set must grow
     monkeypatch.setattr(shrinkage.LeastSquares, "plausibility", lambda _, errors: 1.0 * (np.arange(len(errors)) == 4))
-    task, found = problem.task, shrinkage.lasso(problem).coefficients[:, 0]
-    Z, y, weights = task.design.columns(np.arange(task.design.n_columns)), task.loss.y, task.loss.weights
+    task, found = problem.task, shrinkage.lasso(problem).coefficients[:, -1, 0]
+    Z, y, weights = task.design.columns(np.arange(task.design.n_columns)), task.likelihood.y, task.likelihood.weights
     largest = max(np.abs(Z.T @ (own * (y - own @ y))).max() for own in problem.shares.T)
     penalty = largest * constants.LASSO_DEPTHS[Z.shape[1] > len(y)] ** (4 / (constants.LASSO_PENALTIES - 1))
     assert found.any()

@@ -54,8 +54,12 @@ def prepared(table, target="y", **roles):
     return dataset_from(table, Roles(target, **roles))
 
 
+def numbers(frame):
+    return np.hstack([pd.get_dummies(own) if own.dtype == "category" else own.to_frame() for _, own in frame.items()])
+
+
 def assert_clean(dataset):
-    assert_allclose(dataset.encoded, FEATURES, rtol=1e-12)
+    assert_allclose(numbers(dataset.encoded), FEATURES, rtol=1e-12)
     assert_allclose(dataset.y, FRAME.y, rtol=1e-12)
 
 
@@ -193,17 +197,18 @@ def test_transpose(read):
 
 
 @pytest.mark.parametrize("word", ["", "NA", "?", "n/a", "NaN", "#DIV/0!", "-", "-999"])
-def test_missing_values_get_the_median(read, word):
+def test_missing_values_are_gaps(read, word):
     dataset = prepared(read(with_cell("age", 0, word), spelling=Spelling(missing=("-999",))))
-    assert np.argwhere(np.isnan(dataset.encoded)).tolist() == [[0, 5]]
-    assert dataset.preparer.transform(dataset.raw).age.iloc[0] == FRAME.age[1:].median()
+    assert np.argwhere(dataset.encoded.isna()).tolist() == [[0, 3]]
+    for_components = prepared(read(with_cell("age", 0, word), spelling=Spelling(missing=("-999",))), None)
+    assert for_components.encoded.age.iloc[0] == FRAME.age[1:].median()
     assert any("Filled 1 missing value" in note for note in dataset.notes)
 
 
 def test_incomplete_rows(read):
     table = read(with_cell("age", 3, "NA").assign(y=FRAME.y.where(FRAME.index != 1)))
     assert_allclose(prepared(table).y, FRAME.y.drop(1))
-    assert_allclose(prepared(table, incomplete="drop").encoded, np.delete(FEATURES, [1, 3], axis=0))
+    assert_allclose(numbers(prepared(table, incomplete="drop").encoded), np.delete(FEATURES, [1, 3], axis=0))
     with pytest.raises(ValueError, match="row 3 has no value of 'y'"):
         prepared(table, incomplete="refuse")
 
@@ -217,8 +222,8 @@ def test_stray_word_is_refused(read, column, row):
 
 def test_stray_word_can_be_overridden(read):
     frame = with_cell("age", 5, "oops")
-    assert np.isnan(prepared(read(frame, spelling=Spelling(missing=("oops",)))).encoded[5, 5])
-    assert "age=oops" in prepared(read(frame), categorical=["age"]).preparer.get_feature_names_out()
+    assert np.isnan(prepared(read(frame, spelling=Spelling(missing=("oops",)))).encoded.iloc[5, 3])
+    assert "oops" in prepared(read(frame), categorical=["age"]).encoded.age.cat.categories
     assert prepared(read(frame), drop=["a*"]).preparer.columns == ["dose", "income", "city"]
 
 
@@ -256,14 +261,14 @@ def test_other_code_pages_on_request(read):
 def test_dates(read, form):
     dates = pd.date_range("2024-01-02", periods=N, freq="5D")
     dataset = prepared(read(FRAME.assign(seen=dates.strftime(form))))
-    assert_array_equal(dataset.encoded[:, -1], 19724 + 5 * np.arange(N))
+    assert_array_equal(dataset.encoded.seen, 19724 + 5 * np.arange(N))
 
 
 def test_ambiguous_dates(read):
     frame = FRAME.assign(seen=[f"01/{1 + i % 12:02}/2024" for i in range(N)])
     with pytest.raises(ValueError, match="row 3 has '01/02/2024'.*--dates"):
         prepared(read(frame))
-    assert np.diff(prepared(read(frame, spelling=Spelling(day_first=True))).encoded[:2, -1]) == 31
+    assert np.diff(prepared(read(frame, spelling=Spelling(day_first=True))).encoded.seen[:2]) == 31
     with pytest.raises(ValueError, match="row 3 has '01/13/2024'"):
         prepared(read(FRAME.assign(seen=["13/01/2024", "01/13/2024"] * (N // 2))))
 
@@ -287,15 +292,17 @@ def test_roles_are_not_covariates_unless_kept(read):
     table = read(FRAME.assign(id=np.arange(N) + 500))
     assert prepared(table, weights="age", groups="city").preparer.columns == ["dose", "income"]
     assert prepared(table, only=["dose"], keep=["id"]).preparer.columns == ["dose", "id"]
-    assert prepared(table, always_include=["city"]).always_include == (2, 3, 4)
+    assert prepared(table, always_include=["city"]).always_include == ("city",)
     with pytest.raises(ValueError, match="'dose' should hold numbers of 0 or more"):
         prepared(table, weights="dose")
 
 
 def test_preparer_on_new_frames(read):
     preparer = prepared(read(CSV)).preparer
-    assert_allclose(preparer.transform(FRAME.iloc[:, ::-1].rename(columns=str.upper)), FEATURES)
-    assert_allclose(preparer.transform(pl.from_pandas(FRAME)), FEATURES)
+    assert_allclose(numbers(preparer.transform(FRAME.iloc[:, ::-1].rename(columns=str.upper))), FEATURES)
+    assert_allclose(numbers(preparer.transform(pl.from_pandas(FRAME))), FEATURES)
+    preparer = preparer.set_params(numeric=True).fit(FRAME)
+    assert_allclose(preparer.transform(FRAME), FEATURES)
     with pytest.warns(UserWarning, match="'Rome'"):
         assert_allclose(preparer.transform(FRAME[:1].assign(city="Rome")).iloc[0, 2:5], [0.25, 0.25, 0.5])
     with pytest.raises(ValueError, match="'dose' and 'age'"):

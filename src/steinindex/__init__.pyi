@@ -8,13 +8,14 @@ from ._inference import infer, link_band, selection_frequencies
 from ._model_files import load, save
 from ._report import write_report
 from ._solvers.fantope import solve_fantope
-from ._warnings import NoSignalWarning
+from ._warnings import NoSignalWarning, OutlierWarning
 
 __all__ = [
     "FirstOrderStein",
     "IndexClassifier",
     "IndexRegressor",
     "NoSignalWarning",
+    "OutlierWarning",
     "RobustSparsePCA",
     "SecondOrderStein",
     "datasets",

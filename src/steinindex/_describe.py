@@ -7,6 +7,8 @@ from typing import Any
 import numpy as np
 from scipy import special
 
+from steinindex._columns import NO_VALUE
+from steinindex._links import Term
 from steinindex._typing import Array
 from steinindex._wording import counted
 
@@ -81,15 +83,33 @@ def link_shape(model: Any, indices: Array) -> str:
     return ("" if classes is None else f"log odds of {str(classes[1])!r}: ") + _by_index(shapes) + joint
 
 
+def term_shape(term: Term, seen: Array, classes: Array | None) -> str:
+    """How a term depends on its column, given the training rows' numbers, or their positions among the levels."""
+    gaps = ~((term.known[0] <= seen) & (seen <= term.known[1]))
+    values = term.at(_grid(seen[~gaps])) if term.levels is None and not gaps.all() else term.values
+    subject, gap = "", term.gap
+    if classes is not None and values.ndim > 1:
+        moved = np.ptp(np.vstack([values, gap]), axis=0).argmax()
+        subject, values, gap = f"most for {str(classes[moved])!r}: ", values[:, moved], gap[moved]
+    if term.levels is not None:
+        names = [NO_VALUE if level is None else str(level) for level in term.levels]
+        return f"{subject}highest at {names[values.argmax()]!r}, lowest at {names[values.argmin()]!r}"
+    differs = gaps.any() and abs(gap) > WIGGLE * np.ptp(values)
+    return subject + curve_shape(values) + f"; {'higher' if gap > 0 else 'lower'} where it is missing" * bool(differs)
+
+
+def _grid(values: Array) -> Array:
+    low, high = np.quantile(values, [GRID_TAIL, 1 - GRID_TAIL])
+    return np.linspace(*((low, high) if high > low else (values.min(), values.max())), GRID_POINTS)
+
+
 def _steps(function: Callable[[Array], Array], indices: Array, axis: int) -> Array:
     """The function before and after each step of one index through its range, of shape (2, steps, rows, ...).
 
     The other indices are those of the rows nearest to the step, so the link is asked only where there are data.
     """
     index = indices[:, axis]
-    low, high = np.quantile(index, [GRID_TAIL, 1 - GRID_TAIL])
-    grid = np.linspace(*((low, high) if high > low else (index.min(), index.max())), GRID_POINTS)
-    order, count = np.argsort(index), min(len(index), NEAREST_ROWS)
+    grid, order, count = _grid(index), np.argsort(index), min(len(index), NEAREST_ROWS)
     starts = (np.searchsorted(index[order], grid[1:]) - count // 2).clip(0, len(index) - count)
     points = np.stack([indices[order[starts[:, None] + np.arange(count)]]] * 2).astype(float)
     points[..., axis] = np.stack([grid[:-1], grid[1:]])[:, :, None]
@@ -113,12 +133,15 @@ def _by_index(shapes: list[str]) -> str:
 
 
 def what_was_found(model: Any) -> str:
-    """One or two sentences on the indices and the columns that they use."""
+    """One or two sentences on the indices, the terms and the columns that they use."""
+    total = counted(model.support_.size, "feature" if model.support_.ndim == 1 else "cell")
+    if model.n_components_ == 0 and model.terms_:
+        return f"No index, but a term of its own for {len(model.terms_):,} of {total}."
     if model.n_components_ == 0:
         return "Nothing explains the target better than chance would, so the model predicts a constant."
     one = model.n_components_ == 1
     subject = "One index" if one else f"{model.n_components_} indices"
-    total = counted(model.support_.size, "feature" if model.support_.ndim == 1 else "cell")
+    subject += f" and {counted(len(model.terms_), 'term')}" * bool(model.terms_)
     if model.structure_ == "low_rank":
         shape = " × ".join(map(str, model.support_.shape))
         return f"{subject}, with {shape} coefficients of rank {model.rank_}."

@@ -9,8 +9,9 @@ import pandas as pd
 from sklearn.base import is_classifier
 from sklearn.pipeline import Pipeline
 
-from steinindex._describe import link_shape, what_was_found
+from steinindex._describe import link_shape, term_shape, what_was_found
 from steinindex._design import Design
+from steinindex._design.outliers import read_again
 from steinindex._typing import Array
 from steinindex._wording import counted
 
@@ -25,14 +26,12 @@ class Scores:
     grouped: bool
     model: dict[str, float]
     linear: dict[str, float]
-    predictions: Array  # the model's, for each row while it was held out; probabilities for classes
 
 
 @dataclass(frozen=True)
 class Findings:
-    pipeline: Pipeline  # takes `raw`
-    raw: Any
-    X: Any  # what the last step was fitted to: a frame of features without gaps, or an array
+    pipeline: Pipeline
+    X: Any  # what the last step was fitted to: a frame, or an array
     source: str
     notes: list[str]  # what was skipped, dropped, recoded or filled
     target: str | None = None
@@ -63,7 +62,30 @@ class Findings:
 
     @cached_property
     def link(self) -> str:
-        return link_shape(self.model, self.indices)
+        return link_shape(self.model, self.indices[:, : self.model.n_components_])
+
+    @cached_property
+    def terms(self) -> dict[str, str]:
+        """Each term in a few words, the strongest first."""
+        model, columns, shapes = self.model, self.model._columns, {}
+        for column, term in zip(model._term_columns, model.terms_.values(), strict=True):
+            seen = columns.value_of(column, self._design.raw_columns(columns.coefficients_of(column)))
+            shapes[column] = term_shape(term, seen, getattr(model, "classes_", None))
+        order = sorted(shapes, key=lambda column: -model.feature_importances_[column])
+        return {self.column_names[column]: shapes[column] for column in order}
+
+    @property
+    def has_term(self) -> Array:
+        return np.isin(np.arange(self.model.support_.size), self.model._term_columns)
+
+    def of_owners(self, per_column: Array) -> Array:
+        """Each coefficient gets the value of its input column."""
+        return per_column.ravel()[self.model._columns.owners]
+
+    @cached_property
+    def _design(self) -> Design:
+        design = self.model._design_like_training(self.X, self.weights)
+        return design if self.y is None else read_again(design, self.model._reading)[0]
 
     @property
     def headline(self) -> str:
@@ -71,9 +93,15 @@ class Findings:
 
     @cached_property
     def feature_names(self) -> list[str]:
+        """Of the coefficients."""
+        has_factors = self.y is not None and self.model._columns.levels
+        return list(self.model.coefficient_names_) if has_factors else self.column_names
+
+    @cached_property
+    def column_names(self) -> list[str]:
         """Entries of matrices and tensors are named by their place, counted from 1."""
         if isinstance(self.X, pd.DataFrame):
-            return list(self.X.columns)
+            return list(map(str, self.X.columns))
         return [f"[{','.join(str(i + 1) for i in place)}]" for place in np.ndindex(self.X.shape[1:])]
 
     @cached_property
@@ -84,16 +112,15 @@ class Findings:
     @cached_property
     def standardized(self) -> pd.DataFrame:
         """`coefficients` for features scaled to unit variance, each index again of unit length."""
-        values = self.X.to_numpy() if isinstance(self.X, pd.DataFrame) else self.X
-        scaled = self.coefficients.mul(Design(values, self.weights).statistics.scale, axis=0)
+        scaled = self.coefficients.mul(self._design.statistics.scale, axis=0)
         return scaled / np.linalg.norm(scaled, axis=0)
 
     @cached_property
     def selected(self) -> list[str]:
-        """The short list of features, strongest first."""
+        """The coefficients of the short list, strongest first."""
         sizes = self.coefficients if self.y is None else self.standardized
-        mask = self.model.support_ if self.y is None else self.model.selected_
-        strength = (sizes**2).sum(axis=1)[np.ravel(mask)]
+        mask = self.model.support_ if self.y is None else self.of_owners(self.model.selected_)
+        strength = (sizes**2).sum(axis=1)[np.ravel(mask) & sizes.any(axis=1)]
         return list(strength.sort_values(ascending=False, kind="stable").index)
 
     def summary(self) -> dict[str, Any]:
@@ -101,7 +128,7 @@ class Findings:
         model = self.model
         summary = {
             "n_samples": self.X.shape[0],
-            "n_features": len(self.feature_names),
+            "n_features": len(self.column_names),
             "n_components": len(model.components_),
             "coefficients": self._of_selected(self.coefficients),
         }
@@ -118,6 +145,7 @@ class Findings:
             "loss": getattr(model, "loss_", None),
             "found": self.headline,
             "link": self.link,
+            "terms": self.terms,
             "cross_validation": scores,
             "notes": self.notes,
         }

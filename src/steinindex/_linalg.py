@@ -62,6 +62,16 @@ def weighted_quantiles(values: Array, weights: Array, levels: Sequence[float]) -
     return (values[order[below]] + values[order[above]]) / 2
 
 
+def winsorised(values: Array, weights: Array) -> Array:
+    """With each tail clipped at three times its 80% quantile of deviations, which is past any Gaussian sample."""
+    (median,) = weighted_quantiles(values, weights, [0.5])
+    low, high = (
+        weighted_quantiles(deviations, weights * side, [0.8])[0] if (weights * (side := deviations > 0)).any() else 0.0
+        for deviations in (median - values, values - median)
+    )
+    return values.clip(median - 3 * low, median + 3 * high)
+
+
 def regularised(matrix: Array, share: float = 1e-10) -> Array:
     """A positive semi-definite matrix made safe to invert."""
     diagonal = matrix.diagonal()

@@ -1,12 +1,13 @@
 """Cross-validated scores of a fit, beside those of a linear model on the same folds."""
 
-import copy
 import math
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from scipy import sparse
 from sklearn import metrics
 from sklearn.base import clone
@@ -22,47 +23,45 @@ from steinindex._typing import Array
 ENTRIES_FOR_THREADS = 10**6  # smaller fits spend their time in Python, where threads only wait for each other
 
 
-def fitted(model: Any, X: Any, dataset: Dataset, rows: Array | slice = slice(None)) -> Any:
-    """The model fitted to X, which holds these rows of the data set."""
+def fitted(model: Any, dataset: Dataset) -> Any:
     per_row = {"y": dataset.y, "sample_weight": dataset.weights, "groups": dataset.groups, "exposure": dataset.exposure}
-    return model.fit(X, **{name: values[rows] for name, values in per_row.items() if values is not None})
+    return model.fit(dataset.encoded, **{name: values for name, values in per_row.items() if values is not None})
 
 
 def require_room_for_folds(dataset: Dataset, folds: int) -> None:
     """Tables were checked as they were prepared. An array may be a memory map, of which a fold is a copy."""
-    if folds and dataset.preparer is None and not sparse.issparse(dataset.encoded):
+    if folds and not isinstance(dataset.encoded, pd.DataFrame) and not sparse.issparse(dataset.encoded):
         require_memory(2 * dataset.encoded.nbytes, "Cross-validation", "Give --folds 0 to fit without it.")
 
 
 def cross_validate(model: Any, dataset: Dataset, folds: int, seed: int, advance: Callable[[], Any]) -> Scores | None:
     """Each fold learns everything again, the filling of gaps included. None, with a note, if that fails."""
-    assert dataset.y is not None
-    rivals = [model, _linear(model)]
-    predictions = np.zeros((len(rivals), len(dataset.y), len(np.unique(dataset.y)) if dataset.classify else 1))
-    threads = len(rivals) if dataset.encoded.size >= ENTRIES_FOR_THREADS else 1
+    models, threads = [model, _linear(model)], 1 + (dataset.encoded.size >= ENTRIES_FOR_THREADS)
+    classes, predicted, tests = np.unique(np.asarray(dataset.y)), [], []
     try:
         with warnings.catch_warnings(), threadpool_limits(1), Parallel(threads, backend="threading") as together:
             warnings.simplefilter("ignore")  # those that matter were raised by the fit to all rows
-            splits = _splits(dataset, folds, seed)
-            for train, test in splits:
-                X_train, X_test = _features(dataset, train, test)
-                results = together(delayed(_held_out)(rival, X_train, X_test, dataset, train) for rival in rivals)
-                for result, into in zip(results, predictions, strict=True):
-                    into[test] = result
+            for training, test in _parts(dataset, folds, seed):
+                predicted.append(together(delayed(_held_out)(own, training, test, classes) for own in models))
+                tests.append(replace(test, encoded=None))
                 advance()
     except ValueError as error:
         dataset.notes.append(f"There is no cross-validated score, as a fold could not be fitted: {error}")
         return None
+    pooled = {name: np.concatenate([getattr(test, name) for test in tests]) for name in _per_row(dataset)}
+    predictions, dataset = np.concatenate(predicted, axis=1), replace(dataset, **pooled)  # type: ignore[arg-type]
     if dataset.exposure is not None:
         predictions *= dataset.exposure[:, None]
     ours, linear = predictions if dataset.classify else predictions[:, :, 0]
-    return Scores(len(splits), dataset.groups is not None, _measures(ours, dataset), _measures(linear, dataset), ours)
+    return Scores(len(tests), dataset.groups is not None, _measures(ours, dataset), _measures(linear, dataset))
 
 
 def _linear(model: Any) -> Any:
     """The same estimator with a straight link, as a blend of ridge and lasso."""
     kept = {
-        name: value for name, value in model.get_params().items() if name in ("always_include", "random_state", "loss")
+        name: value
+        for name, value in model.get_params().items()
+        if name in ("always_include", "adjust_for", "weight_kind", "random_state", "loss")
     }
     return type(model)(link="linear", structure="dense", **kept)
 
@@ -78,26 +77,39 @@ def _splits(dataset: Dataset, folds: int, seed: int) -> list[tuple[Array, Array]
     return [(train, test) for train, test in splits if len(test)]
 
 
-def _features(dataset: Dataset, train: Array, test: Array) -> tuple[Any, Any]:
-    X_train, X_test = dataset.encoded[train], dataset.encoded[test]
-    if dataset.preparer is None:
-        return X_train, X_test
-    preparer = copy.copy(dataset.preparer).fit_encoded(X_train)
-    return preparer.filled(X_train), preparer.filled(X_test)
+def _parts(dataset: Dataset, folds: int, seed: int) -> Iterator[tuple[Dataset, Dataset]]:
+    """Each fold's training and test rows. The repeats that a count stands for go to the folds one by one."""
+    if not (dataset.are_counts and dataset.groups is None and dataset.weights is not None):
+        for train, rest in _splits(dataset, folds, seed):
+            yield _on_rows(dataset, train), _on_rows(dataset, rest)
+        return
+    counts = np.random.default_rng(seed).multinomial(np.ceil(dataset.weights).astype(int), np.full(folds, 1 / folds))
+    for held in (counts / counts.sum(axis=1, keepdims=True).clip(1)).T[counts.any(axis=0)]:
+        training, test = (replace(dataset, weights=own * dataset.weights) for own in (1 - held, held))
+        yield _on_rows(training, np.flatnonzero(held < 1)), _on_rows(test, np.flatnonzero(held))
 
 
-def _held_out(model: Any, X_train: Any, X_test: Any, dataset: Dataset, train: Array) -> Array:
+def _per_row(dataset: Dataset) -> list[str]:
+    return [name for name in ("y", "weights", "groups", "exposure") if getattr(dataset, name) is not None]
+
+
+def _on_rows(dataset: Dataset, rows: Array) -> Dataset:
+    X = dataset.encoded.iloc[rows] if isinstance(dataset.encoded, pd.DataFrame) else dataset.encoded[rows]
+    return replace(dataset, encoded=X, **{name: getattr(dataset, name)[rows] for name in _per_row(dataset)})
+
+
+def _held_out(model: Any, training: Dataset, test: Dataset, classes: Array) -> Array:
     """A column of means, or of probabilities for each class of the whole data set."""
-    y = np.asarray(dataset.y)
-    seen = np.unique(y[train] if dataset.weights is None else y[train][dataset.weights[train] > 0])
-    if not dataset.classify:
-        if len(seen) == 1 and dataset.exposure is None:
-            return seen
-        return fitted(clone(model), X_train, dataset, train).predict(X_test)[:, None]
-    classes, probabilities = np.unique(y), np.ones((1, 1))
+    y, n = np.asarray(training.y), test.encoded.shape[0]
+    seen = np.unique(y if training.weights is None else y[training.weights > 0])
+    if not training.classify:
+        if len(seen) == 1 and training.exposure is None:
+            return np.tile(seen, (n, 1))
+        return fitted(clone(model), training).predict(test.encoded)[:, None]
+    probabilities = np.ones((n, 1))
     if len(seen) > 1:
-        fold = fitted(clone(model), X_train, dataset, train)
-        seen, probabilities = fold.classes_, fold.predict_proba(X_test)
+        fold = fitted(clone(model), training)
+        seen, probabilities = fold.classes_, fold.predict_proba(test.encoded)
     return probabilities @ (seen[:, None] == classes)
 
 

@@ -3,3 +3,7 @@
 
 class NoSignalWarning(UserWarning):
     """Nothing in X explains y better than chance would."""
+
+
+class OutlierWarning(UserWarning):
+    """Some values lie so far from all others that they were not taken at their word."""

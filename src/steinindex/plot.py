@@ -26,13 +26,14 @@ from scipy.spatial import KDTree
 from sklearn.base import is_classifier
 from sklearn.utils.validation import check_is_fitted
 
+from steinindex._columns import NO_VALUE
 from steinindex._inference.band import Band
-from steinindex._inference.training import Training, feature_labels, last_step, require_share
+from steinindex._inference.training import Training, coefficient_labels, last_step, require_share
 from steinindex._solvers.unfolding import square_unfolding
 from steinindex._typing import Array
-from steinindex._wording import shortened
+from steinindex._wording import quoted, shortened
 
-__all__ = ["Display", "coefficients", "heat_map", "link", "loadings", "residuals", "surface"]
+__all__ = ["Display", "coefficients", "heat_map", "link", "loadings", "residuals", "surface", "term"]
 
 _MOST_POINTS = 4000  # more only blot the picture
 _BINS = 12
@@ -60,9 +61,9 @@ def link(
 ) -> Display:
     """y against one index, with the link (`lines_`), its band (`bands_`) and the data (`points_`).
 
-    Other indices are held at their mean, and their fitted effect is taken out of the points. Classes are shown as their
-    share in bins of rows, and a model with many parameters has its rows at their held-out index. There is no band with
-    `level=None`, or where `link_band` has none.
+    Other indices and any terms are held at their mean, and their fitted effect is taken out of the points. Classes are
+    shown as their share in bins of rows, and a model with many parameters has its rows at their held-out index. There
+    is no band with `level=None`, or where `link_band` has none.
     """
     if level is not None:
         require_share("level", level)
@@ -71,8 +72,9 @@ def link(
     _require_component(training.model, component)
     table = band.at(band.along(component), level, simultaneous)
     moved = np.where(np.arange(band.fit.k) == component, band.indices, band.origin)
-    model, weights, index = training.model, band.fit.task.loss.weights, band.indices[:, component]
-    heights = training.observed[band.rows] + model.link_(moved) - model.link_(band.indices)
+    model, weights, index = training.model, band.fit.task.likelihood.weights, band.indices[:, component]
+    terms = training.link_input[band.rows, band.fit.k :]
+    heights = training.observed[band.rows] + model.link_(moved) - model.link_(np.hstack([band.indices, terms]))
     ax, lines, bands, points = _axes(ax), [], [], []
     if is_classifier(model):
         curves = [own for _, own in table.groupby("class", sort=False)]
@@ -108,7 +110,7 @@ def surface(
         _require_component(model, component)
     if len(set(axes)) != 2:
         raise ValueError(f"A surface needs two different components; got {components!r}.")
-    rows = _some_rows(training.task.loss.weights)
+    rows = _some_rows(training.task.likelihood.weights)
     seen, observed = training.link_input[rows][:, axes], training.observed[rows]
     grid = np.stack(np.meshgrid(*np.linspace(seen.min(axis=0), seen.max(axis=0), 120).T), axis=-1)
     points = np.tile(training.origin, (grid[..., 0].size, 1))
@@ -131,6 +133,34 @@ def surface(
         colorbar.set_label(_response_name(model, y, per_row), parse_math=False)
     _label(ax, *(_index_name(model, component) for component in axes))
     return Display(ax, surface_=mesh, points_=dots, colorbar_=colorbar)
+
+
+def term(model: Any, X: Any, y: Any, column: Any, *, ax: Axes | None = None) -> Display:
+    """What one of `terms_` adds to η (`lines_`), over the values that its column has in X (`points_`)."""
+    model, X, _ = last_step(model, X)
+    if column not in model.terms_:
+        raise ValueError(f"{column!r} has no term. The model has terms for: {quoted(model.terms_) or 'no column'}.")
+    own, columns, ax, points = model.terms_[column], model._columns, _axes(ax), None
+    position = model._term_columns[list(model.terms_).index(column)]
+    seen = columns.value_of(position, model._design_like_training(X).raw_columns(columns.coefficients_of(position)))
+    seen = seen[(own.known[0] <= seen) & (seen <= own.known[1])]
+    if own.levels is None:
+        grid = np.unique(own.knots.clip(seen.min(), seen.max())) if len(seen) else own.knots
+        lines, rows = ax.plot(grid, own.at(grid)), _some_rows(np.ones(len(seen)))
+        rug: dict[str, Any] = {"marker": "|", "color": "0.45", "alpha": 0.4, "linewidths": 0.6, "rasterized": True}
+        points = ax.scatter(seen[rows], np.full(len(rows), 0.02), transform=ax.get_xaxis_transform(), **rug)
+    else:
+        shown = np.sort(np.argsort(-np.bincount(seen.astype(int), minlength=len(own.levels)), kind="stable")[:_BINS])
+        lines = ax.plot(own.values[shown], "o")
+        names = [shortened(NO_VALUE if own.levels[code] is None else own.levels[code], 16) for code in shown]
+        ax.set_xticks(range(len(shown)), names, parse_math=False, rotation=45, ha="right")
+    ax.axhline(0, color="0.7", linewidth=0.8, zorder=0)
+    if len(lines) > 1:
+        _legend(ax, lines, model.classes_)
+    name = shortened(getattr(y, "name", None) or "y")
+    scales = {"identity": name, "exp": f"log {name}", "softplus": f"the softplus scale of {name}"}
+    _label(ax, shortened(column), f"added to {scales.get(model.link_.inverse_link, 'the log odds')}")
+    return Display(ax, lines_=lines, points_=points)
 
 
 def coefficients(table: pd.DataFrame, *, component: int = 0, top: int = 20, ax: Axes | None = None) -> Display:
@@ -174,7 +204,7 @@ def residuals(model: Any, X: Any, y: Any, *, ax: Axes | None = None, **per_row: 
     calibrated. The rows may be new ones.
     """
     training = Training.of(model, X, y, **per_row)
-    model, weights, ax = training.model, training.task.loss.weights, _axes(ax)
+    model, weights, ax = training.model, training.task.likelihood.weights, _axes(ax)
     predicted = model.link_(training.link_input).reshape(len(weights), -1)
     errors, lines, points = training.observed.reshape(predicted.shape) - predicted, [], None
     ax.axhline(0, color="0.7", linewidth=0.8)
@@ -194,7 +224,7 @@ def loadings(model: Any, *, component: int = 0, top: int = 30, ax: Axes | None =
     """The `top` nonzero entries of a component of `RobustSparsePCA`, or of any other estimator, as `bars_`."""
     model, _, names = last_step(model)
     _require_component(model, component)
-    values, labels = model.components_[component].ravel(), feature_labels(names, model.components_.shape[1:])
+    values, labels = model.components_[component].ravel(), coefficient_labels(model, names)
     order, ax = np.argsort(-np.abs(values), kind="stable")[: min(top, np.count_nonzero(values))], _axes(ax)
     places = _named_rows(ax, [labels[column] for column in order])
     bars = ax.barh(places, values[order], color=["C0" if value > 0 else "C3" for value in values[order]])

@@ -10,6 +10,7 @@ from typing import Any, NoReturn
 
 SEPARATORS = {"comma": ",", "semicolon": ";", "tab": "\t", "\\t": "\t", "whitespace": " ", "space": " "}
 DECIMALS = {"point": ".", "comma": ",", ".": ".", ",": ","}
+LOSSES = ("auto", "squared_error", "robust", "poisson", "negative_binomial", "tweedie", "binomial")
 TABLE_HELP = "CSV, TSV or white-space text (perhaps compressed), a workbook, Parquet, .npy, .npz or .mat"
 COLUMNS_HELP = "COLUMNS are names, positions from 1, or patterns with *, separated by commas."
 
@@ -71,7 +72,7 @@ def _fit(parser: argparse.ArgumentParser) -> None:
     add("--rank", type=_count, metavar="R", help="the rank of a matrix or tensor coefficient (default: chosen)")
     add("--structure", choices=["auto", "sparse", "low_rank", "dense"], help="what is assumed of the coefficients")
     add("--link", choices=["auto", "linear", "monotone"], help="what is assumed of the curve")
-    add("--loss", choices=["auto", "squared_error", "robust", "poisson"], help="for regression")
+    add("--loss", choices=LOSSES, metavar="NAME", help=f"for regression: {', '.join(LOSSES)}")
     add(
         "--folds",
         type=_folds,
@@ -119,7 +120,8 @@ def _columns(parser: argparse.ArgumentParser) -> Any:
     _add_columns(group, "--keep", "use these, though they would be left out as identifiers or the like")
     _add_columns(group, "--categorical", "take these for categories, though they look like numbers or dates")
     group.add_argument("--id", metavar="COLUMN", help="names the rows; not a covariate")
-    group.add_argument("--weights", metavar="COLUMN", help="how many times each row counts")
+    group.add_argument("--weights", metavar="COLUMN", help="sampling weights, such as a survey's; any scale will do")
+    group.add_argument("--counts", metavar="COLUMN", help="how many times each row was observed")
     group.add_argument(
         "--incomplete", choices=["fill", "drop", "refuse"], default="fill", help="for rows with gaps (default: fill)"
     )

@@ -21,14 +21,15 @@ MODEL_OPTIONS = ("n_components", "n_nonzero", "rank", "structure", "link", "loss
 
 def _coefficients(findings: Findings) -> bytes:
     """Every feature that prediction uses, and not only the short list."""
+    model = findings.model
     frame = pd.concat(
         [
             findings.coefficients.rename(columns=lambda axis: f"index_{axis + 1}"),
             findings.standardized.rename(columns=lambda axis: f"standardized_{axis + 1}"),
         ],
         axis=1,
-    ).assign(selected=findings.model.selected_.ravel())
-    return csv_bytes(frame[(findings.model.support_ | findings.model.selected_).ravel()].reset_index(names="feature"))
+    ).assign(selected=findings.of_owners(model.selected_), term=findings.of_owners(findings.has_term))
+    return csv_bytes(frame[findings.of_owners(model.support_ | model.selected_)].reset_index(names="feature"))
 
 
 def _report(findings: Findings) -> bytes:
@@ -52,15 +53,14 @@ def run(arguments: Namespace) -> None:
         require_room_for_folds(dataset, arguments.folds)
         bar.set_description("Fitting", refresh=False)
         bar.update()
-        X = dataset.encoded if dataset.preparer is None else dataset.preparer.complete(dataset.encoded)
         with warnings_as_notes(dataset.notes):
-            model = fitted(_estimator(arguments, dataset), X, dataset)
+            model = fitted(_estimator(arguments, dataset), dataset)
         bar.set_description("Cross-validating", refresh=False)
         bar.update()
         scores = (
             cross_validate(model, dataset, arguments.folds, arguments.seed, bar.update) if arguments.folds else None
         )
-    findings = replace(findings_of(dataset, model, X), scores=scores)
+    findings = replace(findings_of(dataset, model), scores=scores)
     deliver(findings, fit_text(findings), FILES, arguments)
 
 
@@ -82,6 +82,8 @@ def _estimator(arguments: Namespace, dataset: Dataset) -> Any:
         raise ValueError(f"--loss and --exposure are for regression, but {dataset.target!r} holds classes; see --task.")
     if arguments.exposure:
         settings.setdefault("loss", "poisson")
+    if dataset.are_counts:
+        settings["weight_kind"] = "frequency"
     if dataset.always_include:
         settings["always_include"] = list(dataset.always_include)
     kind = steinindex.IndexClassifier if dataset.classify else steinindex.IndexRegressor

@@ -32,11 +32,11 @@ def run(arguments: Namespace) -> None:
         require_writable([arguments.out / name for name in files], [arguments.table], overwrite=arguments.overwrite)
     table = read_table(arguments.table, read_options(arguments, [arguments.id], verbatim=[arguments.id]))
     dataset = dataset_from(table, roles_of(arguments))
-    X = dataset.encoded if dataset.preparer is None else dataset.preparer.complete(dataset.encoded)
+    X = dataset.encoded
     if isinstance(X, pd.DataFrame) and (spreads := X.std()).max() > UNLIKE_SPREADS * np.quantile(spreads, 0.25):
         dataset.notes.append(f"{spreads.idxmax()!r} varies far more than most columns; --standardize evens out units.")
     model = steinindex.RobustSparsePCA(arguments.n_components, n_nonzero=arguments.n_nonzero)
     with warnings_as_notes(dataset.notes):
         model.fit(X, sample_weight=dataset.weights)
-    findings = findings_of(dataset, model, X)
+    findings = findings_of(dataset, model)
     deliver(findings, pca_text(findings), files, arguments)

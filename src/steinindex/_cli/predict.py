@@ -11,6 +11,7 @@ from sklearn.pipeline import Pipeline
 
 from steinindex._cli.inputs import read_options, require_writable
 from steinindex._cli.results import csv_bytes, json_text, warnings_as_notes
+from steinindex._likelihoods import SCALING_LOSSES
 from steinindex._model_files import load
 from steinindex._tables import Table, TablePreparer, csv_text, read_table
 from steinindex._tables.new_rows import covariates_for, exposures_in, identifiers_in, name_by_order, plain_covariates
@@ -34,10 +35,9 @@ def run(arguments: Namespace) -> None:
     table = read_table(arguments.table, options)
     if preparer and not table.has_names:
         name_by_order(table, preparer)
-    X = covariates_for(table, preparer) if preparer else plain_covariates(table, model)
 
     with warnings_as_notes(table.notes):
-        results = _results(model, X)
+        results = _results(model, covariates_for(table, preparer) if preparer else plain_covariates(table, model))
     if exposure := arguments.exposure or origin.get("exposure"):
         _to_counts(results, table, exposure, model)
     if (identifiers := identifiers_in(table, arguments.id, origin.get("id"))) is not None:
@@ -66,7 +66,7 @@ def _results(model: Any, X: Any) -> pd.DataFrame:
 
 
 def _to_counts(results: pd.DataFrame, table: Table, exposure: str, model: Any) -> None:
-    if getattr(model[-1] if isinstance(model, Pipeline) else model, "loss_", None) != "poisson":
+    if getattr(model[-1] if isinstance(model, Pipeline) else model, "loss_", None) not in SCALING_LOSSES:
         raise ValueError("--exposure is for a model of counts, fitted with --exposure or --loss poisson.")
     results["rate"] = results["prediction"]
     results["prediction"] *= exposures_in(table, exposure)

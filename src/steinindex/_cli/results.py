@@ -45,10 +45,10 @@ def warnings_as_notes(notes: list[str]) -> Iterator[None]:
     notes += dict.fromkeys(" ".join(str(warning.message).split()) for warning in caught)
 
 
-def findings_of(dataset: Dataset, model: Any, X: Any) -> Findings:
+def findings_of(dataset: Dataset, model: Any) -> Findings:
     steps = [("model", model)] if dataset.preparer is None else [("prepare", dataset.preparer), ("model", model)]
     per_row = {name: getattr(dataset, name) for name in ("y", "weights", "groups", "exposure")}
-    return Findings(Pipeline(steps), dataset.raw, X, dataset.source, dataset.notes, dataset.target, **per_row)
+    return Findings(Pipeline(steps), dataset.encoded, dataset.source, dataset.notes, dataset.target, **per_row)
 
 
 def deliver(findings: Findings, text: str, files: Files, arguments: Namespace) -> None:

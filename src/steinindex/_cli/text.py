@@ -22,6 +22,10 @@ def fit_text(findings: Findings) -> str:
         parts.append(_table(both.loc[findings.selected], "feature"))
     if k:
         parts.append(f"Link: {findings.link}.")
+    if findings.terms:
+        width = max(map(len, findings.terms))
+        lines = [f"  {name.ljust(width)}  {shape}" for name, shape in findings.terms.items()]
+        parts.append("\n".join(["Terms, the strongest first:", *lines[:MOST_ROWS], *_omitted(len(lines))]))
     if findings.scores is not None:
         parts.append(_scores(findings.scores))
     return _joined(parts)
@@ -60,6 +64,8 @@ def _table(frame: pd.DataFrame, corner: str, digits: int = 4) -> str:
         rows.append([name, *(f"{value:#.{digits}g}".rstrip(".") if value else "0" for value in values)])
     first, *others = (max(map(len, cells)) for cells in zip(*rows, strict=True))
     lines = ["  ".join(["", name.ljust(first), *map(str.rjust, cells, others)]) for name, *cells in rows]
-    if len(frame) > MOST_ROWS:
-        lines.append(f"  ... and {len(frame) - MOST_ROWS:,} more, which --json and --out give")
-    return "\n".join(lines)
+    return "\n".join([*lines, *_omitted(len(frame))])
+
+
+def _omitted(count: int) -> list[str]:
+    return [f"  ... and {count - MOST_ROWS:,} more, which --json and --out give"] * (count > MOST_ROWS)

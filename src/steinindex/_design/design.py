@@ -2,12 +2,13 @@
 
 import copy
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
 
+from steinindex._design.reading import Reading
 from steinindex._design.remote import storage_for
 from steinindex._design.storage import ALL, TILE_ENTRIES, Columns, Entrywise
 from steinindex._typing import Array
@@ -22,24 +23,11 @@ class Statistics:
     varies: Array
 
 
-@dataclass(frozen=True)
-class Fences:
-    """Per column: a value further than `reach` from `centre` is wild."""
-
-    centre: Array
-    reach: Array
-
-    def of(self, columns: Columns, mask: Array) -> "Fences":
-        return Fences(self.centre[columns][mask], self.reach[columns][mask])
-
-    def exclude(self, values: Array, columns: Columns) -> Array:
-        return np.abs(values - self.centre[columns]) > self.reach[columns]
-
-
 class Design:
     """A matrix X of samples in rows, and Z, the same with each column standardised.
 
     A weight of 2 acts as a repeated row and a weight of 0 as an absent one. Constant columns of Z are zero.
+    With a `reading`, Z is made from X with its outliers clipped and its gaps at zero; without one, NaN is refused.
     `passes` counts the reads of all of X, by this design and by those derived from it.
 
     Functions given to its methods may run on several threads at once, or in other processes. They may refer to the
@@ -49,7 +37,7 @@ class Design:
     def __init__(self, X: Any, weights: Array | None = None, names: Sequence[str] | None = None) -> None:
         self._storage = storage_for(X)
         self._passes = [0]
-        self._fences: Fences | None = None
+        self.reading: Reading | None = None
         self._names = names
         self.sample_shape: tuple[int, ...] = tuple(X.shape[1:])
         self.n_rows, self.n_columns = self._storage.shape
@@ -62,7 +50,7 @@ class Design:
 
     def __getstate__(self) -> dict[str, Any]:
         """A design of remote data is pickled only on its way to the workers, who need neither X nor the weights."""
-        travelling = ("_fences", "statistics", "sample_shape", "n_rows", "n_columns")
+        travelling = ("reading", "statistics", "sample_shape", "n_rows", "n_columns")
         if "_storage" in vars(self) and self._storage.is_remote:
             return {name: value for name, value in vars(self).items() if name in travelling}
         return vars(self)
@@ -94,11 +82,18 @@ class Design:
         _ = self.statistics
         return self.reweighted(np.ones(self.n_rows))
 
-    def fenced(self, fences: Fences) -> Self:
-        """The design whose Z is made from X with its wild values replaced. Methods on X itself still see them."""
+    def read_as(self, reading: Reading) -> Self:
+        """The design whose Z follows this reading. Methods on X itself still see every value as it is."""
         other = copy.copy(self)
-        other._fences = fences
+        other.reading = reading
         vars(other).pop("statistics", None)
+        return other
+
+    def without(self, columns: Array) -> Self:
+        """The design in whose Z these columns are zero, as if they were constant."""
+        varies, other = self.statistics.varies.copy(), copy.copy(self)
+        varies[columns] = False
+        other.statistics = replace(self.statistics, varies=varies)
         return other
 
     # X itself
@@ -148,15 +143,18 @@ class Design:
 
     @cached_property
     def extremes(self) -> tuple[Array, Array]:
-        """Each column's least and greatest value. One pass."""
+        return self.extremes_among(self.weights > 0)
+
+    def extremes_among(self, rows: Array) -> tuple[Array, Array]:
+        """Each column's least and greatest value over a mask of rows, or NaN if it has any there. One pass."""
         self._passes[0] += 1
-        return self._storage.extremes(self.weights > 0)
+        return self._storage.extremes(rows)
 
     def require_finite(self, per_column: Array) -> None:
         """Name the first column at fault, given any sums over X: NaN and infinity spread to them."""
         for column in np.flatnonzero(~np.isfinite(per_column.reshape(self.n_columns, -1)).all(axis=1))[:1]:
             values = self.raw_columns(np.array([column]))[:, 0]
-            for cause, found in (("NaN", np.isnan(values)), ("infinity", np.isinf(values))):
+            for cause, found in (("infinity", np.isinf(values)), ("NaN", np.isnan(values))):
                 if found.any():
                     raise ValueError(f"X contains {cause} in {self.label(column)}, first in row {found.argmax()}.")
             raise ValueError(f"X has values too large to square in {self.label(column)}; rescale it.")
@@ -165,26 +163,33 @@ class Design:
 
     @cached_property
     def statistics(self) -> Statistics:
-        """One pass, which also refuses NaN and infinity."""
+        """One pass, which also refuses infinity, and NaN where the reading does not allow for gaps."""
         # Sums about an observed row lose no precision when a column's mean dwarfs its spread.
-        origin = self._tamed(self.raw_rows(np.array([self.weights.argmax()]))[0], ALL)
-        share = np.full((self.n_rows, 1), 1 / self.total_weight)
+        origin, reading = self.raw_rows(np.array([self.weights.argmax()]))[0], self.reading
+        share, filled = np.full((self.n_rows, 1), 1 / self.total_weight), np.ones(self.n_columns)
+        if reading is not None and reading.applies.any():
+            origin = np.where(reading.applies, reading.centre, origin)
+            filled[reading.applies] = self._filled_shares(reading, share)
         with np.errstate(invalid="ignore", over="ignore"):
             first, second = (sums[:, 0] for sums in self.column_sums(self._powers(origin, 2), [share, share]))
         self.require_finite(second)
-        variance = second - first**2
+        variance = second - first**2 / filled
         varies = variance > 1e-12 * second + (1e-15 * origin) ** 2
         if not varies.all():
             low, high = self.extremes
-            varies &= low < high
-        return Statistics(origin + first, np.sqrt(np.where(varies, variance, 1.0)), varies)
+            varies &= low != high
+        return Statistics(origin + first / filled, np.sqrt(np.where(varies, variance, 1.0)), varies)
 
     def dot(self, coefficients: Array) -> Array:
         """Z coefficients, of shape (n, m). One pass."""
         scaled, mean = coefficients * self._inverse_scale[:, None], self.statistics.mean
         if self._may_centre_last:
             return self.row_sums(_unchanged, scaled) - mean @ scaled
-        return self.row_sums(self._powers(mean, 1), scaled)
+        return self.centred_dot(mean, scaled)
+
+    def centred_dot(self, origin: Array, coefficients: Array) -> Array:
+        """(X − origin) coefficients, with X as it is read. One pass."""
+        return self.row_sums(self._powers(origin, 1), coefficients)
 
     def transpose_dot(self, *factors: Array) -> list[Array]:
         """Zᵀ W factors[0] and, if a second is given, (Z∘Z)ᵀ W factors[1]. One pass."""
@@ -203,38 +208,36 @@ class Design:
     def standardise(self, values: Array, columns: Columns = ALL, out: Array | None = None) -> Array:
         """Turn dense rows of these columns of X into rows of Z."""
         statistics = self.statistics
-        centred = np.subtract(self._tamed(values, columns), statistics.mean[columns], out=out)
+        centred = self._centred(values, columns, statistics.mean, out)
         return np.multiply(centred, statistics.varies[columns] / statistics.scale[columns], out=centred)
-
-    def wild_rows(self, columns: Array) -> Array:
-        """Mask of the rows in which Z replaces a wild value in one of these columns."""
-        fences = self._fences
-        if fences is None or not len(columns := columns[np.isfinite(fences.reach[columns])]):
-            return np.zeros(self.n_rows, bool)
-        return np.concatenate(list(self.map_rows(lambda x: fences.exclude(x, columns).any(axis=1), columns=columns)))
 
     @property
     def _may_centre_last(self) -> bool:
         """Centring the sums, not the entries, halves a pass, and costs at most three digits if the means are small."""
-        return self._fences is None and bool((np.abs(self.statistics.mean) * self._inverse_scale < 1e3).all())
+        is_plain = self.reading is None or not self.reading.applies.any()
+        return is_plain and bool((np.abs(self.statistics.mean) * self._inverse_scale < 1e3).all())
 
     @property
     def _inverse_scale(self) -> Array:
         return self.statistics.varies / self.statistics.scale
 
-    def _tamed(self, values: Array, columns: Columns) -> Array:
-        fences = self._fences
-        if fences is None or not (fenced := np.isfinite(fences.reach[columns])).any():
-            return values
-        part, own, tamed = values[..., fenced], fences.of(columns, fenced), values.astype(np.float64)
-        tamed[..., fenced] = np.where(own.exclude(part, ALL), own.centre, part)
-        return tamed
+    def _filled_shares(self, reading: Reading, share: Array) -> Array:
+        """For the columns that the reading applies to, the share of rows that are not gaps."""
+        weights = self.weights * share[:, 0]
+        return self.map_columns(
+            lambda values, columns: ~reading.are_gaps(values.T, columns).T @ weights, np.flatnonzero(reading.applies)
+        ).clip(1e-300)
+
+    def _centred(self, values: Array, columns: Columns, origin: Array, out: Array | None = None) -> Array:
+        if self.reading is None:
+            return np.subtract(values, origin[columns], out=out)
+        return self.reading.centred(values, columns, origin, out)
 
     def _powers(self, origin: Array, count: int) -> Entrywise:
         """The first `count` (1 or 2) powers of X − origin."""
 
         def powers(values: Array, columns: Columns) -> Iterator[Array]:
-            centred = self._tamed(values, columns) - origin[columns]
+            centred = self._centred(values, columns, origin)
             yield centred
             if count == 2:
                 yield np.square(centred, out=centred)

@@ -6,10 +6,10 @@ import numpy as np
 from sklearn.base import ClassifierMixin
 from sklearn.utils.multiclass import check_classification_targets
 
-from steinindex._estimators.index_model import LEAST_ROWS, IndexModel
+from steinindex._estimators.index_model import IndexModel
 from steinindex._estimators.projection import all_or_nothing
-from steinindex._estimators.validation import checked_design, checked_response, require_rows
-from steinindex._losses import Multinomial
+from steinindex._estimators.validation import checked_response, require_same_order
+from steinindex._likelihoods import Multinomial
 from steinindex._typing import Array
 
 MOST_CLASSES = 50
@@ -41,10 +41,10 @@ class IndexClassifier(ClassifierMixin, IndexModel):
     @all_or_nothing
     def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
         """Fit the model to labels y of any type. The other arguments are as for `IndexRegressor.fit`."""
-        design = checked_design(self, X, sample_weight, reset=True)
+        require_same_order(X, y=y, sample_weight=sample_weight, groups=groups)
+        design = self._design_to_fit(X, sample_weight)
         y = checked_response(self, y, design, dtype=None)
         check_classification_targets(y)
-        require_rows(design, LEAST_ROWS)
         classes = np.unique(y[design.weights > 0])
         if len(classes) == 1:
             raise ValueError(f"y is constant: it has one class ({classes[0]}), and at least two are needed.")
@@ -53,14 +53,19 @@ class IndexClassifier(ClassifierMixin, IndexModel):
                 f"y has {len(classes)} classes, and the limit is {MOST_CLASSES}. Is it a quantity or an ID?"
             )
         codes = np.searchsorted(classes, y).clip(max=len(classes) - 1)
-        self._fit(design, Multinomial(codes, design.weights, len(classes)), "log_loss", groups, [codes])
+        self._fit(design, Multinomial(codes, design.weights, len(classes)), None, groups)
         self.classes_ = classes
         return self
 
     def predict_proba(self, X: Any) -> Array:
         """The probability of each class, of shape (n, classes)."""
-        indices = self._indices(X)
+        indices = self._link_input(X)
         return self.link_(indices)
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """The share of rows whose class is predicted."""
+        require_same_order(X, y=y, sample_weight=sample_weight)
+        return super().score(X, y, sample_weight)
 
     def predict(self, X: Any) -> Array:
         """The most probable class."""

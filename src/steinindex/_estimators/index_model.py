@@ -1,31 +1,43 @@
 """What IndexRegressor and IndexClassifier share: parameters, the call to the search, and fitted attributes."""
 
 import warnings
-from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from joblib import effective_n_jobs
 from sklearn.utils import Tags, check_random_state
+from sklearn.utils.validation import check_is_fitted
 from tqdm.auto import tqdm
 
+from steinindex._columns import Columns
 from steinindex._design import Design
-from steinindex._estimators.planning import forced_columns, plan_for, weights_and_folds
+from steinindex._design.gathered import Gathered
+from steinindex._design.outliers import Outliers, read_again
+from steinindex._design.reading import Reading
+from steinindex._estimators.planning import adjusted_for, folds_for, forced_columns, plan_for
 from steinindex._estimators.projection import Projection
-from steinindex._losses import Loss
-from steinindex._search.choice import Result, search
-from steinindex._search.low_rank import LowRank
+from steinindex._estimators.validation import as_evidence, encoded_design, require_rows
+from steinindex._likelihoods import Likelihood, Response
+from steinindex._search.additive import adjusting_terms
+from steinindex._search.search import Result, search
 from steinindex._search.task import Task
 from steinindex._solvers.unfolding import square_unfolding
 from steinindex._threads import one_blas_thread
 from steinindex._typing import Array
-from steinindex._warnings import NoSignalWarning
+from steinindex._warnings import NoSignalWarning, OutlierWarning
+from steinindex._wording import counted, listed
 from steinindex.densities._resolve import is_auto, resolve
 
 LEAST_ROWS = 5
+LINK_PART = "(link)"  # its column in `predict_terms`
 
 
 class IndexModel(Projection):
+    _columns: Columns
+    _reading: Reading  # of new rows
+
     def __init__(
         self,
         n_components: int | str = "auto",
@@ -36,6 +48,9 @@ class IndexModel(Projection):
         n_nonzero: int | None = None,
         rank: int | None = None,
         always_include: Any = None,
+        adjust_for: Any = None,
+        additive: str | bool = "auto",
+        weight_kind: str = "sampling",
         cv: Any = None,
         random_state: Any = 0,
         n_jobs: int | None = None,
@@ -48,13 +63,95 @@ class IndexModel(Projection):
         self.n_nonzero = n_nonzero
         self.rank = rank
         self.always_include = always_include
+        self.adjust_for = adjust_for
+        self.additive = additive
+        self.weight_kind = weight_kind
         self.cv = cv
         self.random_state = random_state
         self.n_jobs = n_jobs
         self.verbose = verbose
 
-    def _fit(self, design: Design, loss: Loss, policy: str, groups: Any, keys: Sequence[Array]) -> None:
-        """Run the search and store what it found. `keys` are what defines a row besides X, with y last."""
+    @property
+    def coefficient_names_(self) -> Array:
+        check_is_fitted(self, "components_")
+        return self._columns.coefficient_names().reshape(self.mean_.shape)
+
+    def transform(self, X: Any) -> Array:
+        """The indices (X − mean_) · components_, and then the sum of the terms if there are any.
+
+        A model with neither gives one column of zeros. With more than two classes the terms have a column for each.
+        """
+        return self._link_input(X)
+
+    def predict_terms(self, X: Any) -> pd.DataFrame:
+        """What each term adds to η, and last, as "(link)", what the indices and the constant do. They sum to η.
+
+        η is the mean of y for `loss_` "squared_error" and "robust", and the log odds for two classes. For more, the
+        columns have a second level, with a logit for each class. `link_.inverse_link` names the scale in any case.
+        """
+        indices, terms = self._parts(X)
+        link, index = self.link_, X.index if isinstance(X, pd.DataFrame) else None
+        parts = terms | {LINK_PART: link.of_indices(indices) @ link.units + link.offset}
+        if link.units.shape[1] == 1:
+            return pd.DataFrame({name: part.ravel() for name, part in parts.items()}, index)
+        return pd.concat({name: pd.DataFrame(part, index, self.classes_) for name, part in parts.items()}, axis=1)
+
+    def _link_input(self, X: Any) -> Array:
+        """`transform`, as an array whatever `set_output` says."""
+        return self._joined(*self._parts(X))
+
+    def _parts(self, X: Any) -> tuple[Array, dict[Any, Array]]:
+        """The indices, and the values of each term. Only the columns in use are read."""
+        whole = self._design_like_training(X)
+        directions = self.components_.reshape(-1, whole.n_columns).T
+        design, columns = Gathered.or_whole(whole, self._columns.coefficients_of(np.flatnonzero(self.support_)))
+        indices = np.zeros((whole.n_rows, 0))
+        if len(columns):
+            design, are_far = read_again(design, self._reading.of(columns))
+            if len(far := np.flatnonzero(are_far & self.support_.ravel()[self._columns.owners[columns]])):
+                where = listed(map(design.label, far.tolist()))
+                warnings.warn(
+                    f"Values far beyond all the fitted ones count as gaps, in {where}.", OutlierWarning, stacklevel=4
+                )
+            if self.n_components_:
+                indices = design.centred_dot(self.mean_.ravel()[columns], directions[columns])
+        return indices, self._terms_on(whole)
+
+    def _terms_on(self, design: Design) -> dict[Any, Array]:
+        columns, inputs = self._columns, self._term_columns
+        positions = columns.coefficients_of(inputs)
+        encoded = design.raw_columns(positions) if len(positions) else np.zeros((0, 0))
+        return {
+            key: term.at(columns.value_of(column, encoded[:, columns.owners[positions] == column]))
+            for column, (key, term) in zip(inputs.tolist(), self.terms_.items(), strict=True)
+        }
+
+    @staticmethod
+    def _joined(indices: Array, terms: dict[Any, Array]) -> Array:
+        if terms:
+            return np.column_stack([indices, sum(terms.values())])
+        return indices if indices.shape[1] else np.zeros((len(indices), 1))
+
+    @property
+    def _term_columns(self) -> Array:
+        names = self._columns.names
+        return np.array([key if names is None else names.index(key) for key in self.terms_], int)
+
+    @property
+    def _n_features_out(self) -> int:
+        return max(self.n_components_ + bool(self.terms_) * self.link_.units.shape[1], 1)
+
+    def _checked_design(self, X: Any, sample_weight: Any) -> Design:
+        return encoded_design(self, X, sample_weight, self._columns)[0]
+
+    def _design_to_fit(self, X: Any, sample_weight: Any) -> Design:
+        design, self._columns = encoded_design(self, X, sample_weight)
+        design = design.reweighted(as_evidence(design.weights, self.weight_kind))
+        require_rows(design, LEAST_ROWS, self.weight_kind == "frequency")
+        return design
+
+    def _fit(self, design: Design, likelihood: Likelihood, response: Response | None, groups: Any) -> Likelihood:
+        """Run the search from this likelihood, store what it found, and return the likelihood that it chose."""
         seed = int(check_random_state(self.random_state).randint(2**31))
         with (
             one_blas_thread(None if self.n_jobs is None else effective_n_jobs(self.n_jobs)),
@@ -65,41 +162,68 @@ class IndexModel(Projection):
                 bar.set_description(stage, refresh=False)
                 bar.update()
 
-            forced = forced_columns(self, design)
-            plan = plan_for(self, design, len(loss.constant()), policy, len(forced))
-            weights, folds = weights_and_folds(self, design, keys, groups, seed)
-            density = None if is_auto(self.density) else resolve(self.density, design.reweighted(weights))
-            task = Task(design, loss, self.link, forced, density).reweighted(weights)
-            result = search(task, plan, folds, announce)
+            outliers = Outliers.of(design)
+            task = self._task(design, outliers, likelihood)
+            plan = plan_for(self, task)
+            folds = folds_for(self, task, likelihood.y if response is None else response.y, groups, seed)
+            result = search(task, response, outliers, plan, folds, announce)
         if (found := result.model.directions.shape[1]) < plan.fewest_indices:
             raise ValueError(
                 f"The data hold only {found} distinct directions, fewer than {plan.fewest_indices} asked for."
             )
         self._store(result, design.sample_shape)
-        if not self.n_components_:
-            message = "No column or direction of X explains y better than chance, so the model is a constant."
-            warnings.warn(message, NoSignalWarning, stacklevel=4)
+        self._warn(result, design, outliers, len(np.unique(task.terms.owners)))
+        return result.likelihood
+
+    def _task(self, design: Design, outliers: Outliers, likelihood: Likelihood) -> Task:
+        columns, design = self._columns, design.read_as(outliers.reading)
+        adjusted, forced = adjusted_for(self, design, columns), forced_columns(self, design, columns)
+        density = None if is_auto(self.density) else resolve(self.density, design)
+        task = Task(
+            design, columns, likelihood, self.link, forced, are_counts=self.weight_kind == "frequency", density=density
+        )
+        terms = adjusting_terms(task, outliers.for_new_rows(outliers.reading, self.link != "linear"), adjusted)
+        return replace(task, design=design.without(columns.coefficients_of(adjusted)), terms=terms)
 
     def _store(self, result: Result, shape: tuple[int, ...]) -> None:
-        model, structured = result.model, result.structured.structure
+        model, columns = result.model, self._columns
+        inputs = shape if len(shape) > 1 else (columns.count,)
         self.n_components_ = model.directions.shape[1]
         self.components_ = model.directions.T.reshape(self.n_components_, *shape)
         self.mean_ = model.mean.reshape(shape)
         self.link_ = model.link
-        self.support_ = model.support.reshape(shape)
-        self.selected_ = structured.support(model.support.size).reshape(shape) & (
-            structured.name == "sparse" and self.n_components_ > 0
-        )
-        self.feature_importances_ = model.importances.reshape(shape)
+        self.terms_ = {columns.key(column): term for column, term in model.terms.items()}
+        self.support_ = model.support.reshape(inputs)
+        self.selected_ = np.isin(np.arange(columns.count), result.selected).reshape(inputs)
+        self.feature_importances_ = model.importances.reshape(inputs)
         self.structure_ = model.structure
-        self.loss_ = model.loss
-        ranks = structured.ranks if isinstance(structured, LowRank) and model.structure == "low_rank" else []
-        self.rank_ = max(ranks, default=None)
+        self.loss_ = result.likelihood.name
+        self.rank_ = result.rank
         self.factors_ = None if self.rank_ is None else _factors(self.components_, self.rank_)
+        self._reading = result.reading
+
+    def _warn(self, result: Result, design: Design, outliers: Outliers, n_adjusted: int) -> None:
+        used = self.support_.ravel()[self._columns.owners]
+        if len(coded := np.flatnonzero(used & (outliers.spread.furthest > result.reading.gap))):
+            where = listed(map(design.label, coded.tolist()))
+            message = f"Values that stand far apart from all others count as gaps, in {where}."
+            warnings.warn(message, OutlierWarning, stacklevel=5)
+        if count := int(result.set_aside.sum()):
+            message = (
+                f"Left out {counted(count, 'row')} whose y stands far apart from all others, and which X does not "
+                'explain. The loss "squared_error" keeps every row.'
+            )
+            warnings.warn(message, OutlierWarning, stacklevel=5)
+        if not self.n_components_ and len(self.terms_) == n_adjusted:
+            rest = "has only the terms of adjust_for" if n_adjusted else "is a constant"
+            subject = "No other column" if n_adjusted else "No column"
+            message = f"{subject} or direction of X explains y better than chance, so the model {rest}."
+            warnings.warn(message, NoSignalWarning, stacklevel=5)
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.input_tags.three_d_array = True
+        tags.input_tags.allow_nan = True
         tags.target_tags.required = True
         return tags
 

@@ -1,6 +1,5 @@
 """Turn the parameters of an index estimator into what the search needs, refusing those that cannot be met."""
 
-from collections.abc import Sequence
 from numbers import Integral
 from typing import Any
 
@@ -8,18 +7,22 @@ import numpy as np
 from sklearn.base import is_classifier
 from sklearn.model_selection import check_cv
 
+from steinindex._columns import Columns
 from steinindex._design import Design
 from steinindex._estimators.validation import checked_groups, require_choice, require_count
 from steinindex._search import constants
 from steinindex._search.growth import LOW_RANK, SPARSE, Family
-from steinindex._search.heldout import Folds
-from steinindex._search.rows import dealt_folds, distinct_rows
+from steinindex._search.heldout import Folds, dealt_folds, given_folds
 from steinindex._search.structured import Plan
+from steinindex._search.task import Task
 from steinindex._solvers.unfolding import square_unfolding
 from steinindex._typing import Array
 
+MOST_ADJUSTED = 2000  # coefficients; each refit of the link costs n times the square of this
 
-def plan_for(estimator: Any, design: Design, n_outputs: int, loss: str, n_forced: int) -> Plan:
+
+def plan_for(estimator: Any, task: Task) -> Plan:
+    design, n_outputs, n_forced = task.design, len(task.likelihood.constant()), len(task.forced)
     n_components, link, n_nonzero = estimator.n_components, estimator.link, estimator.n_nonzero
     require_count("n_components", n_components, "auto")
     require_choice("link", link, ("auto", "linear", "monotone"))
@@ -29,7 +32,7 @@ def plan_for(estimator: Any, design: Design, n_outputs: int, loss: str, n_forced
 
     limits = {
         "the number of columns of X that vary": int(design.statistics.varies.sum()),
-        "the number of rows less two": int(np.count_nonzero(design.weights)) - 2,
+        "the number of rows less two": int(task.draws @ (design.weights > 0)) - 2,
     }
     if n_nonzero:
         _require_within("n_nonzero", n_nonzero, limits)
@@ -45,55 +48,63 @@ def plan_for(estimator: Any, design: Design, n_outputs: int, loss: str, n_forced
         _require_within("n_components", n_components, limits)
         fewest = most = int(n_components)
     shrinkage = {"dense": "always", "auto": "never" if size else "auto"}.get(estimator.structure, "never")
-    return Plan(families, fewest, most, size, loss, shrinkage)
+    if estimator.additive not in ("auto", False):
+        raise ValueError(f'additive must be "auto" or False; got {estimator.additive!r}.')
+    is_open = shrinkage == "auto" and n_components == link == "auto" and len(design.sample_shape) == 1
+    return Plan(families, fewest, most, size, shrinkage, is_open and estimator.additive == "auto")
 
 
-def forced_columns(estimator: Any, design: Design) -> Array:
-    """The positions of `always_include`, less any constant columns."""
-    wanted, d = np.atleast_1d([] if estimator.always_include is None else estimator.always_include), design.n_columns
+def named_columns(estimator: Any, parameter: str, columns: Columns) -> Array:
+    """The input columns that a parameter gives by name, by position or as a mask."""
+    given = getattr(estimator, parameter)
+    wanted, d = np.atleast_1d([] if given is None else list(given) if isinstance(given, set) else given), columns.count
     if wanted.dtype == bool:
         if wanted.size != d:
-            raise ValueError(f"always_include is a mask of {wanted.size} values, but X has {d} columns.")
+            raise ValueError(f"{parameter} is a mask of {wanted.size} values, but X has {d} columns.")
         wanted = np.flatnonzero(wanted)
     elif wanted.dtype.kind in "OU":
-        positions = {name: position for position, name in enumerate(getattr(estimator, "feature_names_in_", ()))}
+        positions = {name: position for position, name in enumerate(columns.names or ())}
         if unknown := [str(name) for name in wanted if name not in positions]:
-            raise ValueError(f"always_include names columns that X does not have: {unknown}.")
+            raise ValueError(f"{parameter} names columns that X does not have: {unknown}.")
         wanted = np.array([positions[name] for name in wanted])
     elif wanted.size and (wanted.dtype.kind not in "iu" or wanted.min() < 0 or wanted.max() >= d):
-        raise ValueError(f"always_include must hold names, a mask, or positions from 0 to {d - 1}.")
-    columns = np.unique(wanted.astype(int))
-    return columns[design.statistics.varies[columns]]
+        raise ValueError(f"{parameter} must hold names, a mask, or positions from 0 to {d - 1}.")
+    return np.unique(wanted.astype(int))
 
 
-def weights_and_folds(
-    estimator: Any, design: Design, keys: Sequence[Array], groups: Any, seed: int
-) -> tuple[Array, Folds]:
-    """`keys` are what defines a row besides X, with y last."""
-    cv, y, groups = (
-        constants.FOLDS if estimator.cv is None else estimator.cv,
-        keys[-1],
-        checked_groups(groups, design.n_rows),
-    )
-    if groups is not None:
-        if len(np.unique(groups[design.weights > 0])) < 2:
-            raise ValueError("groups has one value only; at least two are needed to hold one out.")
-        keys = [groups, *keys]
+def forced_columns(estimator: Any, design: Design, columns: Columns) -> Array:
+    """The design's columns for `always_include`, less any constant ones."""
+    own = columns.coefficients_of(named_columns(estimator, "always_include", columns))
+    return own[design.statistics.varies[own]]
+
+
+def adjusted_for(estimator: Any, design: Design, columns: Columns) -> Array:
+    """The input columns of `adjust_for`."""
+    wanted = named_columns(estimator, "adjust_for", columns)
+    if len(wanted) and len(design.sample_shape) > 1:
+        raise ValueError("adjust_for needs a table, but the samples of X are matrices or tensors.")
+    if len(both := np.intersect1d(wanted, named_columns(estimator, "always_include", columns))):
+        raise ValueError(f"Column {columns.key(both[0])!r} cannot be in both adjust_for and always_include.")
+    if (size := len(columns.coefficients_of(wanted))) > (most := min(MOST_ADJUSTED, design.total_weight - 2)) and size:
+        raise ValueError(f"adjust_for needs {size:,} coefficients, and the limit for these rows is {int(most):,}.")
+    return wanted
+
+
+def folds_for(estimator: Any, task: Task, y: Array, groups: Any, seed: int) -> Folds:
+    design, cv = task.design, constants.FOLDS if estimator.cv is None else estimator.cv
+    rows, weights, groups = np.arange(design.n_rows), design.weights, checked_groups(groups, design.n_rows)
+    if groups is not None and len(np.unique(groups[weights > 0])) < 2:
+        raise ValueError("groups has one value only; at least two are needed to hold one out.")
     if isinstance(cv, Integral):
         if int(cv) < 2:
             raise ValueError(f"cv must be at least 2 folds, a splitter or a list of splits; got {cv!r}.")
-        distinct = distinct_rows(design, keys, seed)
-        return distinct.weights, dealt_folds(distinct, y, int(cv), groups)
-    rows, weights = np.arange(design.n_rows), design.weights
+        return dealt_folds(design, y, task.draws, int(cv), groups, seed)
     splits = check_cv(cv, y, classifier=is_classifier(estimator)).split(rows[:, None], y, groups)
     usable = [(rows[train], rows[test]) for train, test in splits if weights[train].any() and weights[test].any()]
     if not usable:
         raise ValueError("cv gives no split with rows on both sides.")
     training, held = (np.column_stack([np.isin(rows, split[side]) for split in usable]) for side in (0, 1))
-    # Copies of a row merge only if every split treats them alike.
-    roles = np.unique(np.hstack([training, held]), axis=0, return_inverse=True)[1].ravel()
-    folds = Folds(training, [test for _, test in usable], dependent=True, groups=groups)
-    return distinct_rows(design, [roles, *keys], seed).weights, folds
+    return given_folds(training, held, groups)
 
 
 def _families(

@@ -41,15 +41,11 @@ class Projection(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimato
 
     def transform(self, X: Any) -> Array:
         """The indices (X − mean_) · components_, one column each; one zero column if there are no components."""
-        return self._indices(X)
-
-    def _indices(self, X: Any) -> Array:
-        """`transform`, as an array whatever `set_output` says."""
         design, mean = self._design_like_training(X), self.mean_.ravel()
         directions = np.zeros((mean.size, self._n_features_out))
         directions[:, : len(self.components_)] = self.components_.reshape(-1, mean.size).T
         with np.errstate(invalid="ignore"):
-            indices = design.row_sums(lambda values, columns: [values - mean[columns]], directions)
+            indices = design.centred_dot(mean, directions)
             if not np.isfinite(indices).all():
                 design.require_finite(np.column_stack(design.extremes))
         return indices
@@ -58,9 +54,12 @@ class Projection(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimato
         check_is_fitted(self, "components_")
         if self.mean_.ndim > 1:  # scikit-learn's own message would count the first axis alone
             self._require_shape(np.shape(X)[1:])
-        design = checked_design(self, X, sample_weight, reset=False)
+        design = self._checked_design(X, sample_weight)
         self._require_shape(design.sample_shape)
         return design
+
+    def _checked_design(self, X: Any, sample_weight: Any) -> Design:
+        return checked_design(self, X, sample_weight, reset=False)
 
     def _require_shape(self, shape: tuple[int, ...]) -> None:
         if shape != self.mean_.shape:

@@ -1,25 +1,22 @@
 """IndexRegressor."""
 
-from dataclasses import replace
+from numbers import Real
 from typing import Any, Self
 
 import numpy as np
 from sklearn.base import RegressorMixin
+from sklearn.metrics import r2_score
 
-from steinindex._estimators.index_model import LEAST_ROWS, IndexModel
+from steinindex._estimators.index_model import IndexModel
 from steinindex._estimators.projection import all_or_nothing
 from steinindex._estimators.validation import (
-    checked_design,
     checked_per_row,
     checked_response,
     require_choice,
-    require_rows,
+    require_same_order,
     require_varying,
 )
-from steinindex._linalg import weighted_mean
-from steinindex._losses import Loss, Poisson, RectifiedPoisson, SquaredError
-from steinindex._search.constants import MOST_TIES
-from steinindex._search.probes import tamed
+from steinindex._likelihoods import LOSSES, SCALING_LOSSES, Quasi, Response
 from steinindex._typing import Array
 
 
@@ -93,6 +90,9 @@ class IndexRegressor(RegressorMixin, IndexModel):
     True
     """
 
+    # So that with metadata routing, an exposure reaches the score as well as the fit.
+    __metadata_request__fit = __metadata_request__score = {"exposure": True}
+
     def __init__(
         self,
         n_components: int | str = "auto",
@@ -104,6 +104,9 @@ class IndexRegressor(RegressorMixin, IndexModel):
         n_nonzero: int | None = None,
         rank: int | None = None,
         always_include: Any = None,
+        adjust_for: Any = None,
+        additive: str | bool = "auto",
+        weight_kind: str = "sampling",
         cv: Any = None,
         random_state: Any = 0,
         n_jobs: int | None = None,
@@ -117,6 +120,9 @@ class IndexRegressor(RegressorMixin, IndexModel):
             n_nonzero=n_nonzero,
             rank=rank,
             always_include=always_include,
+            adjust_for=adjust_for,
+            additive=additive,
+            weight_kind=weight_kind,
             cv=cv,
             random_state=random_state,
             n_jobs=n_jobs,
@@ -133,56 +139,52 @@ class IndexRegressor(RegressorMixin, IndexModel):
         X : array, frame or sparse matrix of shape (n, d), or an array of shape (n, d₁, d₂, …)
         y : array of shape (n,)
         sample_weight : array of shape (n,), optional
-            A weight of 2 acts as a repeated row.
+            Read as `weight_kind` says.
         groups : array of shape (n,), optional
             Labels of rows that belong together, such as one subject's. They are held out together.
         exposure : array of shape (n,), optional
-            With `loss="poisson"`, the time or size over which each count arose.
+            The time or size over which each count or amount arose.
         """
-        require_choice("loss", self.loss, ("auto", "squared_error", "robust", "poisson"))
-        design = checked_design(self, X, sample_weight, reset=True)
+        require_choice("loss", self.loss, LOSSES)
+        require_same_order(X, y=y, sample_weight=sample_weight, groups=groups, exposure=exposure)
+        design = self._design_to_fit(X, sample_weight)
         y = checked_response(self, y, design)
-        require_rows(design, LEAST_ROWS)
         require_varying(y, design)
-        exposure = self._checked_exposure(exposure, design.n_rows)
-        y = np.where(design.weights > 0, y, y[design.weights.argmax()])  # rows without weight must not matter at all
-        loss, shift, scale = self._scaled_loss(y, design.weights, exposure)
-        self._fit(design, loss, self.loss, groups, [exposure, y])
-        self.link_ = replace(self.link_, shift=shift, scale=scale)
+        exposure = None if exposure is None else checked_exposure(exposure, design.n_rows)
+        response = Response.of(y, design.weights, exposure, self.loss, self.link == "linear")
+        likelihood = self._fit(design, response.pilot(), response, groups)
+        self.variance_shape_ = likelihood.shape if isinstance(likelihood, Quasi) else 0.0
+        self.has_exposure_ = exposure is not None
         return self
 
     def predict(self, X: Any, exposure: Any = None) -> Array:
-        """The expected y. For counts it is per unit of exposure, unless `exposure` is given."""
-        indices = self._indices(X)
-        return self.link_(indices) * self._checked_exposure(exposure, len(indices))
+        """The expected y. If the fit had an exposure it is per unit of that, unless `exposure` is given."""
+        require_same_order(X, exposure=exposure)
+        indices = self._link_input(X)
+        return self.link_(indices) * self._exposure_for(exposure, len(indices))
 
-    def _scaled_loss(self, y: Array, weights: Array, exposure: Array) -> tuple[Loss, float, float]:
-        """A loss whose means are of order 1, with the shift and scale that return them to the units of y."""
-        if self.loss == "poisson" or (self.loss == "auto" and self.link != "linear" and _are_low_counts(y, weights)):
-            if y.min() < 0:
-                raise ValueError(f'loss="poisson" needs counts, but y is negative in row {y.argmin()}.')
-            rate = float(weights @ y / (weights @ exposure))
-            return (Poisson if self.loss == "poisson" else RectifiedPoisson)(y, weights, rate * exposure), 0.0, rate
-        bulk = tamed(y, weights)
-        centre = float(weighted_mean(bulk, weights))
-        size = np.abs(bulk - centre).max()  # so that the squares neither overflow nor vanish
-        scale = float(size * np.sqrt(weighted_mean(((bulk - centre) / size) ** 2, weights)))
-        return SquaredError((y - centre) / scale, weights), centre, scale
+    def score(self, X: Any, y: Any, sample_weight: Any = None, exposure: Any = None) -> float:
+        """R² of the expected y. A model that was fitted with an exposure needs one here too."""
+        require_same_order(X, y=y, sample_weight=sample_weight)
+        predictions = self.predict(X, exposure)
+        if self.has_exposure_ and exposure is None:
+            raise ValueError(
+                "The model predicts rates, so score needs the exposure of these rows, or exposure=1 if y holds rates. "
+                "In cross-validation, call sklearn.set_config(enable_metadata_routing=True) and pass "
+                'params={"exposure": ...}.'
+            )
+        return float(r2_score(y, predictions, sample_weight=sample_weight))
 
-    def _checked_exposure(self, exposure: Any, n_rows: int) -> Array:
-        if exposure is None:
-            return np.ones(n_rows)
-        if self.loss != "poisson":
-            raise ValueError(f'exposure needs loss="poisson"; got loss={self.loss!r}.')
-        exposure = checked_per_row(exposure, "exposure", n_rows)
-        if exposure.min() <= 0:
-            raise ValueError(f"exposure must be positive, but is {exposure.min()} in row {exposure.argmin()}.")
-        return exposure
+    def _exposure_for(self, exposure: Any, n_rows: int) -> Array:
+        if exposure is not None and not self.has_exposure_ and self.loss not in SCALING_LOSSES:
+            raise ValueError('exposure needs a model that was fitted with one, or with loss="poisson".')
+        return checked_exposure(1.0 if exposure is None else exposure, n_rows)
 
 
-def _are_low_counts(y: Array, weights: Array) -> bool:
-    """Counts that are often zero. Their variance follows their mean, and a robust loss would settle on the zeros."""
-    seen = y[weights > 0]
-    return bool(
-        seen.min() == 0 and seen.max() > 1 and not (seen % 1).any() and weighted_mean(y == 0, weights) > MOST_TIES
+def checked_exposure(exposure: Any, n_rows: int) -> Array:
+    exposure = checked_per_row(
+        np.full(n_rows, exposure) if isinstance(exposure, Real) else exposure, "exposure", n_rows
     )
+    if exposure.min() <= 0:
+        raise ValueError(f"exposure must be positive, but is {exposure.min()} in row {exposure.argmin()}.")
+    return exposure

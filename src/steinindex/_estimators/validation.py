@@ -5,49 +5,104 @@ from numbers import Integral, Real
 from typing import Any
 
 import numpy as np
+import pandas as pd
+from scipy import sparse
 from sklearn.base import BaseEstimator
 from sklearn.utils import check_array, column_or_1d
 from sklearn.utils.validation import validate_data
 
+from steinindex._columns import Columns, as_frame
 from steinindex._design import Design
 from steinindex._design.remote import as_dask_array, is_dask
 from steinindex._typing import Array
 from steinindex._wording import counted
 
+CHECKS = {"accept_sparse": ("csr", "csc"), "dtype": "numeric", "allow_nd": True, "ensure_all_finite": False}
+
 
 def checked_design(estimator: BaseEstimator, X: Any, sample_weight: Any = None, *, reset: bool) -> Design:
-    """X as a design, without a pass over it: NaN and infinity are caught by the first sums taken."""
-    checks = {"accept_sparse": ("csr", "csc"), "dtype": "numeric", "allow_nd": True, "ensure_all_finite": False}
+    """Numbers as a design, without a pass over them: NaN and infinity are caught by the first sums taken."""
+    frame = X._meta if is_dask(X) and hasattr(X, "columns") else as_frame(X)
+    if frame is not None and (others := [name for name, own in frame.items() if not _holds_numbers(own)]):
+        advice = "Only IndexRegressor and IndexClassifier encode them, and only in a pandas or polars frame"
+        raise ValueError(f"Columns {others[:5]} of X do not hold numbers. {advice}.")
     if is_dask(X):
         names, X = getattr(X, "columns", None), as_dask_array(X)
-        validate_data(estimator, _stand_in(X, names), reset=reset, **checks)
+        validate_data(estimator, _stand_in(X, names), reset=reset, **CHECKS)
     else:
-        try:
-            X = validate_data(estimator, X, reset=reset, **checks)
-        except (TypeError, ValueError) as error:
-            if hasattr(X, "select_dtypes") and len(others := X.select_dtypes(exclude=["number", "bool"]).columns):
-                advice = "Encode or drop them, as the steinindex command does"
-                raise ValueError(f"Columns {list(others[:5])} of X do not hold numbers. {advice}.") from error
-            raise
+        X = validate_data(estimator, _unmasked(X), reset=reset, **CHECKS)
+    return _design(X, sample_weight, getattr(estimator, "feature_names_in_", None))
+
+
+def encoded_design(
+    estimator: BaseEstimator, X: Any, sample_weight: Any = None, columns: Columns | None = None
+) -> tuple[Design, Columns]:
+    """Like `checked_design`, but a frame may hold anything. Without fitted `columns`, they are learnt."""
+    frame, reset = as_frame(X), columns is None
+    if frame is None and (getattr(getattr(X, "dtype", None), "kind", "") in ("m", "M") or (columns and columns.levels)):
+        if is_dask(X) or sparse.issparse(X):
+            raise ValueError("Factors and dates must come in a pandas or polars frame.")
+        X = frame = pd.DataFrame(X)
+    if frame is None:
+        design, names = (
+            checked_design(estimator, X, sample_weight, reset=reset),
+            getattr(estimator, "feature_names_in_", None),
+        )
+        return design, columns or Columns(design.n_columns, None if names is None else tuple(names))
+    validate_data(estimator, X, reset=reset, skip_check_array=True)
+    if 0 in frame.shape:
+        raise ValueError(f"X of shape {frame.shape} is empty.")
+    if columns is None:
+        columns = Columns.learn(
+            frame, slice(None) if sample_weight is None else checked_weights(sample_weight, len(frame)) > 0
+        )
+    if not len(columns.owners):
+        raise ValueError("X has no column to fit: each is text with one value, or with a different one in most rows.")
+    names = None if columns.names is None else columns.coefficient_names() if columns.levels else columns.names
+    return _design(columns.encode(frame), sample_weight, names), columns
+
+
+def require_same_order(X: Any, **per_row: Any) -> None:
+    """Rows are paired by position. Where pandas' labels say otherwise, only the user knows which is meant."""
+    for name, values in per_row.items():
+        if isinstance(X, pd.DataFrame) and isinstance(values, pd.Series | pd.DataFrame):
+            own, other = X.index, values.index
+            if len(own) == len(other) and not own.equals(other) and own.isin(other).all() and other.isin(own).all():
+                raise ValueError(
+                    f"{name} has the index of X in another order. Pass {name}.loc[X.index] to pair rows by label, "
+                    f"or {name}.to_numpy() to pair them by position."
+                )
+
+
+def _design(X: Any, sample_weight: Any, names: Any) -> Design:
     if 0 in X.shape:
         raise ValueError(f"X of shape {X.shape} is empty.")
-    weights = None if sample_weight is None else checked_weights(sample_weight, X.shape[0])
-    return Design(X, weights, getattr(estimator, "feature_names_in_", None))
+    return Design(X, None if sample_weight is None else checked_weights(sample_weight, X.shape[0]), names)
+
+
+def _holds_numbers(column: pd.Series) -> bool:
+    return column.dtype.kind in "biufc" or (column.dtype == object and "string" not in pd.api.types.infer_dtype(column))
+
+
+def _unmasked(values: Any) -> Any:
+    """scikit-learn would take what lies under a mask for data."""
+    if not np.ma.is_masked(values):
+        return values
+    return values.astype(float if values.dtype.kind in "biuf" else object).filled(np.nan)
 
 
 def _stand_in(X: Any, names: Any) -> Any:
     """One row of zeros with the type, shape and names of X's rows. scikit-learn's checks would gather X itself."""
     row = np.zeros((1, *X.shape[1:]), X.dtype)
-    if names is None:
-        return row
-    import pandas as pd
-
-    return pd.DataFrame(row, columns=names)
+    return row if names is None else pd.DataFrame(row, columns=names)
 
 
 def checked_per_row(values: Any, name: str, n_rows: int, dtype: Any = np.float64) -> Array:
     """One finite value for each row of X."""
-    values = check_array(values.compute() if is_dask(values) else values, ensure_2d=False, dtype=dtype, input_name=name)
+    values = _unmasked(values.compute() if is_dask(values) else values)
+    if getattr(getattr(values, "dtype", None), "kind", "") in ("m", "M") and (gaps := pd.isna(values)).any():
+        raise ValueError(f"{name} contains NaT, first in row {np.argmax(gaps)}.")
+    values = check_array(values, ensure_2d=False, dtype=dtype, input_name=name)
     values = column_or_1d(values, warn=True) if name == "y" else values
     if values.shape != (n_rows,):
         raise ValueError(f"X has {n_rows} rows, but {name} has shape {values.shape}: the lengths must match.")
@@ -59,10 +114,19 @@ def checked_weights(sample_weight: Any, n_rows: int) -> Array:
         sample_weight = np.full(n_rows, sample_weight)
     weights = checked_per_row(sample_weight, "sample_weight", n_rows)
     if weights.min() < 0:
-        raise ValueError(f"sample_weight is negative in row {weights.argmin()}; weights count repeats of a row.")
+        raise ValueError(f"sample_weight is negative in row {weights.argmin()}.")
     if not weights.any():
         raise ValueError("Every sample_weight is zero; at least one weight must be positive.")
     return weights
+
+
+def as_evidence(weights: Array, kind: str) -> Array:
+    """Weights that sum to the number of independent rows which they are worth: Kish's, for sampling weights."""
+    require_choice("weight_kind", kind, ("sampling", "frequency"))
+    if kind == "frequency":
+        return weights
+    relative = weights / weights.max()
+    return relative * (relative.sum() / (relative @ relative))
 
 
 def checked_response(estimator: BaseEstimator, y: Any, design: Design, dtype: Any = np.float64) -> Array:
@@ -83,8 +147,8 @@ def checked_groups(groups: Any, n_rows: int) -> Array | None:
     )
 
 
-def require_rows(design: Design, least: int) -> None:
-    count = int(np.count_nonzero(design.weights))
+def require_rows(design: Design, least: int, are_counts: bool = False) -> None:
+    count = int(design.total_weight + 1e-9 if are_counts else np.count_nonzero(design.weights))
     if count < least:
         raise ValueError(f"Too few rows: got {counted(count, 'sample')}, and at least {least} are needed.")
 

@@ -8,8 +8,8 @@ import numpy as np
 from scipy import stats
 
 from steinindex._design import Design
+from steinindex._likelihoods import Multinomial
 from steinindex._linalg import weighted_covariance
-from steinindex._losses import Multinomial
 from steinindex._search.sparse import as_sparse, largest, score_statistics
 from steinindex._search.task import Fit
 from steinindex._typing import Array
@@ -24,8 +24,8 @@ COLLINEAR = 1e-8  # the share of a column's variance that others must leave unex
 
 def evidence(fit: Fit) -> float:
     """About how many rows inform the fit. Those that a classifier is sure of do not."""
-    loss = fit.task.loss
-    return min(loss.n, 2 * fit.smooth.deviance) if isinstance(loss, Multinomial) else loss.n
+    likelihood = fit.task.likelihood
+    return min(likelihood.n, 2 * fit.smooth.deviance) if isinstance(likelihood, Multinomial) else likelihood.n
 
 
 def adjusted_columns(fit: Fit) -> Array:

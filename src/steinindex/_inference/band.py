@@ -12,15 +12,15 @@ from sklearn.base import is_classifier
 from steinindex._inference.method import FEW_GROUPS, FEW_ROWS, SPARE_INDEX, obstacle, supported_fit
 from steinindex._inference.sandwich import MOST_LEVERAGE, Units, Whitened
 from steinindex._inference.training import Training, require_share
+from steinindex._likelihoods import Multinomial, class_contrasts
 from steinindex._linalg import block_spans, weighted_covariance, weighted_mean
-from steinindex._links.link import INVERSE_LINKS
-from steinindex._losses import Multinomial, class_contrasts
-from steinindex._search import constants, noise
+from steinindex._search import constants
 from steinindex._search.blend import blend
-from steinindex._search.dense import relaxed
+from steinindex._search.dense import dense_fit, has_room_for_dense
+from steinindex._search.growth import SPARSE
+from steinindex._search.heldout import dealt_folds
 from steinindex._search.refine import linearise, refine
-from steinindex._search.rows import dealt_folds, distinct_rows
-from steinindex._search.shrinkage import LeastSquares, lasso, ridge
+from steinindex._search.shrinkage import LeastSquares
 from steinindex._search.sparse import Sparse, as_sparse
 from steinindex._search.task import Fit
 from steinindex._threads import one_blas_thread
@@ -51,6 +51,7 @@ def link_band(
     """A confidence band for the link: for the mean of y, or a class's probability, at given values of the indices.
 
     It allows for unequal noise and for the bias of smoothing, and for a curve even where the model chose a line.
+    Any terms are held at their mean.
 
     Parameters
     ----------
@@ -102,13 +103,12 @@ class Band:
             else:
                 rows, (indices, note) = np.arange(task.design.n_rows), _left_out_indices(training)
                 fit = training.fitted(Sparse.of_indices(indices), 0, model.link)
-                fit = fit if getattr(model, "loss", None) == "robust" else noise.for_the_mean(fit)
         note = FEW_GROUPS if units.are_too_few else note
         return cls(model, fit, units.on_rows(rows), rows, indices + training.origin, training.origin, note)
 
     @cached_property
     def range(self) -> tuple[Array, Array]:
-        seen = self.indices[self.fit.task.loss.weights > 0]
+        seen = self.indices[self.fit.task.likelihood.weights > 0]
         return seen.min(axis=0), seen.max(axis=0)
 
     def along(self, axis: int) -> Array:
@@ -137,6 +137,7 @@ class Band:
     def _ends(self, points: Array, level: float, simultaneous: bool) -> Array:
         link, light = self.model.link_, _undersmoothed(self.fit, self.units)
         values = self.fit.smooth.basis.values((points - self.origin) @ as_sparse(self.fit).coefficients)
+        values = np.pad(values, [(0, 0), (0, len(self.fit.smooth.terms.owners))])  # the terms are at their mean, zero
         centres, gradients = _on_normal_scale(values @ light.coefficients, link.inverse_link)
         whitened = gradients @ np.stack([values @ root.T for root in np.hsplit(light.root, gradients.shape[2])], axis=1)
         loadings = whitened @ light.spread
@@ -149,7 +150,7 @@ class Band:
         ends = centres + np.multiply.outer([-1, 1], stats.t.isf(tail, df) * errors)
         if is_classifier(self.model):
             return special.expit(ends)
-        return link.shift + link.scale * INVERSE_LINKS[link.inverse_link](ends)
+        return np.sort(link.mean(ends)[:, :, None], axis=0)  # a y that is never positive has its link mirrored
 
 
 @dataclass(frozen=True, eq=False)
@@ -167,9 +168,10 @@ def _undersmoothed(fit: Fit, units: Units) -> _Undersmoothed:
     The best penalty for prediction hides any bend that the data cannot prove, and a band must not. The covariance is
     the sandwich, plus the bias that the lighter penalty still expects.
     """
-    whitened, smooth, loss = Whitened.of(fit), fit.smooth, fit.task.loss
+    whitened, smooth, likelihood = Whitened.of(fit), fit.smooth, fit.task.likelihood
+    n_of_terms = sum(piece.size for piece in smooth.terms.pieces if piece.is_free)
     shares, axes = np.linalg.eigh(np.tensordot(whitened.link, whitened.link, ((0, 1), (0, 1))))
-    shares, n_free = shares.clip(0, 1), (1 + (1 + BENDS) * fit.k) * smooth.eta.shape[1]
+    shares, n_free = shares.clip(0, 1), (1 + (1 + BENDS) * fit.k + n_of_terms) * smooth.eta.shape[1]
     weakest = shares[-min(n_free, len(shares))]
     lightening = np.clip(weakest / (1 - weakest + 1e-12), 1e-8, LIGHTER)
     totals = shares + lightening * (1 - shares)
@@ -178,8 +180,11 @@ def _undersmoothed(fit: Fit, units: Units) -> _Undersmoothed:
     step = (1 - lightening) * np.tensordot(whitened.residuals, basis, 2)
     errors = units.unshrunk(basis, whitened.residuals - basis @ step)
     scores = units.summing @ np.einsum("io,iop->ip", errors, basis)
-    sandwich, dispersion = scores.T @ scores, 1.0 if isinstance(loss, Multinomial) else (errors**2).sum() / loss.n
-    if loss.inverse_link != "identity":  # where rows are few, all may be of one class, or zero, by chance
+    sandwich, dispersion = (
+        scores.T @ scores,
+        1.0 if isinstance(likelihood, Multinomial) else (errors**2).sum() / likelihood.n,
+    )
+    if likelihood.inverse_link != "identity":  # where rows are few, all may be of one class, or zero, by chance
         shortfall = _positive_root(min(dispersion, 1) * np.diag(shares) - sandwich)
         sandwich += shortfall @ shortfall.T
     spread = _positive_root(sandwich + dispersion * np.diag(1 - shares))
@@ -210,30 +215,28 @@ def _left_out_indices(training: Training) -> tuple[Array, str | None]:
     task, indices = training.task, training.indices
     if training.model.structure_ != "dense":
         fit = supported_fit(training)
-    elif shrunk := relaxed(training.fitted(Sparse.of_indices(indices), 0).task, training.directions):
-        fit = shrunk.fit
+    elif has_room_for_dense(task, indices.shape[1]):
+        fit = dense_fit(training.fitted(Sparse.of_indices(indices), 0).task, training.directions)
     else:
         return indices, FEW_ROWS
     note = obstacle(fit) or (SPARE_INDEX if fit.k < indices.shape[1] else None)
-    if not note and fit.structure.df > MOST_SPENT * task.loss.n:
-        indices = indices - _own_pull(fit) * np.sqrt(weighted_mean(indices**2, task.loss.weights))
+    if not note and fit.structure.df > MOST_SPENT * task.likelihood.n:
+        indices = indices - _own_pull(fit) * np.sqrt(weighted_mean(indices**2, task.likelihood.weights))
     return indices, note
 
 
 def _held_out(training: Training) -> tuple[Array, Array, Fit] | None:
     """A shrunk index looks too good on its own rows, so its link is judged on indices from other folds."""
-    weights = training.task.loss.weights * ~noise.absurd_rows(training.fitted(Sparse.of_indices(training.indices), 0))
-    task, k = training.task.reweighted(weights), training.model.n_components_
-    folds = dealt_folds(
-        distinct_rows(task.design, [task.loss.y], 0), task.loss.y, constants.FOLDS, training.units.groups
-    )
-    problem = LeastSquares(task, folds)
-    blended = blend(problem, [ridge(problem), lasso(problem)], k, k)
+    task, k = training.fitted(Sparse.of_indices(training.indices), 0).task, training.model.n_components_
+    folds = dealt_folds(task.design, task.likelihood.y, task.draws, constants.FOLDS, training.units.groups, seed=0)
+    blended, weights = blend(LeastSquares(SPARSE.null_fit(task), folds), k, k), task.likelihood.weights
     if blended is None:
         return None
-    covariance = weighted_covariance(np.hstack([training.indices, task.design.dot(blended.coefficients)]), weights)
+    covariance = weighted_covariance(
+        np.hstack([training.indices, task.design.dot(blended.coefficients[:, -1])]), weights
+    )
     indices = blended.fit.structure.indices @ np.linalg.pinv(np.linalg.lstsq(covariance[:k, :k], covariance[:k, k:])[0])
-    indices -= weighted_mean(indices, blended.fit.task.loss.weights)
+    indices -= weighted_mean(indices, blended.fit.task.likelihood.weights)
     held = replace(blended.fit.task, link=training.model.link)
     return folds.rows, indices, refine(held, Sparse.of_indices(indices), 0, blended.fit.smooth.eta)
 

@@ -24,14 +24,23 @@ ON_AVERAGE = "Debiased ridge: holds on average over columns, and may flag the cl
 ONLY_JOINT = "A shrunk fit to several classes, on this many columns, has only a test for the whole column."
 
 
-def debiased_estimates(task: Task, units: Units, selected: Array, direction: Array, scale: Array) -> Estimates:
-    """The `selected` columns are not shrunk at all. `direction` gives the sign, and `scale` the units."""
-    design, (responses, weights) = task.design, task.loss.linear_problem()
+def debiased_estimates(
+    task: Task, units: Units, selected: Array, terms: list[Array], direction: Array, scale: Array
+) -> Estimates:
+    """The `selected` columns and the `terms` are not shrunk. `direction` gives the sign, and `scale` the units."""
+    design, (responses, weights) = task.design, task.likelihood.linear_problem()
     rows, d = np.flatnonzero(weights), design.n_columns
     roots, units = np.sqrt(weights[rows] / weights[rows].mean())[:, None], units.on_rows(rows)
     selected = independent(design, selected[: len(rows) // 4])
     fixed, responses = (
-        roots * np.column_stack([np.ones(len(rows)), design.columns(selected)[rows]]),
+        roots
+        * np.column_stack(
+            [
+                np.ones(design.n_rows),
+                design.columns(selected),
+                *(own.reshape(len(own), -1)[:, -responses.shape[1] :] for own in terms),
+            ]
+        )[rows],
         roots * responses[rows],
     )
     kernel = np.zeros((len(rows), len(rows)))
@@ -43,7 +52,7 @@ def debiased_estimates(task: Task, units: Units, selected: Array, direction: Arr
     share = plausibility @ SHARES
     whitening = axes / np.sqrt(1 - share + share * spectrum) @ axes.T
     fixed, responses = whitening @ fixed, whitening @ responses
-    basis, duals = np.linalg.qr(fixed)[0], np.linalg.pinv(fixed)[1:].T
+    basis, duals = np.linalg.qr(fixed)[0], np.linalg.pinv(fixed)[1 : 1 + len(selected)].T
     residuals, df = responses - basis @ (basis.T @ responses), len(rows) - fixed.shape[1]
     noise = residuals.T @ residuals / df
     errors = residuals * np.sqrt(len(rows) / df / noise.trace())

@@ -1,7 +1,5 @@
 """Choose the method of inference that holds for a model, or say why none does."""
 
-from dataclasses import replace
-
 import numpy as np
 
 from steinindex._inference import debiased
@@ -10,11 +8,10 @@ from steinindex._inference.estimates import Estimates
 from steinindex._inference.sandwich import FEWEST_GROUPS
 from steinindex._inference.structured import structured_estimates, trend_estimates
 from steinindex._inference.training import Training
-from steinindex._search import constants, noise
+from steinindex._search import constants
 from steinindex._search.growth import SPARSE
 from steinindex._search.low_rank import LowRank, Matrices
-from steinindex._search.refine import refine
-from steinindex._search.sparse import Sparse, as_sparse
+from steinindex._search.structured import without_spare_indices
 from steinindex._search.task import Fit
 from steinindex._typing import Array
 
@@ -51,8 +48,7 @@ def supported_fit(training: Training) -> Fit:
         return SPARSE.null_fit(training.task)
     fit = _low_rank_fit(training) if model.structure_ == "low_rank" else _sparse_fit(training)
     if model.n_components != "auto" or model.n_nonzero or model.rank or len(training.task.forced):
-        while fit.k and (smaller := _without_last_index(fit)).criterion < fit.criterion:
-            fit = smaller
+        return without_spare_indices(fit)
     return fit
 
 
@@ -60,18 +56,19 @@ def obstacle(fit: Fit) -> str | None:
     """Why normal intervals would not cover, if they would not."""
     if not fit.k:
         return NO_INDEX
-    if fit.task.loss.n < ROWS_PER_PARAMETER / 2 * fit.df + 3:
+    if fit.task.likelihood.n < ROWS_PER_PARAMETER / 2 * fit.df + 3:
         return FEW_ROWS
-    return SEPARATED if evidence(fit) < min(ROWS_PER_PARAMETER * fit.df + 20, fit.task.loss.n / 2) else None
+    return SEPARATED if evidence(fit) < min(ROWS_PER_PARAMETER * fit.df + 20, fit.task.likelihood.n / 2) else None
 
 
 def _for_shrunk(training: Training, scale: Array) -> Estimates:
     """Refit without shrinkage if there are rows enough, and otherwise debias."""
     model, task = training.model, training.task
     count = task.n_varying * model.n_components_
-    strongest = np.argsort(~model.selected_.ravel() - model.feature_importances_.ravel(), kind="stable")
-    has_trend, is_roomy = training.has_trend, count <= task.loss.n / ROWS_FOR_A_CURVE
-    most = task.loss.n / (ROWS_PER_PARAMETER if has_trend else ROWS_WITHOUT_A_TREND)
+    importances, varies = model.feature_importances_.ravel()[task.columns.owners], task.design.statistics.varies
+    strongest = np.argsort(np.where(varies, ~training.selected - importances, 2), kind="stable")[: task.n_varying]
+    has_trend, is_roomy = training.has_trend, count <= task.likelihood.n / ROWS_FOR_A_CURVE
+    most = task.likelihood.n / (ROWS_PER_PARAMETER if has_trend else ROWS_WITHOUT_A_TREND)
     if count <= min(most, MOST_REFITTED, MOST_GATHERED / task.design.n_rows):
         start = training.on_columns(independent(task.design, strongest))
         fit = training.fitted(start, constants.FINAL_STEPS, "linear" if has_trend and not is_roomy else None)
@@ -79,17 +76,14 @@ def _for_shrunk(training: Training, scale: Array) -> Estimates:
             return structured_estimates(fit, training.units, training.labels, scale)
     if not has_trend:
         return _trends(training, FEW_ROWS)
-    if task.loss.n_distinct > debiased.MOST_ROWS:
+    if np.count_nonzero(task.design.weights) > debiased.MOST_ROWS:
         return _trends(training, TOO_LARGE)
-    weights = task.loss.weights * ~noise.absurd_rows(training.fitted(Sparse.of_indices(training.indices), 0))
-    selected = strongest[: model.selected_.sum()]
-    return debiased.debiased_estimates(
-        task.reweighted(weights), training.units, selected, training.directions[:, 0], scale
-    )
+    selected, terms = strongest[: training.selected.sum()], model._terms_on(task.design).values()
+    return debiased.debiased_estimates(task, training.units, selected, list(terms), training.directions[:, 0], scale)
 
 
 def _sparse_fit(training: Training) -> Fit:
-    columns = np.flatnonzero(training.model.support_)
+    columns = np.flatnonzero(training.directions.any(axis=1))
     fit = training.fitted(training.on_columns(columns, training.directions[columns] != 0), constants.FINAL_STEPS)
     # Columns that were chosen only to make up a number have fitted noise, and would hide some of it.
     return SPARSE.refit(fit.task, fit) if training.model.n_nonzero else fit
@@ -100,19 +94,6 @@ def _low_rank_fit(training: Training) -> Fit:
     matrices = samples.unfolding.unfold(components.reshape(len(components), -1))
     ranks = np.linalg.matrix_rank(matrices, 1e-8).clip(max=training.model.rank_).tolist()
     return training.fitted(LowRank(samples, samples.components(list(matrices), ranks)), constants.FINAL_STEPS)
-
-
-def _without_last_index(fit: Fit) -> Fit:
-    structure = fit.structure
-    if fit.k == 1:
-        return SPARSE.null_fit(fit.task)
-    if isinstance(structure, LowRank):
-        return refine(fit.task, replace(structure, components=structure.components[:-1]), constants.FINAL_STEPS)
-    own = as_sparse(fit)
-    used = own.free[:, :-1].any(axis=1)
-    return SPARSE.develop(
-        fit.task, [Sparse(own.columns[used], own.values[:, used], own.coefficients[used, :-1], own.free[used, :-1])]
-    )
 
 
 def _trends(training: Training, note: str) -> Estimates:

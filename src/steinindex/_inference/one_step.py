@@ -15,8 +15,8 @@ from steinindex._design import Design
 from steinindex._design.storage import spans
 from steinindex._inference.adjustment import COLLINEAR
 from steinindex._inference.sandwich import Units, Whitened
+from steinindex._likelihoods import Multinomial
 from steinindex._linalg import block_spans
-from steinindex._losses import Multinomial
 from steinindex._search.task import Fit
 from steinindex._typing import Array
 
@@ -108,7 +108,7 @@ class Regression:
             "iap,ibp,i->ab", absorbed, absorbed, 1 / repeats
         )
         pooled = np.trace(np.linalg.pinv(expected) @ (scores.T / repeats) @ scores) / len(expected)
-        return max(float(pooled), 1 if isinstance(self.fit.task.loss, Multinomial) else 1e-18)
+        return max(float(pooled), 1 if isinstance(self.fit.task.likelihood, Multinomial) else 1e-18)
 
     def floored(self, sandwich: Array, inverse_information: Array) -> Array:
         """A sandwich that rests on a few rows, as a rare column's does, is too small as often as not.
@@ -200,7 +200,7 @@ def _idle_mixings(fit: Fit, whitened: Whitened, tangent: Tangent, steps: list[Ar
 
     It says nothing of any column, yet would swamp their variances.
     """
-    indices, roots = fit.structure.indices, np.sqrt(fit.task.loss.weights)
+    indices, roots = fit.structure.indices, np.sqrt(fit.task.likelihood.weights)
     inverse = np.linalg.pinv(roots[:, None] * indices) * roots
     shares = np.vstack([inverse @ own @ step for own, step in zip(tangent.features, steps, strict=True)])
     sizes = np.linalg.norm(_mixings(whitened, indices), axis=0)[:, None] + 1e-150

@@ -7,9 +7,7 @@ from typing import Self
 import numpy as np
 from scipy import sparse
 
-from steinindex._design import Design
-from steinindex._losses import ScaleMixture
-from steinindex._search.rows import distinct_rows
+from steinindex._likelihoods import HeavyTailed
 from steinindex._search.task import Fit
 from steinindex._typing import Array
 
@@ -19,17 +17,16 @@ FEWEST_GROUPS = 6
 
 @dataclass(frozen=True, eq=False)
 class Units:
-    """What was drawn independently: rows, the repeats that whole weights stand for, or groups."""
+    """What was drawn independently: rows, the repeats that frequency weights stand for, or groups."""
 
     repeats: Array  # per row; a row with a sampling weight was drawn once
     groups: Array | None  # codes from 0
 
     @classmethod
-    def of(cls, design: Design, keys: list[Array], groups: Array | None) -> tuple[Self, Array]:
-        """With row weights that sum to the number of draws. Copies of a row are judged as in the fit."""
-        rows = distinct_rows(design, keys if groups is None else [groups, *keys], seed=0)
-        repeats = rows.weights if rows.are_counts and not (rows.weights % 1).any() else 1.0 * (rows.weights > 0)
-        return cls(repeats, groups), rows.weights * repeats.sum() / rows.weights.sum()
+    def of(cls, weights: Array, are_counts: bool, groups: Array | None) -> tuple[Self, Array]:
+        """With row weights that sum to the number of draws."""
+        repeats = weights if are_counts else 1.0 * (weights > 0)
+        return cls(repeats, groups), weights * (repeats.sum() / weights.sum())
 
     @cached_property
     def count(self) -> float:
@@ -86,14 +83,16 @@ class Whitened:
 
     @classmethod
     def of(cls, fit: Fit) -> Self:
-        smooth, loss = fit.smooth, fit.task.loss
-        residuals, curvature = loss.derivatives(smooth.eta)
+        smooth, likelihood = fit.smooth, fit.task.likelihood
+        residuals, curvature = likelihood.derivatives(smooth.eta)
         n_outputs = residuals.shape[1]
         # Without an index, a column could still shift each output.
         slopes = fit.sensitivity.slopes if fit.k else np.broadcast_to(np.eye(n_outputs), curvature.shape)
-        if isinstance(loss, ScaleMixture):
-            curvature = curvature * _observed_share(loss, smooth.eta, loss.weights * (slopes**2).sum(axis=(1, 2)))
-        lower, roots = np.linalg.cholesky(curvature), np.sqrt(loss.weights)[:, None, None]
+        if isinstance(likelihood, HeavyTailed):
+            curvature = curvature * _observed_share(
+                likelihood, smooth.eta, likelihood.weights * (slopes**2).sum(axis=(1, 2))
+            )
+        lower, roots = np.linalg.cholesky(curvature), np.sqrt(likelihood.weights)[:, None, None]
         link = np.stack([smooth.values @ root.T for root in np.hsplit(smooth.root, n_outputs)], axis=1)
         upper = roots * lower.mT
         return cls(
@@ -101,8 +100,8 @@ class Whitened:
         )
 
 
-def _observed_share(loss: ScaleMixture, eta: Array, weights: Array) -> float:
+def _observed_share(likelihood: HeavyTailed, eta: Array, weights: Array) -> float:
     """The loss's true curvature over the one that it reports, which is right only if the noise is as it assumes."""
-    step = 0.01 * loss.scales[0]
-    observed = (loss.derivatives(eta - step)[0] - loss.derivatives(eta + step)[0]).ravel() / (2 * step)
-    return float(np.clip(weights @ observed / (weights @ loss.derivatives(eta)[1].ravel() + 1e-300), 0.2, 2))
+    step = 0.01 * likelihood.scales[0]
+    observed = (likelihood.derivatives(eta - step)[0] - likelihood.derivatives(eta + step)[0]).ravel() / (2 * step)
+    return float(np.clip(weights @ observed / (weights @ likelihood.derivatives(eta)[1].ravel() + 1e-300), 0.2, 2))

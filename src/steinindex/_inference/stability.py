@@ -12,12 +12,13 @@ from sklearn.utils.parallel import Parallel, delayed
 from tqdm.auto import tqdm
 
 from steinindex._design import Design
+from steinindex._design.outliers import Outliers
 from steinindex._estimators.validation import (
-    checked_design,
     checked_groups,
-    checked_per_row,
     checked_response,
+    encoded_design,
     require_count,
+    require_same_order,
 )
 from steinindex._inference.sandwich import Units
 from steinindex._inference.training import feature_labels, last_step, require_index_model, require_share
@@ -76,16 +77,16 @@ def selection_frequencies(
     """
     require_count("n_subsamples", n_subsamples)
     require_share("fraction", fraction)
+    require_same_order(X, y=y, sample_weight=sample_weight, groups=groups, exposure=exposure)
     model, X, names = last_step(model, X)
     require_index_model(model)
     if model.rank or "low_rank" in (model.structure, getattr(model, "structure_", None)):
         raise ValueError('A low-rank fit selects no columns. Use structure="sparse" to see which entries are stable.')
     searcher = clone(model).set_params(structure="sparse", verbose=False)
-    design = checked_design(searcher, X, sample_weight, reset=True)
+    design, columns = encoded_design(searcher, X, sample_weight)
     y = checked_response(searcher, y, design, None)
     codes = np.unique(y, return_inverse=True)[1]
-    keys = [codes] if exposure is None else [checked_per_row(exposure, "exposure", design.n_rows), codes]
-    units, weights = Units.of(design, keys, checked_groups(groups, design.n_rows))
+    units, weights = Units.of(design.weights, model.weight_kind == "frequency", checked_groups(groups, design.n_rows))
     strata = codes if is_classifier(model) else np.zeros(len(y), int)
     rng = np.random.default_rng(check_random_state(random_state).randint(2**31))
     given = {"groups": groups} | ({} if exposure is None else {"exposure": exposure})
@@ -94,8 +95,9 @@ def selection_frequencies(
         for shares in _subsamples(units, strata, fraction, n_subsamples, rng)
     )
     chosen = np.array(list(tqdm(fits, total=n_subsamples, disable=not model.verbose, leave=False, unit=" fits")))
-    labels = feature_labels(getattr(searcher, "feature_names_in_", names), design.sample_shape)
-    stand_ins = _stand_ins(design, chosen)
+    shape = design.sample_shape if len(design.sample_shape) > 1 else (columns.count,)
+    labels = feature_labels(getattr(searcher, "feature_names_in_", names), shape)
+    stand_ins = _stand_ins(design.read_as(Outliers.of(design).reading), columns.owners, chosen)
     return pd.DataFrame(
         {
             "feature": labels,
@@ -109,7 +111,7 @@ def selection_frequencies(
 def _subsamples(units: Units, strata: Array, fraction: float, count: int, rng: np.random.Generator) -> Iterator[Array]:
     """The share of each row's weight that each subsample gets. A subsample is a weight vector, so X is not copied."""
     if units.groups is None:
-        sizes, owners = units.repeats.astype(int), np.arange(len(strata))
+        sizes, owners = np.ceil(units.repeats).astype(int), np.arange(len(strata))
     else:
         sizes, owners = (np.bincount(units.groups, units.repeats) > 0).astype(int), units.groups
         strata = np.zeros(len(sizes), int)
@@ -128,14 +130,19 @@ def _selected(searcher: Any, X: Any, y: Array, weights: Array, given: dict[str, 
         return searcher.fit(X, y, sample_weight=weights, **given).selected_.ravel()
 
 
-def _stand_ins(design: Design, chosen: Array) -> Array:
+def _stand_ins(design: Design, owners: Array, chosen: Array) -> Array:
     """For each column, the one that replaces it, or itself."""
-    counts, stand_ins = chosen.sum(axis=0), np.arange(design.n_columns)
+    counts, stand_ins = chosen.sum(axis=0), np.arange(chosen.shape[1])
     columns = np.argsort(-counts, kind="stable")[: min(np.count_nonzero(counts), MOST_COMPARED)]
     if len(columns):
         taken = chosen[:, columns].astype(float)
         instead = (1 - taken).T @ taken
-        is_close = np.abs(weighted_covariance(design.columns(columns), design.weights)) > LEAST_CORRELATION
+        own = np.flatnonzero(np.isin(owners, columns))
+        belongs = 1.0 * (owners[own, None] == columns)  # factors are close if any of their levels are
+        is_close = (
+            belongs.T @ (np.abs(weighted_covariance(design.columns(own), design.weights)) > LEAST_CORRELATION) @ belongs
+            > 0
+        )
         # Two columns that both matter are selected together at least as often as chance would have it.
         avoid = taken.T @ taken < np.outer(counts[columns], counts[columns]) / len(chosen)
         instead *= is_close & avoid

@@ -7,11 +7,13 @@ import pandas as pd
 from scipy import stats
 
 from steinindex._inference.method import SPARE_INDEX, estimates_for
+from steinindex._inference.terms import term_p_values
 from steinindex._inference.training import Training, require_share
 from steinindex._threads import one_blas_thread
 from steinindex._typing import Array
 
 CONSTANT = "The column is constant."
+TERM = "The column has a term and no coefficient; p_feature tests that term."
 
 
 def infer(
@@ -40,7 +42,7 @@ def infer(
         Give the directions for columns of unit variance. Prefer this when the columns are in unlike units, where
         the one with the smallest numbers would take up the whole length. It leaves the p-values as they are.
     sample_weight : array of shape (n,), optional
-        Whole numbers count repeats of a row. Any others are taken for sampling weights.
+        As given to `fit`, and read as the model's `weight_kind` says.
     groups : array of shape (n,), optional
         Labels of rows that may be dependent, such as one subject's. The errors are then cluster-robust.
     exposure : array of shape (n,), optional
@@ -53,7 +55,8 @@ def infer(
         `component` counts from 0, and `feature` is a name or a position. `estimate`, `std_error`, `lower` and `upper`
         are in the units of `components_`. `p_value` tests that entry, and `p_adjusted` controls the false discovery
         rate over the table (Benjamini–Hochberg). `p_feature` tests the column in all indices at once, whatever their
-        rotation. NaN stands where nothing valid exists, and `note` says why.
+        rotation, and in its term. A factor has a row for each level but the first. NaN stands where nothing
+        valid exists, and `note` says why.
 
     Examples
     --------
@@ -69,6 +72,7 @@ def infer(
     design, k = training.task.design, max(training.model.n_components_, 1)
     with one_blas_thread():
         found = estimates_for(training, design.statistics.scale[:, None] ** (not standardize))
+        of_terms = term_p_values(training)[training.task.columns.owners]
     p_feature = stats.f.sf(found.wald / found.n_tested, found.n_tested, found.df)
     numbers = np.full((5, design.n_columns, k), np.nan)
     notes = np.broadcast_to(found.notes[:, :1], numbers.shape[1:]).copy()
@@ -84,6 +88,9 @@ def infer(
         numbers[4, :, 0] = p_feature
     constant = ~design.statistics.varies
     numbers[:, constant], p_feature[constant], notes[constant] = np.nan, np.nan, CONSTANT
+    notes[constant & np.isin(training.task.columns.owners, training.model._term_columns)] = TERM
+    # A column with both a coefficient and a term gets the better of its two tests, by Bonferroni.
+    p_feature = (np.fmin(p_feature, of_terms) * np.where(np.isnan(p_feature + of_terms), 1, 2)).clip(max=1)
     columns = dict(zip(("estimate", "std_error", "lower", "upper", "p_value"), numbers.mT.reshape(5, -1), strict=True))
     return pd.DataFrame(
         {"component": np.repeat(np.arange(k), design.n_columns), "feature": training.labels * k}

@@ -9,15 +9,23 @@ import numpy as np
 from sklearn.base import is_classifier
 from sklearn.pipeline import Pipeline
 
-from steinindex._design import Design
-from steinindex._design.wild import without_wild_values
+from steinindex._design.outliers import read_again
 from steinindex._estimators.index_model import LEAST_ROWS, IndexModel
-from steinindex._estimators.planning import forced_columns
-from steinindex._estimators.validation import checked_groups, checked_response, require_rows, require_varying
+from steinindex._estimators.planning import forced_columns, named_columns
+from steinindex._estimators.validation import (
+    checked_groups,
+    checked_response,
+    require_rows,
+    require_same_order,
+    require_varying,
+)
 from steinindex._inference.sandwich import Units
-from steinindex._linalg import weighted_covariance, weighted_mean
-from steinindex._losses import Loss, Multinomial, Poisson, RectifiedPoisson, ScaleMixture, SquaredError
+from steinindex._likelihoods import HeavyTailed, Likelihood, Multinomial, Quasi, Response
+from steinindex._linalg import weighted_covariance
+from steinindex._links import TermBasis, pieces_of
 from steinindex._search import constants
+from steinindex._search.additive import knots_for
+from steinindex._search.noise import outlying_rows
 from steinindex._search.refine import left_out, refine
 from steinindex._search.sparse import Sparse
 from steinindex._search.task import Fit, Structure, Task
@@ -44,6 +52,13 @@ def feature_labels(names: Any, shape: tuple[int, ...]) -> list[Any]:
     return list(range(shape[0]) if len(shape) == 1 else np.ndindex(shape))
 
 
+def coefficient_labels(model: Any, names: Any) -> list[Any]:
+    """For the entries of a component. `names` are those of the input columns."""
+    if isinstance(model, IndexModel) and model._columns.levels:
+        return list(model.coefficient_names_)
+    return feature_labels(names, model.components_.shape[1:])
+
+
 def require_index_model(model: Any) -> None:
     if not isinstance(model, IndexModel):
         raise TypeError(
@@ -60,28 +75,52 @@ def require_share(name: str, value: Any) -> None:
 class Training:
     model: Any
     labels: list[Any]
-    task: Task  # a robust loss stands as squared error, until `fitted` sees the residuals
+    task: Task  # a heavy-tailed likelihood stands as squared error, until `fitted` sees the residuals
     units: Units
+    observed: Array  # what the link predicts: y, y per unit of exposure, or an indicator of each class
 
     @classmethod
     def of(
         cls, model: Any, X: Any, y: Any, sample_weight: Any = None, groups: Any = None, exposure: Any = None
     ) -> Self:
+        require_same_order(X, y=y, sample_weight=sample_weight, groups=groups, exposure=exposure)
         model, X, names = last_step(model, X)
         require_index_model(model)
-        design = model._design_like_training(X, sample_weight)
-        require_rows(design, LEAST_ROWS)
-        loss = _loss(model, design, y, exposure)
-        keys = [loss.exposure, loss.y] if isinstance(loss, Poisson) else [loss.y]
-        units, weights = Units.of(design, keys, checked_groups(groups, design.n_rows))
-        design = design.reweighted(weights)
-        design = design if model.structure_ == "dense" else without_wild_values(design)  # as in the fit
-        wild = design.wild_rows(np.flatnonzero(model.selected_))
-        if weighted_mean(wild, design.weights) < constants.MOST_WILD_ROWS:
-            design = design.reweighted(design.weights * ~wild)
-        link = model.link if model.link_.basis.block_sizes else "linear"
-        task = Task(design, loss.reweighted(design.weights), link, forced_columns(model, design))
-        return cls(model, feature_labels(names, design.sample_shape), task, units)
+        design, are_counts = model._design_like_training(X, sample_weight), model.weight_kind == "frequency"
+        require_rows(design, LEAST_ROWS, are_counts)
+        units, weights = Units.of(design.weights, are_counts, checked_groups(groups, design.n_rows))
+        design = read_again(design.reweighted(weights), model._reading)[0]
+        y = checked_response(model, y, design, None if is_classifier(model) else np.float64)
+        require_varying(y, design)
+        likelihood: Likelihood
+        if is_classifier(model):
+            response, likelihood = None, _classes(model, y, weights, exposure)
+            observed = np.eye(len(model.classes_))[likelihood.y]
+        else:
+            exposure = None if exposure is None else model._exposure_for(exposure, design.n_rows)
+            response = Response.of(y, weights, exposure, model.loss, model.link == "linear")
+            units_of_link = model.link_.inverse_link, model.link_.shift, model.link_.scale
+            likelihood = response.as_fitted(model.loss_, model.variance_shape_, *units_of_link)
+            observed = y if exposure is None else y / exposure
+        link, forced = (
+            model.link if model.link_.basis.block_sizes else "linear",
+            forced_columns(model, design, model._columns),
+        )
+        task = _with_terms(Task(design, model._columns, likelihood, link, forced, are_counts=are_counts), model)
+        training = cls(model, coefficient_labels(model, names), task, units, observed)
+        if (
+            response
+            and (
+                aside := outlying_rows(lambda: training.fitted(Sparse.of_indices(training.indices), 0), response)
+            ).any()
+        ):
+            return replace(training, task=task.reweighted(weights * ~aside))
+        return training
+
+    @cached_property
+    def selected(self) -> Array:
+        """Mask of the design's columns that are on the model's short list."""
+        return self.model.selected_.ravel()[self.task.columns.owners] & self.task.design.statistics.varies
 
     @cached_property
     def directions(self) -> Array:
@@ -92,7 +131,7 @@ class Training:
     @cached_property
     def indices(self) -> Array:
         """The model's, about the mean of these rows."""
-        design, columns = self.task.design, np.flatnonzero(self.model.support_)
+        design, columns = self.task.design, np.flatnonzero(self.directions.any(axis=1))
         if len(columns) > constants.MOST_PARAMETERS:
             return design.dot(self.directions)
         return design.columns(columns) @ self.directions[columns]
@@ -103,38 +142,32 @@ class Training:
         statistics = self.task.design.statistics
         return (statistics.mean - self.model.mean_.ravel()) / statistics.scale @ self.directions
 
-    @property
+    @cached_property
     def link_input(self) -> Array:
         """What `transform` gives for these rows."""
-        return self.indices + self.origin if self.indices.size else np.zeros((len(self.indices), 1))
-
-    @property
-    def observed(self) -> Array:
-        """What the model's link predicts: y, counts per unit of exposure, or an indicator of each class."""
-        loss, link = self.task.loss, self.model.link_
-        if isinstance(loss, Multinomial):
-            return np.eye(loss.n_classes)[loss.y]
-        return link.shift + link.scale * loss.linear_problem()[0][:, 0]
+        return self.model._joined(self.indices + self.origin, self.model._terms_on(self.task.design))
 
     @property
     def has_trend(self) -> bool:
         """Whether a straight link would see the indices nearly as well as the model's does."""
-        eta, k = self.model.link_.linear_predictor(self.link_input), self.indices.shape[1]
-        covariance = weighted_covariance(np.hstack([self.indices, eta]), self.task.loss.weights)
+        eta, k = self.model.link_.of_indices(self.indices + self.origin), self.indices.shape[1]
+        covariance = weighted_covariance(np.hstack([self.indices, eta]), self.task.likelihood.weights)
         linear = covariance[k:, :k] @ np.linalg.pinv(covariance[:k, :k]) @ covariance[:k, k:]
         return bool(k <= eta.shape[1] and linear.trace() >= covariance[k:, k:].trace() / 2)
 
     def on_columns(self, columns: Array, free: Array | None = None) -> Sparse:
         """The model's indices, or the nearest that these columns can make."""
-        values, roots = self.task.design.columns(columns), np.sqrt(self.task.loss.weights)[:, None]
+        values, roots = self.task.design.columns(columns), np.sqrt(self.task.likelihood.weights)[:, None]
         if free is not None:
             return Sparse(columns, values, self.directions[columns], free)
         coefficients = np.linalg.lstsq(roots * values, roots * self.indices)[0]
         return Sparse(columns, values, coefficients, np.ones(coefficients.shape, bool))
 
     def fitted(self, structure: Structure, steps: int, link: str | None = None) -> Fit:
-        """Refined from the model's own link, under the model's loss."""
+        """Refined from the model's own link, under the model's likelihood."""
         task, eta = replace(self.task, link=link or self.task.link), self.model.link_.linear_predictor(self.link_input)
+        if isinstance(task.likelihood, Quasi):
+            task = replace(task, likelihood=task.likelihood.calibrated(eta))
         if self.model.loss_ == "robust":
             rough = refine(_robust(task, eta), structure, 0, eta)
             task, eta = _robust(task, left_out(rough, steps > 0)), rough.smooth.eta
@@ -142,25 +175,31 @@ class Training:
 
 
 def _robust(task: Task, eta: Array) -> Task:
-    loss = task.loss
-    return replace(task, loss=ScaleMixture.fitted(loss.y, loss.weights, loss.y - eta[:, 0]))
+    return replace(task, likelihood=HeavyTailed.fitted(task.likelihood, task.likelihood.y - eta[:, 0]))
 
 
-def _loss(model: Any, design: Design, y: Any, exposure: Any) -> Loss:
-    """In the units of the model's link."""
-    link, weights = model.link_, design.weights
-    y = checked_response(model, y, design, None if is_classifier(model) else np.float64)
-    require_varying(y, design)
-    if is_classifier(model):
-        if exposure is not None:
-            raise ValueError("exposure is for counts, but the model is a classifier.")
-        matches = y[:, None].astype(object) == model.classes_.astype(object)
-        if (unknown := ~matches.any(axis=1) & (weights > 0)).any():
-            raise ValueError(f"y has classes that the model was not fitted to: {quoted(np.unique(y[unknown]))}.")
-        return Multinomial(matches.argmax(axis=1), weights, len(model.classes_))
-    exposure = model._checked_exposure(exposure, design.n_rows)
-    if link.inverse_link == "identity":
-        return SquaredError((y - link.shift) / link.scale, weights)
-    if (y := y * (weights > 0)).min() < 0:
-        raise ValueError(f"The model was fitted to counts, but y is negative in row {y.argmin()}.")
-    return (Poisson if link.inverse_link == "exp" else RectifiedPoisson)(y, weights, exposure * link.scale)
+def _classes(model: Any, y: Array, weights: Array, exposure: Any) -> Multinomial:
+    if exposure is not None:
+        raise ValueError("exposure is for counts, but the model is a classifier.")
+    matches = y[:, None].astype(object) == model.classes_.astype(object)
+    if (unknown := ~matches.any(axis=1) & (weights > 0)).any():
+        raise ValueError(f"y has classes that the model was not fitted to: {quoted(np.unique(y[unknown]))}.")
+    return Multinomial(matches.argmax(axis=1), weights, len(model.classes_))
+
+
+def _with_terms(task: Task, model: Any) -> Task:
+    """With the model's terms. A column that has a term and no coefficient is taken out of the design."""
+    columns, inputs = task.columns, model._term_columns
+    if not len(inputs):
+        return task
+    indexed = columns.summed(model.components_.reshape(-1, task.design.n_columns).any(axis=0)) > 0
+    adjusted, pieces = named_columns(model, "adjust_for", columns), []
+    found = pieces_of(task.design, columns, model._reading, inputs, knots_for(task))
+    for column, term, own in zip(inputs, model.terms_.values(), found, strict=True):
+        kinds = {"gap"} if indexed[column] else {"gap", "line"}
+        kinds |= {"curve"} if np.ptp(term.values, axis=0).any() or not indexed[column] else set()
+        if column not in adjusted and any(piece.kind == "levels" for piece in own):
+            kinds = {"levels"}
+        pieces += [replace(piece, is_free=piece.kind in ("line", "gap")) for piece in own if piece.kind in kinds]
+    design = task.design.without(columns.coefficients_of(inputs[~indexed[inputs]]))
+    return replace(task, design=design, terms=TermBasis.of(pieces))

@@ -1,7 +1,21 @@
-"""The unknown link f: a penalised basis in any number of indices, its fit, and the function that predicts."""
+"""The unknown functions: penalised bases for the link and the terms, their fit, and the forms that predict."""
 
 from steinindex._links.basis import Basis, Radial, basis_for
 from steinindex._links.link import Link
 from steinindex._links.smoother import Smooth, fit_smooth
+from steinindex._links.term import Term
+from steinindex._links.term_basis import NO_TERMS, Piece, TermBasis, pieces_of
 
-__all__ = ["Basis", "Link", "Radial", "Smooth", "basis_for", "fit_smooth"]
+__all__ = [
+    "NO_TERMS",
+    "Basis",
+    "Link",
+    "Piece",
+    "Radial",
+    "Smooth",
+    "Term",
+    "TermBasis",
+    "basis_for",
+    "fit_smooth",
+    "pieces_of",
+]

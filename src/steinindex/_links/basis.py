@@ -58,6 +58,10 @@ class Basis:
         products = [len(_pairs(self.n_indices)[0])] if self.quadratic else []
         return products + [radial.mixing.shape[1] for radial in self.radials]
 
+    @property
+    def size(self) -> int:
+        return 1 + self.n_indices + sum(self.block_sizes)
+
     def values(self, indices: Array) -> Array:
         """Of shape (n, functions)."""
         if len(indices) > ROWS_AT_ONCE:
@@ -88,9 +92,10 @@ class Basis:
         The slope is quadratic between knots, so it is enough that its Bernstein coefficients are not negative.
         """
         knots = self.radials[0].centres if self.radials else np.zeros((1, 1))
-        every = np.eye(2 + sum(self.block_sizes))
+        every = np.eye(self.size)
         ends, middles = (self.gradients(points, every)[:, :, 0] for points in (knots, (knots[1:] + knots[:-1]) / 2))
-        return np.vstack([ends, 2 * middles - (ends[1:] + ends[:-1]) / 2])
+        # A natural spline's first and last inner coefficient repeat its end slopes, which would derail the solver.
+        return np.vstack([ends, (2 * middles - (ends[1:] + ends[:-1]) / 2)[1:-1]])
 
 
 def basis_for(indices: Array, weights: Array, kind: str, n_outputs: int, blur: float = 0.0) -> Basis:
@@ -101,15 +106,13 @@ def basis_for(indices: Array, weights: Array, kind: str, n_outputs: int, blur: f
     k = indices.shape[1]
     if kind == "linear" or k == 0:
         return Basis(k)
-    seen = indices[weights > 0]
+    seen, n = indices[weights > 0], round(float(weights.sum()), 6)
     # More outputs and more indices share one budget of coefficients.
-    n_knots = int(
-        np.clip(min(len(seen) / 4, 14 + 1.3 * len(seen) ** (1 / 3), 100 / (k * n_outputs)), 4, 48 if k == 1 else 24)
-    )
+    n_knots = int(np.clip(min(n / 4, 14 + 1.3 * n ** (1 / 3), 100 / (k * n_outputs)), 4, 48 if k == 1 else 24))
     n_knots = min(n_knots, max(int(3 / (blur + 1e-9)), 7))
-    knots = [_knots(index, n_knots) for index in seen.T]
+    knots = [quantile_knots(index, n_knots, 1e-7) for index in seen.T]
     radials = [Radial.at((axis,), points[:, None]) for axis, points in enumerate(knots) if len(points) > 2]
-    n_centres = int(min(len(seen) / 10, 80 / n_outputs))
+    n_centres = int(min(n / 10, 80 / n_outputs))
     if k > 1 and n_centres > 2 * k + 2:
         variances, axes = np.linalg.eigh(weighted_covariance(indices, weights))
         root = axes * np.sqrt(variances.clip(1e-3)) @ axes.T
@@ -117,10 +120,10 @@ def basis_for(indices: Array, weights: Array, kind: str, n_outputs: int, blur: f
     return Basis(k, kind != "monotone" and (k > 1 or bool(radials)), tuple(radials))
 
 
-def _knots(index: Array, count: int) -> Array:
+def quantile_knots(values: Array, count: int, resolution: float) -> Array:
     """Quantiles of the distinct values, so that ties do not stack the knots; closer together in the tails."""
-    ordered = np.sort(index)
-    distinct = ordered[np.r_[True, np.diff(ordered) > 1e-7]]
+    ordered = np.sort(values)
+    distinct = ordered[np.r_[True, np.diff(ordered) > resolution]]
     if len(distinct) <= count:
         return distinct
     levels = (1 - np.cos(np.linspace(0, np.pi, count))) / 2

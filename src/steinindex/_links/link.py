@@ -1,31 +1,26 @@
 """The fitted link, as users call it."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
 from scipy import special
 
+from steinindex._likelihoods import INVERSE_LINKS, Likelihood, class_contrasts
 from steinindex._linalg import in_row_blocks, regularised, weighted_covariance
 from steinindex._links.basis import Basis
 from steinindex._links.smoother import Smooth
-from steinindex._losses import LARGEST_LOG_RATE, class_contrasts
 from steinindex._typing import Array
 
 REACH = 0.25  # of the training range: how far past it the link keeps the slope that it had at the edge
 BEND_MARGIN = 0.5  # likewise for the range of the link's departures from its trend
-INVERSE_LINKS: dict[str, Callable[[Array], Array]] = {
-    "identity": lambda eta: eta,
-    "exp": lambda eta: np.exp(eta.clip(max=LARGEST_LOG_RATE)),
-    "softplus": lambda eta: np.logaddexp(0, eta),
-}
 
 
 @dataclass(frozen=True, eq=False)
 class Link:
     """A smooth function of k indices. Call it on an (n, k) array, or a vector if k is 1.
 
+    If the model has terms, their sum follows the indices, as `transform` gives it; left out, it counts as zero.
     It returns the predicted means, of shape (n,), or a classifier's probabilities, of shape (n, classes).
     Past the training range it leaves the edge at the slope that it had there, and bends to its overall linear trend
     if that is gentler. So a straight link stays straight, a level one level, and none grows faster than linearly.
@@ -41,34 +36,64 @@ class Link:
     inverse_link: str
     shift: float = 0.0  # with `scale`, returns a mean to the units of y
     scale: float = 1.0
+    support: tuple[float, float] = (-np.inf, np.inf)  # of y
+    ceiling: float = np.inf  # the η past which an exponential mean follows its tangent, lest it run away
+    has_terms: bool = False
 
     @classmethod
-    def from_smooth(cls, smooth: Smooth, indices: Array, weights: Array, inverse_link: str) -> Self:
+    def from_smooth(cls, smooth: Smooth, indices: Array, likelihood: Likelihood) -> Self:
+        weights, eta = likelihood.weights, smooth.eta - smooth.term_eta
         k, seen = indices.shape[1], indices[weights > 0]
-        covariance = weighted_covariance(np.hstack([indices, smooth.eta]), weights)
+        covariance = weighted_covariance(np.hstack([indices, eta]), weights)
         trend = np.linalg.solve(regularised(covariance[:k, :k]), covariance[:k, k:]) if k else covariance[:0]
-        bends = smooth.eta[weights > 0] - seen @ trend
+        bends = eta[weights > 0] - seen @ trend
         bend_range = np.array([bends.min(axis=0), bends.max(axis=0)]) + np.outer(
             [-BEND_MARGIN, BEND_MARGIN], np.ptp(bends, axis=0)
         )
-        return cls(
-            smooth.basis, smooth.coefficients, np.eye(k), seen.min(0), seen.max(0), trend, bend_range, inverse_link
-        )
+        shape = smooth.basis, smooth.coefficients[: smooth.basis.size], np.eye(k), seen.min(0), seen.max(0), trend
+        units = likelihood.inverse_link, likelihood.shift, likelihood.scale
+        ceiling = float(smooth.eta[weights > 0].max()) if likelihood.inverse_link == "exp" else np.inf
+        return cls(*shape, bend_range, *units, ceiling=ceiling, has_terms=bool(smooth.terms.pieces))
 
     def __call__(self, indices: Any) -> Array:
-        eta = self.linear_predictor(indices)
+        return self.mean(self.linear_predictor(indices))
+
+    def mean(self, eta: Array) -> Array:
+        """From η as `linear_predictor` gives it, along the last axis."""
         if self.inverse_link == "softmax":
-            return special.softmax(eta @ class_contrasts(eta.shape[1] + 1), axis=1)
-        return self.shift + self.scale * INVERSE_LINKS[self.inverse_link](eta[:, 0])
+            return special.softmax(eta @ class_contrasts(eta.shape[-1] + 1), axis=-1)
+        mean = INVERSE_LINKS[self.inverse_link].mean(self.damped(eta[..., 0]))
+        return (self.shift + self.scale * mean).clip(*self.support)
+
+    def damped(self, eta: Array) -> Array:
+        return np.minimum(eta, self.ceiling) + np.log1p((eta - self.ceiling).clip(0))
+
+    @property
+    def units(self) -> Array:
+        """η @ units is what users see: in the units of y if no inverse link intervenes, or a logit for each class."""
+        if (n_outputs := self.coefficients.shape[1]) > 1:
+            return class_contrasts(n_outputs + 1)
+        return np.array([[self.scale if self.inverse_link == "identity" else 1.0]])
+
+    @property
+    def offset(self) -> float:
+        """Added to η @ units, it gives the mean itself, or its log, where that is what η stands for."""
+        return {"identity": self.shift, "exp": np.log(abs(self.scale))}.get(self.inverse_link, 0.0)
 
     def linear_predictor(self, indices: Any) -> Array:
-        """η, of shape (n, outputs): the smooth function before `inverse_link`, `scale` and `shift`."""
+        """η, of shape (n, outputs): the smooth function and the terms before `inverse_link`, `scale` and `shift`."""
         indices = np.asarray(indices, dtype=np.float64)
-        indices = indices.reshape(-1, 1) if indices.ndim < 2 else indices
-        if indices.shape[1:] != (max(len(self.mixing), 1),):
-            raise ValueError(f"The link takes {max(len(self.mixing), 1)} indices a row; got shape {indices.shape}.")
-        standardised = indices[:, : len(self.mixing)] @ self.mixing
-        return in_row_blocks(self._extrapolated, standardised)
+        indices, k = indices.reshape(-1, 1) if indices.ndim < 2 else indices, len(self.mixing)
+        with_terms = self.has_terms and indices.shape[1:] == (k + self.units.shape[1],)
+        if not with_terms and indices.shape[1:] != (max(k, 1),):
+            terms = ", and then the summed terms" if self.has_terms else ""
+            raise ValueError(f"The link takes {max(k, not terms)} indices a row{terms}; got shape {indices.shape}.")
+        eta = self.of_indices(indices[:, :k])
+        return eta + indices[:, k:] @ np.linalg.pinv(self.units) if with_terms else eta
+
+    def of_indices(self, indices: Array) -> Array:
+        """η without the terms."""
+        return in_row_blocks(self._extrapolated, indices @ self.mixing)
 
     def _extrapolated(self, indices: Array) -> Array:
         inside = indices.clip(self.low, self.high)

@@ -1,4 +1,4 @@
-"""Fit a link to given indices, with each block's smoothness chosen by marginal likelihood."""
+"""Fit a link to given indices, and any terms beside it, with each block's smoothness chosen by marginal likelihood."""
 
 from dataclasses import dataclass
 
@@ -6,37 +6,51 @@ import numpy as np
 from scipy import optimize
 from scipy.linalg import lapack
 
+from steinindex._likelihoods import Likelihood
 from steinindex._linalg import block_gram
 from steinindex._links.basis import Basis
-from steinindex._losses import Loss
+from steinindex._links.term_basis import KINDS, NO_TERMS, TermBasis
 from steinindex._typing import Array
 
 FIRST_PENALTY = 1e-4  # of a block's trace: starting rough, because a smooth start can miss a wiggly link for good
 PENALTY_RANGE = 1e-12, 1e3  # likewise
 MOST_REWEIGHTINGS = 25
+POOLING = 0.25  # degrees of freedom that a term's variance borrows from the others of its kind
 
 
 @dataclass(frozen=True, eq=False)
 class Smooth:
-    """A fitted link. Flat vectors of coefficients run through one output's functions before the next output's."""
+    """A fitted link and terms. Flat vectors of coefficients run through one output's functions before the next's."""
 
     basis: Basis
-    values: Array  # the basis at the rows, (n, functions)
+    terms: TermBasis
+    values: Array  # the link's functions at the rows and then the terms', (n, functions)
     coefficients: Array  # (functions, outputs)
     eta: Array  # (n, outputs)
     penalties: Array  # one for each block
+    precisions: Array  # the penalty of each flat coefficient
     root: Array  # R, such that RᵀR inverts the penalised curvature of the flat coefficients
     curvature: Array  # the loss's, weighted, as it went into `root`
     deviance: float
     df: float
     cost: float  # twice the negative log marginal likelihood, by Laplace's approximation
 
+    @property
+    def term_coefficients(self) -> Array:
+        return self.coefficients[self.basis.size :]
+
+    @property
+    def term_eta(self) -> Array:
+        """The part of η that the terms give."""
+        return self.values[:, self.basis.size :] @ self.term_coefficients
+
 
 def fit_smooth(
     basis: Basis,
     indices: Array,
-    loss: Loss,
+    likelihood: Likelihood,
     *,
+    terms: TermBasis = NO_TERMS,
     eta: Array | None = None,
     penalties: Array | None = None,
     other_df: float = 0.0,
@@ -46,24 +60,29 @@ def fit_smooth(
 
     `other_df` counts the parameters already spent on the indices.
     """
-    values = basis.values(indices)
-    eta = np.tile(loss.constant(), (len(values), 1)) if eta is None else eta
-    n_outputs, n_blocks = eta.shape[1], len(basis.block_sizes)
-    # The constant and linear functions form one last block, which only the loss's vague prior holds.
-    blocks = np.tile(np.repeat([n_blocks, *range(n_blocks)], [1 + basis.n_indices, *basis.block_sizes]), n_outputs)
-    bounds = basis.slope_bounds() if monotone else None
+    values = np.hstack([basis.values(indices), terms.values]) if terms.pieces else basis.values(indices)
+    eta = np.tile(likelihood.constant(), (len(values), 1)) if eta is None else eta
+    n_outputs, (blocks, pools) = eta.shape[1], _blocks(basis, terms)
+    blocks = np.tile(blocks, n_outputs)
+    bounds = np.pad(basis.slope_bounds(), [(0, 0), (0, len(terms.owners))]) if monotone else None
     # A step that overshoots is halved towards the coefficients before it: at first, those of the best constant.
-    flat = np.outer(loss.constant(), np.arange(values.shape[1]) == 0).ravel()
-    updates, deviance, flat_deviance = 2 if penalties is not None else 7, loss.deviance(eta), loss.null_deviance
+    flat = np.outer(likelihood.constant(), np.arange(values.shape[1]) == 0).ravel()
+    updates, deviance, flat_deviance = (
+        2 if penalties is not None else 7,
+        likelihood.deviance(eta),
+        likelihood.null_deviance,
+    )
     for _ in range(MOST_REWEIGHTINGS):
-        residuals, curvature = loss.weighted_derivatives(eta)
+        residuals, curvature = likelihood.weighted_derivatives(eta)
         pulled = residuals + (curvature * eta[:, None, :]).sum(axis=2)
         model = _Quadratic(
             block_gram([values] * n_outputs, curvature),
             (pulled.T @ values).ravel(),
             deviance + float(np.vdot(residuals + pulled, eta)),
         )
-        penalties, diagonal, root, df = _choose_penalties(model, blocks, penalties, loss, other_df, updates)
+        penalties, diagonal, root, df = _choose_penalties(
+            model, blocks, pools, penalties, likelihood, other_df, updates
+        )
         whitened = root @ model.pull
         if bounds is not None:  # the nearest feasible point, through its dual
             whitened += root @ bounds.T @ optimize.nnls(root @ bounds.T, -whitened, maxiter=5000)[0]
@@ -71,18 +90,34 @@ def fit_smooth(
         expected = model.at(proposal)
         for _ in range(20):
             eta = values @ proposal.reshape(n_outputs, -1).T
-            deviance = loss.deviance(eta)
-            if (penalised := deviance + diagonal @ proposal**2) <= before + 1e-6 or loss.is_quadratic:
+            deviance = likelihood.deviance(eta)
+            if (penalised := deviance + diagonal @ proposal**2) <= before + 1e-6 or likelihood.is_quadratic:
                 break
             proposal = (proposal + flat) / 2
         flat, flat_deviance, updates = proposal, deviance, 2
         # Stop once the quadratic model was right about the step, or the step hardly mattered.
-        if loss.is_quadratic or min(abs(expected - deviance), before - penalised) < 0.3 * loss.dispersion(deviance):
+        if likelihood.is_quadratic or min(abs(expected - deviance), before - penalised) < 0.3 * likelihood.dispersion(
+            deviance
+        ):
             break
     assert penalties is not None
-    volume = -2 * np.log(root.diagonal()).sum() - np.log(diagonal[blocks < n_blocks]).sum()
-    cost = loss.cost(penalised) + volume
-    return Smooth(basis, values, flat.reshape(n_outputs, -1).T, eta, penalties, root, curvature, deviance, df, cost)
+    volume = -2 * np.log(root.diagonal()).sum() - np.log(diagonal[blocks < len(pools)]).sum()
+    cost = likelihood.cost(penalised) + volume
+    coefficients = flat.reshape(n_outputs, -1).T
+    return Smooth(basis, terms, values, coefficients, eta, penalties, diagonal, root, curvature, deviance, df, cost)
+
+
+def _blocks(basis: Basis, terms: TermBasis) -> tuple[Array, Array]:
+    """The block of each function, and the pool of each penalised block: its kind of term, or else its own.
+
+    The constant, the linear functions and the free pieces form one last block, which only a vague prior holds.
+    """
+    own = range(len(basis.block_sizes))
+    pools = [*own, *(len(own) + KINDS.index(piece.kind) for piece in terms.pieces if not piece.is_free)]
+    numbers = iter(range(len(own), len(pools)))
+    of_terms = [len(pools) if piece.is_free else next(numbers) for piece in terms.pieces]
+    sizes = [1 + basis.n_indices, *basis.block_sizes, *(piece.size for piece in terms.pieces)]
+    return np.repeat([len(pools), *own, *of_terms], sizes), np.array(pools, int)
 
 
 @dataclass(frozen=True)
@@ -98,7 +133,13 @@ class _Quadratic:
 
 
 def _choose_penalties(
-    model: _Quadratic, blocks: Array, penalties: Array | None, loss: Loss, other_df: float, updates: int
+    model: _Quadratic,
+    blocks: Array,
+    pools: Array,
+    penalties: Array | None,
+    likelihood: Likelihood,
+    other_df: float,
+    updates: int,
 ) -> tuple[Array, Array, Array, float]:
     """MacKay's fixed point: a block's penalty is the dispersion times its degrees of freedom over its sum of squares.
 
@@ -106,17 +147,24 @@ def _choose_penalties(
     """
     sizes = model.gram.diagonal()
     traces = np.bincount(blocks, sizes)[:-1]
-    least, most = PENALTY_RANGE[0] * traces + loss.least_penalty, PENALTY_RANGE[1] * traces + loss.least_penalty
-    penalties = FIRST_PENALTY * traces if penalties is None else penalties
+    least, most = (
+        PENALTY_RANGE[0] * traces + likelihood.least_penalty,
+        PENALTY_RANGE[1] * traces + likelihood.least_penalty,
+    )
+    members = np.bincount(pools)[pools]
+    if penalties is None:  # the terms of a pool start by sharing a part of the variance of y
+        penalties = np.where(members > 1, members / likelihood.n, FIRST_PENALTY) * traces
     for remaining in range(updates if len(traces) else 0, -1, -1):
         penalties = np.minimum(np.maximum(penalties, least), most)
-        diagonal = np.append(penalties, loss.least_penalty)[blocks]
+        diagonal = np.append(penalties, likelihood.least_penalty)[blocks]
         root = _inverse_cholesky(model.gram + np.diag(diagonal + 1e-12 * sizes))
         shares = 1 - diagonal * np.einsum("ij,ij->j", root, root)
         if remaining:
             flat = root.T @ (root @ model.pull)
-            dispersion = loss.dispersion(model.at(flat), shares.sum() + other_df)
-            penalties = (dispersion * np.bincount(blocks, shares) / (np.bincount(blocks, flat**2) + 1e-200))[:-1]
+            dispersion = likelihood.dispersion(model.at(flat), shares.sum() + other_df)
+            used, squares = np.bincount(blocks, shares)[:-1].clip(1e-12), np.bincount(blocks, flat**2)[:-1] + 1e-200
+            pooled = (np.bincount(pools, squares)[pools]) / np.bincount(pools, used)[pools]
+            penalties = dispersion * (used + POOLING) / (squares + POOLING * pooled)
     return penalties, diagonal, root, float(shares.sum())
 
 

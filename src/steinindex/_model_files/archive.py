@@ -2,6 +2,7 @@
 
 import io
 import json
+import math
 import os
 import zipfile
 import zlib
@@ -10,6 +11,7 @@ from pathlib import Path
 from typing import IO, Any
 
 import numpy as np
+import psutil
 from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
 
@@ -17,10 +19,20 @@ from steinindex._model_files.codec import Encoder, UnreadableError, decode
 from steinindex._typing import Array
 from steinindex._writing import write_together
 
-FORMAT, FORMAT_VERSION = "steinindex model", 1
+FORMAT, FORMAT_VERSION = "steinindex model", 2
 MANIFEST = "manifest.json"
 FOREIGN = "is not a steinindex model file."
-DAMAGE = (zipfile.BadZipFile, zlib.error, EOFError, OSError, RuntimeError, ValueError, LookupError, TypeError)
+DAMAGE = (
+    zipfile.BadZipFile,
+    zlib.error,
+    EOFError,
+    OSError,
+    RuntimeError,
+    ValueError,
+    LookupError,
+    TypeError,
+    AttributeError,
+)
 
 
 def save(model: BaseEstimator, path: str | os.PathLike[str], *, overwrite: bool = False) -> None:
@@ -114,8 +126,10 @@ def _model_in(file: IO[bytes]) -> BaseEstimator:
     if (start := file.read(2)) != b"PK":
         raise UnreadableError("is empty or cut short." if len(start) < 2 else FOREIGN)
     with zipfile.ZipFile(file) as archive:
+        if (size := sum(member.file_size for member in archive.infolist())) > psutil.virtual_memory().available:
+            raise UnreadableError(f"would unpack to {size:,} bytes, more than the memory that is free.")
         manifest, arrays = _manifest_in(archive), _arrays_in(archive)
-    model = decode(manifest["model"], manifest["objects"], arrays)
+    model = decode(manifest["model"], manifest["objects"], arrays, manifest["format_version"])
     check_is_fitted(model)
     return model
 
@@ -135,4 +149,13 @@ def _manifest_in(archive: zipfile.ZipFile) -> dict[str, Any]:
 def _arrays_in(archive: zipfile.ZipFile) -> dict[str, Array]:
     names = [name for name in archive.namelist() if name.endswith(".npy")]
     # Reading a member whole is what checks its checksum.
-    return {name[:-4]: np.load(io.BytesIO(archive.read(name)), allow_pickle=False) for name in names}
+    return {name[:-4]: _array_from(archive.read(name)) for name in names}
+
+
+def _array_from(content: bytes) -> Array:
+    """NumPy would take the memory that the header asks for before it found the data missing."""
+    file, npy = io.BytesIO(content), np.lib.format
+    shape, _, dtype = (npy.read_array_header_1_0 if npy.read_magic(file) == (1, 0) else npy.read_array_header_2_0)(file)
+    if math.prod(shape) * max(dtype.itemsize, 1) != len(content) - file.tell():
+        raise ValueError(f"an array of shape {shape} has {len(content) - file.tell():,} bytes")
+    return np.load(io.BytesIO(content), allow_pickle=False)

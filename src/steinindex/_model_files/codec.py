@@ -6,14 +6,15 @@ with one key, which names its kind.
 
 import math
 from collections.abc import Mapping
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from scipy import stats
 
-from steinindex._model_files.classes import PLACES, class_named, name_of
+from steinindex._model_files.records import built, fields_of
+from steinindex._model_files.schema import SCHEMA, name_of
+from steinindex._model_files.version_1 import migrated
 from steinindex._typing import Array
 from steinindex.densities import SciPy, as_density
 
@@ -37,7 +38,7 @@ class Encoder:
     def encode(self, value: Any, where: str) -> Any:
         match value:
             case np.generic():
-                return {"scalar": self._array(np.asarray(value))}
+                return {"scalar": self._array(np.asarray(value), where)}
             case None | bool() | int() | str():
                 return value
             case float():
@@ -53,7 +54,7 @@ class Encoder:
             case np.ndarray() if value.dtype.kind in "OT":
                 return {"object_array": [self.encode(value.ravel().tolist(), where), list(value.shape)]}
             case np.ndarray():
-                return {"array": self._array(value)}
+                return {"array": self._array(value, where)}
             case np.random.RandomState():
                 return {"random_state": self.encode(value.get_state(legacy=False), where)}
         if id(value) not in self._seen:
@@ -62,19 +63,15 @@ class Encoder:
             self.objects.append(record)
         return {"object": self._seen[id(value)][0]}
 
-    def _array(self, array: Array) -> str:
-        self.arrays[name := f"array{len(self.arrays)}"] = array
+    def _array(self, array: Array, where: str) -> str:
+        self.arrays[name := f"{len(self.arrays)}-{where.rpartition('.')[2]}"] = array
         return name
 
     def _record(self, value: Any, where: str) -> dict[str, Any]:
         kind = type(value)
         if (name := name_of(kind)) is not None:
-            state = {
-                key: self.encode(item, f"{where}.{key}")
-                for key, item in vars(value).items()
-                if not isinstance(getattr(kind, key, None), cached_property)
-            }
-            return {"class": name, "state": state}
+            fields = fields_of(value, SCHEMA[name])
+            return {"kind": name, "fields": {key: self.encode(own, f"{where}.{key}") for key, own in fields.items()}}
         family = getattr(value, "dist", value)
         if name := next((name for name, known in _scipy_families().items() if type(known) is type(family)), None):
             frozen = None if family is value else self.encode([value.args, value.kwds], where)
@@ -87,7 +84,7 @@ class Encoder:
         )
 
 
-def decode(root: Any, records: list[dict[str, Any]], arrays: Mapping[str, Array]) -> Any:
+def decode(root: Any, records: list[dict[str, Any]], arrays: Mapping[str, Array], version: int) -> Any:
     """Each record refers only to earlier ones, so one pass builds them all."""
     objects: list[Any] = []
 
@@ -121,11 +118,11 @@ def decode(root: Any, records: list[dict[str, Any]], arrays: Mapping[str, Array]
         if "scipy" in record:
             family, frozen = _scipy_families()[record["scipy"]], value_of(record["frozen"])
             objects.append(family if frozen is None else family(*frozen[0], **frozen[1]))
-        elif record["class"] in PLACES:
-            objects.append(object.__new__(class_named(record["class"])))
-            vars(objects[-1]).update({key: value_of(node) for key, node in record["state"].items()})
-        else:
-            raise UnreadableError(
-                f"holds a {record['class']}, which this steinindex does not know. A newer version may."
-            )
+            continue
+        kind, nodes = (record["class"], record["state"]) if version == 1 else (record["kind"], record["fields"])
+        fields = {key: value_of(node) for key, node in nodes.items()}
+        kind, fields = migrated(kind, fields) if version == 1 else (kind, fields)
+        if kind not in SCHEMA:
+            raise UnreadableError(f"holds a {kind}, which this steinindex does not know. A newer version may.")
+        objects.append(built(SCHEMA[kind], fields))
     return value_of(root)

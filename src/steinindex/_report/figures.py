@@ -23,6 +23,7 @@ STYLE: Any = [
 ]
 WIDTH, HEIGHT = 5.2, 3.7  # inches
 MOST_BARS = 20
+MOST_TERMS = 12
 
 
 @dataclass(frozen=True)
@@ -60,8 +61,17 @@ def link_pictures(findings: Findings) -> Iterator[Picture]:
         yield _picture(partial(plot.link, *data, component=component, **per_row), caption)
 
 
+def term_pictures(findings: Findings) -> Iterator[Picture]:
+    (model, X, y), _ = _arguments(findings)
+    keys = {findings.column_names[column]: key for column, key in zip(model._term_columns, model.terms_, strict=True)}
+    for name, shape in list(findings.terms.items())[:MOST_TERMS]:
+        yield _picture(
+            partial(plot.term, model, X, y, keys[name]), f"The term of {name}: {shape}.", height=0.8 * HEIGHT
+        )
+
+
 def residual_pictures(findings: Findings) -> Iterator[Picture]:
-    if findings.model.n_components_:
+    if findings.model.support_.any():
         data, per_row = _arguments(findings)
         caption = "Errors on the fitted rows. Their means in bins, with two standard errors, should lie near zero."
         yield _picture(partial(plot.residuals, *data, **per_row), caption)

@@ -20,6 +20,9 @@ NOTABLE = 0.02  # a smaller difference in R², AUC or accuracy is within what an
 LOSSES = {
     "robust": "The fit discounts rows that lie far from the curve.",
     "poisson": "The target is treated as counts.",
+    "negative_binomial": "The target is treated as counts that vary more than Poisson ones.",
+    "tweedie": "The target is treated as amounts whose spread grows with their mean.",
+    "binomial": "The target is treated as proportions.",
 }
 
 
@@ -29,15 +32,16 @@ def report_html(findings: Findings, first_position: int = 1) -> str:
     names = findings.feature_names
     if first_position == 0 and not isinstance(findings.X, pd.DataFrame):
         names = [str(list(place)) for place in np.ndindex(model.support_.shape)]
+    selected = findings.of_owners(model.selected_)
     k, q_values = max(model.n_components_, 1), adjusted(table["p_feature"].to_numpy()[: len(names)])
     table = table.assign(
         feature=names * k,
         q_value=np.tile(q_values, k),
-        selected=np.tile(model.selected_.ravel(), k),
+        selected=np.tile(selected, k),
         fitted=model.components_.ravel() if model.n_components_ else np.nan,
         standardized=findings.standardized.to_numpy().T.ravel() if model.n_components_ else np.nan,
     )
-    worthy = model.selected_.ravel() | (q_values < FALSE_DISCOVERY_RATE)
+    worthy = selected | (q_values < FALSE_DISCOVERY_RATE)
     order = np.argsort(table["p_feature"].to_numpy()[: len(names)], kind="stable")
     columns = (order[worthy[order]] if worthy.any() else order[:5])[
         : MOST_FEATURES if model.support_.ndim == 1 else MOST_CELLS
@@ -57,8 +61,8 @@ def report_html(findings: Findings, first_position: int = 1) -> str:
         opening=PurePath(findings.opening).name,  # a report is passed on, and the folders are nobody else's business
         version=version("steinindex"),
         classes=listed(getattr(model, "classes_", ())),
-        summary=_summary(findings, [names[j] for j in order if model.selected_.flat[j]]),
-        evidence=_evidence(q_values, model.selected_.ravel()),
+        summary=_summary(findings, [names[j] for j in order if selected[j]]),
+        evidence=_evidence(q_values, selected),
         features=[shown.iloc[start : start + k].to_dict("records") for start in range(0, len(shown), k)],
         has_intervals=shown["estimate"].notna().any(),
         omitted=max(int(worthy.sum()) - len(columns), 0),
@@ -66,16 +70,18 @@ def report_html(findings: Findings, first_position: int = 1) -> str:
         measures=MEASURES,
         coefficient_pictures=list(figures.coefficient_pictures(findings, shown, first_position)),
         link_pictures=list(figures.link_pictures(findings)),
+        term_pictures=list(figures.term_pictures(findings)),
         residual_pictures=list(figures.residual_pictures(findings)),
     )
 
 
 def _summary(findings: Findings, strongest: list[str]) -> list[str]:
     model, sentences = findings.model, [findings.headline]
-    if model.n_components_:
-        if strongest:
-            sentences.append(f"In order of evidence: {listed(strongest, 8)}.")
-        sentences.append(f"Link: {findings.link}. {LOSSES.get(model.loss_, '')}")
+    if strongest:
+        sentences.append(f"In order of evidence: {listed(strongest, 8)}.")
+    link = f"Link: {findings.link}. " * bool(model.n_components_)
+    if model.support_.any() and (words := link + LOSSES.get(model.loss_, "")):
+        sentences.append(words)
     if findings.scores is not None:
         sentences.append(_comparison(findings.scores))
     return sentences

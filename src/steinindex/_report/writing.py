@@ -13,6 +13,7 @@ from scipy import sparse
 from sklearn.base import is_classifier
 from sklearn.pipeline import Pipeline
 
+from steinindex._columns import as_frame
 from steinindex._estimators.validation import checked_response
 from steinindex._findings import Findings
 from steinindex._inference.training import Training, last_step
@@ -69,7 +70,9 @@ def write_report(
     design = Training.of(estimator, features, y, sample_weight, groups, exposure).task.design
     if sparse.issparse(features):
         features = features.tocsr()
-    elif getattr(features, "dtype", np.dtype(object)).kind == "O":  # frames and lists; arrays of any kind stay put
+    elif (frame := as_frame(features)) is not None:
+        features = frame
+    elif getattr(features, "dtype", np.dtype(object)).kind == "O":  # lists; arrays of any kind stay put
         features = np.asarray(features, dtype=float)
     steps = [step for _, step in model.steps[:-1]] if isinstance(model, Pipeline) else []
     preparer = steps[0] if len(steps) == 1 and isinstance(steps[0], TablePreparer) else None
@@ -83,13 +86,13 @@ def write_report(
     }
     per_row["target"] = str(getattr(y, "name", None) or origin.get("target", "y"))
     per_row["y"] = checked_response(estimator, y, design, None if is_classifier(estimator) else np.float64)
-    encoded = features if preparer is None else preparer.encode(X)[0]
-    dataset = Dataset("", X, encoded, preparer, notes, classify=is_classifier(estimator), **per_row)
+    kinds = {"classify": is_classifier(estimator), "are_counts": estimator.weight_kind == "frequency"}
+    dataset = Dataset("", X, features, preparer, notes, **kinds, **per_row)
     if names is not None and isinstance(features, np.ndarray):
         # In a pipeline the estimator may never have seen the names.
         features, estimator = pd.DataFrame(features, columns=names, copy=False), copy.copy(estimator)
         estimator.feature_names_in_ = np.asarray(names, dtype=object)
-    findings = Findings(Pipeline([("model", estimator)]), features, features, "", notes, **per_row)
+    findings = Findings(Pipeline([("model", estimator)]), features, "", notes, **per_row)
     if folds:
         require_room_for_folds(dataset, folds)
         findings = replace(findings, scores=cross_validate(_for_folds(estimator), dataset, folds, 0, lambda: None))
@@ -98,10 +101,8 @@ def write_report(
 
 
 def _for_folds(estimator: Any) -> Any:
-    """Folds get bare arrays with fewer rows, to which names of columns and lists of rows no longer apply."""
+    """Folds have fewer rows, to which lists of rows no longer apply."""
     settings = estimator.get_params(deep=False) | {"verbose": False}
-    if np.asarray(estimator.always_include).dtype.kind in "OU" and estimator.always_include is not None:
-        settings["always_include"] = np.isin(estimator.feature_names_in_, estimator.always_include)
     if isinstance(estimator.cv, list | tuple):
         settings["cv"] = None
     return type(estimator)(**settings)

@@ -76,37 +76,36 @@ POWER_STEPS = 12  # for low-rank second-order starts; each costs two passes
 
 # Noise
 
-TAME_REACH = 3.0  # times the 80% quantile of deviations: past any Gaussian sample, and short of gross errors
-TAME_ENOUGH = 0.05  # of the variance of y; clipping less than this is not worth a second round of fitting
-LEAST_KURTOSIS = 4.0  # normal noise has 3; below this a robust loss could save little, and is not fitted
-SCALE_BINS = (0.15, 0.5, 0.85)  # quantiles of the fitted values; narrow at the ends, where the noise differs most
-EVEN_SPREAD = 2.0  # ratio between those bins' scales that chance alone rarely exceeds
-ROBUST_GAIN = 1.2  # the saving in variance for which a robust loss is worth its risk
-MOST_TIES = 0.15  # a larger share of equal responses would trap a robust loss at that value
+STRATA = (
+    0.05,
+    0.15,
+    0.3,
+    0.5,
+    0.7,
+    0.85,
+    0.95,
+)  # quantiles of the fitted values; close at the ends, where noise differs most
+LEAST_KURTOSIS = 4.0  # normal noise has 3; below this a heavy-tailed likelihood could save little, and is not fitted
 NEGLIGIBLE_NOISE = 1e-4  # as a share of the variance of y; below it residuals are the spline's own error
-GROSS_REACH = 10.0  # times the 90% quantile of residuals: even log-normal noise has only 1% of its mean beyond
-ABSURD_REACH = 6.0  # likewise of y about its median: 10 standard deviations of a normal y
-SKEW_LIMIT = 2.0  # standard errors by which the robust fit may miss the mean before the link is refitted
-MOST_WILD_ROWS = 0.2  # the share of rows that may be left out for wild values in the columns used
+MOST_OUTLIERS = 0.2  # a larger share of the rows is a part of y's distribution
 
-# Held-out evidence
+# Terms
+
+KNOTS_PER_ROOT = 2.0  # times the cube root of the rows, which is how fast a rough curve can be resolved
+MOST_KNOTS = 20  # more add time, and no accuracy on real tables
+
+# Choice between candidates
 
 FOLDS = 5  # each trains on enough rows to resemble the whole fit, at five times the cost
-LEAST_PATTERNS = 30  # with fewer distinct rows, copies that all agree may well be separate draws
-AGREEING_SHARE = 0.95  # of distinct rows that must differ in x as well, leaving room for a few true replicates
+SIGNAL_MARGIN = 1.3  # standard errors by which the constant must be beaten; noise does so about one time in twenty
+MARGIN = 0.5  # likewise for any other candidate, where a wrong choice costs only a little accuracy
+GAIN_CAPS = (0.99, 0.9, 0.7)  # quantiles of the rows' gains
 CHEAP_PRICE = 0.5  # per row; a search that costs less cannot have explained much of the noise
 LEFTOVER_LIMIT = 4.0  # standard deviations; wide, because even mild correlation widens the spread
 LEFTOVER_SIGNAL = 2.0  # likewise; more than this is worth a dense refinement
 DECISIVE = 2.0  # times its price that the weakest column must be worth for shrinkage not to be tried
 FEW_ROWS = 200  # below about this many, heavy tails let a search gain more from noise than its price assumes
-DENSE_SIGNAL = 7.0  # held-out gain that pure noise exceeds about one time in twenty
-SEEN_MARGIN = 1.1  # how much worse than held-out rows the training rows may fit by chance
-BLEND_PRIOR = (0.5, 0.5, 0.0)  # shares of ridge, lasso and a short list; few rows cannot estimate better ones
-BLEND_SPREAD = 0.25  # their prior standard deviation
-TALL_ROWS = 10  # rows per column, beyond which neither shrinkage nor selection much flatters the training rows
-BLEND_PRICE = 4.0  # what a short list may lose to a blend, whose shares were fitted on the held-out rows
-LEAST_TEMPERED_ROWS = 15  # less evidence than this could select nothing
-TEMPERINGS = (1.0, 0.3, 0.1)  # what a row may count for when rows are dependent; held-out error chooses
+LEAST_ROWS_OF_EVIDENCE = 15  # that dependent rows are taken to be worth; fewer could select nothing
 
 # Rotation
 
@@ -116,16 +115,19 @@ VISIBLE = 0.05  # of a direction's largest entry; a reader takes smaller ones fo
 
 # Shrinkage
 
+SEEN_MARGIN = 1.1  # how much worse than held-out rows the training rows may fit by chance
+BLEND_PRIOR = (0.5, 0.5)  # shares of ridge and lasso; few rows cannot estimate better ones
+BLEND_SPREAD = 0.25  # their prior standard deviation
+TALL_ROWS = 10  # rows per column, beyond which shrinkage hardly flatters the training rows
 RIDGE_PENALTIES = np.geomspace(1e-10, 1e2, 49)  # times the largest eigenvalue; spectra need the smallest
 RIDGE_STEPS = 150  # two passes each; stopping sooner only shrinks a little more
 RIDGE_ENTRIES = 2**25  # the most numbers kept in Krylov vectors
 MOST_DENSE_PARAMETERS = 600  # refined through the link; each step costs n times the square of this
-MOST_DENSE_ENTRIES = 2**26  # gathered for that; with more rows the sparse search can afford every useful column
+MOST_ENTRIES = 2**26  # gathered for that; with more rows the sparse search can afford every useful column
 LEAST_PLAUSIBILITY = 0.05  # likelihood ratio below which a penalty is left out of the average
 LASSO_SEGMENTS = 8  # of the path; it stops after the one in which the held-out error turns up
 LASSO_SLACK = 0.02  # a column that exceeds the penalty by less would get a negligible coefficient
 LASSO_PENALTIES = 25  # about a fifth apart; the average over plausible ones fills the gaps
 LASSO_DEPTHS = (1e-3, 1e-2)  # the least penalty over the greatest, for tall X and for wide X, which interpolates sooner
-FORCED_BOOST = 100.0  # a column scaled up so much pays a hundredth of the penalty
 LASSO_COLUMNS = 100  # in the first working set
 MOST_LASSO_COLUMNS = 1000  # a lasso that needs more is no better than ridge

@@ -1,60 +1,74 @@
-"""Directions on all columns under a ridge prior, refined through the link.
+"""Coefficients under a ridge prior, refined through the link and the likelihood."""
 
-A linear fit treats a curve as noise. With a dense signal and not too many columns, this recovers what that loses.
-"""
-
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
 from steinindex._search import constants
-from steinindex._search.model import Model
-from steinindex._search.refine import left_out, linearise, refine
-from steinindex._search.rotation import sparser_mixing
-from steinindex._search.sparse import Sparse
+from steinindex._search.refine import linearise, refine
+from steinindex._search.sparse import Sparse, as_sparse
 from steinindex._search.task import Fit, Task
 from steinindex._typing import Array
 
 
 @dataclass(frozen=True, eq=False)
-class Dense(Sparse):
-    precision: float = 0.0
+class Ridged(Sparse):
+    precisions: Array = field(default_factory=lambda: np.zeros(0))  # of the free coefficients
     effective_df: float = 0.0
-
-    name = "dense"
 
     @property
     def df(self) -> float:
         return self.effective_df
 
-    def prior(self) -> tuple[Array, float]:
-        return self.coefficients.T.ravel(), self.precision
+    def prior(self) -> tuple[Array, Array]:
+        return self.coefficients.T[self.free.T], self.precisions
 
 
-@dataclass(frozen=True, eq=False)
-class Relaxed:
-    fit: Fit
-    cost: float  # comparable with a held-out cost
-
-    def model(self) -> Model:
-        return Model.from_fit(self.fit, sparser_mixing(self.fit.structure.directions(self.fit.task.design.n_columns)))
+class Dense(Ridged):
+    name = "dense"
 
 
-def relaxed(task: Task, directions: Array) -> Relaxed | None:
-    """Starts from these directions for Z. None if there are too many columns."""
-    too_many = task.n_varying * directions.shape[1] > constants.MOST_DENSE_PARAMETERS
-    if too_many or task.n_varying * task.design.n_rows > constants.MOST_DENSE_ENTRIES:
-        return None
+def has_room_for_dense(task: Task, k: int) -> bool:
+    is_small = task.n_varying * task.design.n_rows <= constants.MOST_ENTRIES
+    return is_small and task.n_varying * k <= constants.MOST_DENSE_PARAMETERS
+
+
+def dense_fit(task: Task, directions: Array) -> Fit:
+    """On all columns, from these directions for Z. A linear fit treats a curve as noise, and this does not."""
     columns = np.flatnonzero(task.design.statistics.varies)
-    start = directions[columns]
-    fit = refine(task, Dense(columns, task.design.columns(columns), start, np.ones(start.shape, bool)), 0)
-    df = min(start.size, task.loss.n_distinct / 2)
+    start = Dense(columns, task.design.columns(columns), directions[columns], np.ones_like(directions[columns], bool))
+    return _ridged(task, start, start.free & ~np.isin(columns, task.forced)[:, None], None)
+
+
+def with_whole_factors(fit: Fit) -> Fit:
+    """A factor enters an index with all its levels. Those that the search did not pick are shrunk to the baseline."""
+    task, structure = fit.task, fit.structure
+    if not (task.columns.levels and fit.k and isinstance(structure, Sparse)):
+        return fit
+    owners = task.columns.owners
+    columns = np.flatnonzero(np.isin(owners, owners[structure.columns]) & task.design.statistics.varies)
+    coefficients, chosen = structure.over(columns)
+    free = np.column_stack([np.isin(owners[columns], owners[columns][own]) for own in chosen.T])
+    if not 0 < (free & ~chosen).sum() <= constants.MOST_DENSE_PARAMETERS:
+        return fit
+    return _ridged(
+        task, Ridged(columns, task.design.columns(columns), coefficients, free), free & ~chosen, fit.smooth.eta
+    )
+
+
+def _ridged(task: Task, start: Ridged, shrunk: Array, eta: Array | None) -> Fit:
+    """The precision of the `shrunk` coefficients has the same fixed point as a link's smoothness."""
+    shrunk = shrunk.T[start.free.T]
+    fit = refine(task, replace(start, precisions=np.zeros(len(shrunk))), 0, eta)
+    df = min(shrunk.sum(), task.likelihood.n / 2)
     for steps in (constants.ROUGH_STEPS, constants.ROUGH_STEPS, constants.FINAL_STEPS):
-        # The same fixed point as for the link's smoothness: degrees of freedom over the sum of squares.
-        assert isinstance(fit.structure, Dense)
-        precision = df / float(np.sum(fit.structure.coefficients**2))
-        fit = refine(task, replace(fit.structure, precision=precision, effective_df=df), steps, fit.smooth.eta)
+        structure = as_sparse(fit)
+        assert isinstance(structure, Ridged)
+        # Coefficients that start at zero may at first be as large as the others.
+        values = structure.prior()[0]
+        precisions = shrunk * df / (np.sum(values[shrunk] ** 2) or np.sum(values**2) or 1.0)
+        structure = replace(structure, precisions=precisions, effective_df=df + np.sum(~shrunk))
+        fit = refine(task, structure, steps, fit.smooth.eta)
         covariance = np.linalg.inv(linearise(fit, fit.structure.features, mixing=1.0).information)
-        df = max(start.size - fit.dispersion * precision * float(np.trace(covariance)), 1.0)
-    # Leaving a row out by one Newton step overlooks how the link and the directions have adapted to each other.
-    return Relaxed(fit, task.loss.cost_at(left_out(fit)) + df)
+        df = max(shrunk.sum() - fit.dispersion * float(precisions @ covariance.diagonal()), 1.0)
+    return fit

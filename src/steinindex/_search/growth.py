@@ -59,7 +59,7 @@ def with_one_more_index(family: Family, fit: Fit, required: bool, efforts: Seque
             if best.standing > before.standing - 1:
                 break
         # First moments may find a weak index and miss a strong even one, unless little is left to explain.
-        if is_clear(best, fit) and (effort.beam or fit.criterion - best.criterion > fit.task.loss.n * np.log(2)):
+        if is_clear(best, fit) and (effort.beam or fit.criterion - best.criterion > fit.task.likelihood.n * np.log(2)):
             break
     if best is None:
         return fit
@@ -86,19 +86,25 @@ def _is_convincing(larger: Fit, smaller: Fit) -> bool:
     if gain <= price or not are_distinct(larger):
         return False
     # Without this, a further index can earn its price by isolating a few extreme rows.
-    loss, spent = larger.task.loss, larger.structure.price(larger.task) - smaller.structure.price(larger.task)
-    return not smaller.k or loss.cost_at(left_out(smaller)) - loss.cost_at(left_out(larger)) > max(spent, 0) / 2
+    likelihood, spent = (
+        larger.task.likelihood,
+        larger.structure.price(larger.task) - smaller.structure.price(larger.task),
+    )
+    return (
+        not smaller.k
+        or likelihood.cost_at(left_out(smaller)) - likelihood.cost_at(left_out(larger)) > max(spent, 0) / 2
+    )
 
 
 def _gain_and_price(larger: Fit, smaller: Fit) -> tuple[float, float]:
     """The gain is discounted if the noise is largest where the two fits differ."""
-    loss = larger.task.loss
-    before, after = loss.cost(smaller.smooth.deviance), loss.cost(larger.smooth.deviance)
+    likelihood = larger.task.likelihood
+    before, after = likelihood.cost(smaller.smooth.deviance), likelihood.cost(larger.smooth.deviance)
     change = larger.smooth.eta - smaller.smooth.eta
-    residuals, curvature = loss.derivatives(larger.smooth.eta)
-    observed = loss.weights @ (residuals * change).sum(axis=1) ** 2
-    expected = loss.dispersion(larger.smooth.deviance) * np.einsum(
-        "i,ia,iab,ib->", loss.weights, change, curvature, change
+    residuals, curvature = likelihood.derivatives(larger.smooth.eta)
+    observed = likelihood.weights @ (residuals * change).sum(axis=1) ** 2
+    expected = likelihood.dispersion(larger.smooth.deviance) * np.einsum(
+        "i,ia,iab,ib->", likelihood.weights, change, curvature, change
     )
     price = (larger.criterion - after) - (smaller.criterion - before)
     return float((before - after) / max(observed / (expected + 1e-300), 1)), max(price, 2 * constants.INDEX_PRICE)

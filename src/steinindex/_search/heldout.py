@@ -1,28 +1,42 @@
-"""Folds, and the weighing of held-out predictions."""
+"""The folds, and the one rule by which held-out loss chooses between candidates."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
+from scipy import stats
 
-from steinindex._linalg import weighted_mean
-from steinindex._losses import Loss
+from steinindex._design import Design
+from steinindex._linalg import weighted_mean, weighted_quantiles
+from steinindex._search import constants
+from steinindex._search.task import Fit, Task
 from steinindex._typing import Array
 
 
 @dataclass(frozen=True, eq=False)
 class Folds:
-    """Held-out values are stacked fold after fold, so test sets may overlap or leave rows out."""
+    """A fold holds out a share of each row's weight. Held-out values are stacked fold after fold."""
 
-    training: Array  # mask, (n, folds)
-    tests: list[Array]  # row numbers
-    dependent: bool = False  # whether rows may be alike, within groups or in time
-    groups: Array | None = None
+    split: Callable[[], tuple[Array, Array]]  # the shares that train and that are held out, each (n, folds)
+    clusters: Array | None = None  # codes of the sets of rows that are independent, if single rows are not
 
-    @classmethod
-    def from_labels(cls, labels: Array, groups: Array | None = None) -> "Folds":
-        held = labels[:, None] == np.unique(labels[labels >= 0])
-        return cls(~held, [np.flatnonzero(own) for own in held.T], groups is not None, groups)
+    @property
+    def dependent(self) -> bool:
+        return self.clusters is not None
+
+    @cached_property
+    def _shares(self) -> tuple[Array, Array]:
+        training, held = self.split()
+        return training, held / held.sum(axis=1, keepdims=True).clip(1)  # a row held out twice still counts once
+
+    @property
+    def training(self) -> Array:
+        return self._shares[0]
+
+    @cached_property
+    def tests(self) -> list[Array]:
+        return [np.flatnonzero(own) for own in self._shares[1].T]
 
     @cached_property
     def numbers(self) -> Array:
@@ -39,24 +53,84 @@ class Folds:
 
     def stack(self, predictions: Array) -> Array:
         """Each fold's predictions for its own test rows, from an array of shape (n, folds or more, …)."""
-        return np.concatenate([predictions[test, fold] for fold, test in enumerate(self.tests)])
+        return predictions[self.rows, self.numbers]
 
     def weights(self, weights: Array) -> Array:
-        """For the stacked rows. A row that is held out twice still counts once."""
-        return weights[self.rows] / np.bincount(self.rows)[self.rows]
+        """For the stacked rows."""
+        return weights[self.rows] * self.stack(self._shares[1])
 
-    def design_effect(self, values: Array, weights: Array) -> float:
-        """How many times more a weighted sum of stacked values varies than it would if the rows were independent.
+    def held_out(self, task: Task) -> Task:
+        return task.on_rows(self.rows, self.weights(task.likelihood.weights))
 
-        Groups are taken to be independent of each other; without groups, whole test sets are.
-        """
-        if not self.dependent:
-            return 1.0
-        clusters = self.numbers if self.groups is None else self.groups[self.rows]
-        centred, count = values - weighted_mean(values, weights), len(np.unique(clusters))
-        totals = np.bincount(clusters, weights * centred)
-        effect = max(float(totals @ totals / (weights @ centred**2 + 1e-300)) * count / max(count - 1, 1), 1.0)
-        return float(effect ** (1 + 1 / count))  # few clusters measure a large effect poorly, so err upwards
+    def losses(self, task: Task, eta: Array) -> Array:
+        """Each row's loss, from η at the stacked rows. A row that is never held out has none."""
+        deviances = task.likelihood.on_rows(self.rows).losses(eta)
+        return np.bincount(self.rows, self.stack(self._shares[1]) * deviances, len(self.training))
 
-    def loss(self, loss: Loss) -> Loss:
-        return loss.on_rows(self.rows).reweighted(self.weights(loss.weights))
+    def lead(self, gains: Array, task: Task) -> float:
+        """The sum of the rows' gains in standard errors, or as many normal ones as that amounts to."""
+        weights, ratios = task.likelihood.weights, []
+        if self.clusters is not None:
+            weights = weights * self._shares[1].any(axis=1)
+        # A few huge gains make their own standard error, however sure the rest are. A cap only understates the sum.
+        for cap in np.inf, *weighted_quantiles(gains, weights, constants.GAIN_CAPS):
+            own = np.minimum(gains, cap)
+            deviations = weights * (own - weighted_mean(own, weights))
+            ratios.append(weights @ own / np.sqrt(self._variance(deviations[:, None], task) + 1e-18))
+        if self.clusters is None:
+            return float(max(ratios))
+        # Few clusters measure their own spread poorly.
+        return float(stats.norm.isf(stats.t.sf(max(ratios), max(len(np.unique(self.clusters[weights > 0])) - 1, 1))))
+
+    def design_effect(self, fit: Fit) -> float:
+        """How many times more a typical column's score varies than it would if the rows were independent."""
+        task = fit.task
+        mixtures = task.design.dot(np.random.default_rng(0).standard_normal((task.design.n_columns, 8)))
+        scores = (task.likelihood.weighted_derivatives(fit.smooth.eta)[0][:, :, None] * mixtures[:, None]).reshape(
+            len(mixtures), -1
+        )
+        return max(self._variance(scores, task) / (Folds(self.split)._variance(scores, task) + 1e-300), 1.0)
+
+    def _variance(self, parts: Array, task: Task) -> float:
+        """Of the sums of the columns of `parts`, added up."""
+        if self.clusters is None:
+            return float((parts**2).sum(axis=1) @ (1 / task.draws))
+        count = len(np.unique(self.clusters[task.likelihood.weights > 0]))
+        totals = np.array([np.bincount(self.clusters, own) for own in parts.T])
+        return float((totals**2).sum() * count / max(count - 1, 1))
+
+
+def dealt_folds(design: Design, y: Array, draws: Array, count: int, groups: Array | None, seed: int) -> Folds:
+    """Dealing draws, or whole groups, in the order of y gives every fold the same spread of y and of classes."""
+    draws = draws * (design.weights > 0)
+
+    def split() -> tuple[Array, Array]:
+        if groups is None:
+            # Ties are broken by the rows' own values, so that the order in which they came does not matter.
+            prints = design.dot(np.random.default_rng(seed).standard_normal((design.n_columns, 1)))[:, 0]
+            held = _dealt(np.lexsort([prints, y]), draws, count)
+        else:
+            totals = np.bincount(groups, design.weights)
+            means = np.bincount(groups, design.weights * y) / totals.clip(1e-300)
+            held = _dealt(np.argsort(means, kind="stable"), 1.0 * (totals > 0), count)[groups]
+        held = held[:, held.any(axis=0)]
+        return 1 - held, held
+
+    return Folds(split, groups)
+
+
+def given_folds(training: Array, held: Array, groups: Array | None) -> Folds:
+    """From masks of shape (n, folds). Without groups, only whole test sets are taken to be independent."""
+    blocks = np.where(held.any(axis=1), held.argmax(axis=1), held.shape[1])
+    if held.shape[1] == 1:  # one test set is cut into runs of rows, to have a spread at all
+        blocks = np.cumsum(held) * constants.FOLDS // (held.sum() + 1)
+    return Folds(lambda: (1.0 * training, 1.0 * held), blocks if groups is None else groups)
+
+
+def _dealt(order: Array, draws: Array, count: int) -> Array:
+    """The share of each item's draws that falls to each fold, when they are dealt in turn."""
+    ends = np.r_[0, np.cumsum(draws[order])][:, None]
+    dealt = ends // count + (ends % count - np.arange(count)).clip(0, 1)
+    shares = np.empty((len(order), count))
+    shares[order] = np.diff(dealt, axis=0).round(9) / draws[order, None].clip(1e-300)
+    return shares.clip(0, 1)

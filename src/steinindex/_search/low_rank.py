@@ -137,7 +137,7 @@ class LowRank(Structure):
         """Whether a component of this rank can have one more."""
         spent = self.df + sum(self.samples.shape) - 2 * rank
         return rank < min(self.samples.shape) and spent < min(
-            constants.MOST_RANK_SHARE * task.loss.n_distinct, 2 * constants.MOST_PARAMETERS
+            constants.MOST_RANK_SHARE * task.likelihood.n, 2 * constants.MOST_PARAMETERS
         )
 
 
@@ -167,7 +167,7 @@ def low_rank_starts(fit: Fit, effort: Effort, only_promising: bool) -> list[LowR
     best = [
         own for own in np.argsort(-singular[:, 0])[:2] if singular[own, 0] ** 2 >= max(least, singular.max() ** 2 / 2)
     ]
-    most = max(int(constants.MOST_RANK_SHARE / 2 * fit.task.loss.n_distinct / sum(structure.samples.shape)), 1)
+    most = max(int(constants.MOST_RANK_SHARE / 2 * fit.task.likelihood.n / sum(structure.samples.shape)), 1)
     ranks = [
         int(np.clip((singular[own] ** 2 > constants.RANK_PROMISE * price).sum(), 1, min(most, constants.START_RANK)))
         for own in best
@@ -180,9 +180,9 @@ def low_rank_starts(fit: Fit, effort: Effort, only_promising: bool) -> list[LowR
 
 
 def _first_order(fit: Fit, residuals: Array) -> Array:
-    return as_low_rank(fit).samples.combine(fit.task.loss.weights[:, None] * probes.products(fit, residuals)) / np.sqrt(
-        fit.task.loss.n
-    )
+    return as_low_rank(fit).samples.combine(
+        fit.task.likelihood.weights[:, None] * probes.products(fit, residuals)
+    ) / np.sqrt(fit.task.likelihood.n)
 
 
 def _second_order(fit: Fit, residual: Array) -> Array:
@@ -190,7 +190,7 @@ def _second_order(fit: Fit, residual: Array) -> Array:
 
     They start from the leading eigenvectors of the moment's two partial traces.
     """
-    samples, weights, n = as_low_rank(fit).samples, fit.task.loss.weights, fit.task.loss.n
+    samples, weights, n = as_low_rank(fit).samples, fit.task.likelihood.weights, fit.task.likelihood.n
 
     def traces(block: Array, factor: Array) -> list[Array]:
         matrices = samples.of(block)
@@ -236,7 +236,7 @@ def _with_rank(fit: Fit, position: int, rank: int) -> Fit:
 
 def _with_best_rank(fit: Fit, position: int) -> Fit:
     """A missing rank blurs the link and hides the gain from the next, so a poor fit looks past one failure."""
-    task, loss = fit.task, fit.task.loss
+    task, likelihood = fit.task, fit.task.likelihood
 
     def is_better(one: Fit, other: Fit) -> bool:
         surcharge = (min(one.unevenness, other.unevenness) - 1) * (
@@ -247,8 +247,8 @@ def _with_best_rank(fit: Fit, position: int) -> Fit:
     best, failures = fit, 0
     while (structure := as_low_rank(fit)).has_room(task, rank := structure.ranks[position]):
         direction, gain = _steepest(fit, position)
-        is_poor = fit.k == 1 and loss.cost(
-            loss.null_deviance
+        is_poor = fit.k == 1 and likelihood.cost(
+            likelihood.null_deviance
         ) - best.smooth.cost < constants.POOR_RANK_FIT * best.structure.price(task)
         is_promising = gain > constants.RANK_PROMISE * fit.score_dispersion * rank_price(structure.samples.shape, rank)
         if failures > is_poor or not (is_poor or is_promising):

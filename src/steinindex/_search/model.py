@@ -1,13 +1,14 @@
-"""A finished index model, in the units of X."""
+"""A finished model, in the units of X: plain arrays, and nothing of how they were found."""
 
 from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
 
-from steinindex._design import Design
 from steinindex._linalg import weighted_covariance, weighted_mean
-from steinindex._links import Link
+from steinindex._links import Link, Term
+from steinindex._search.rotation import sparser_mixing
+from steinindex._search.sparse import Sparse
 from steinindex._search.task import Fit
 from steinindex._typing import Array
 
@@ -15,52 +16,47 @@ from steinindex._typing import Array
 @dataclass(frozen=True, eq=False)
 class Model:
     structure: str
-    loss: str
     directions: Array  # unit columns, (d, k)
     mean: Array
     link: Link  # of (x − mean) @ directions
+    terms: dict[int, Term]  # by input column, like the next two
     support: Array
-    importances: Array  # per column: the root mean square slope of η per standard deviation, scaled to sum to 1
+    importances: Array  # the root mean square change in η per standard deviation, scaled to sum to 1
 
     @classmethod
-    def from_fit(cls, fit: Fit, mixing: Array | None = None) -> Self:
-        d = fit.task.design.n_columns
-        name = fit.structure.name if fit.k else "none"
-        return cls.build(name, fit, fit.structure.directions(d), fit.structure.support(d), mixing)
+    def from_fit(cls, fit: Fit) -> Self:
+        d, structure = fit.task.design.n_columns, fit.structure
+        name = structure.name if fit.k else "additive" if fit.smooth.terms.pieces else "none"
+        return cls.build(name, fit, structure.directions(d), structure.support(d))
 
     @classmethod
-    def build(cls, structure: str, fit: Fit, coefficients: Array, support: Array, mixing: Array | None = None) -> Self:
-        """The model whose link is the fit's and whose indices are Z @ coefficients, reported after `mixing`."""
-        statistics, weights, link = fit.task.design.statistics, fit.task.loss.weights, fit.link()
+    def build(cls, structure: str, fit: Fit, coefficients: Array, support: Array) -> Self:
+        """The model whose link and terms are the fit's, and whose indices span those of Z @ coefficients."""
+        task, smooth, link = fit.task, fit.moderated, fit.link()
+        statistics, weights, columns = task.design.statistics, task.likelihood.weights, task.columns
         curvature = fit.sensitivity.curvature.sum(axis=0)
-        importances = np.sqrt(np.einsum("ja,ab,jb->j", coefficients, curvature, coefficients).clip(0))
+        squares = columns.summed(np.einsum("ja,ab,jb->j", coefficients, curvature, coefficients).clip(0))
+        for column in np.unique(smooth.terms.owners):
+            own = smooth.terms.owners == column
+            part = smooth.terms.values[:, own] @ fit.smooth.term_coefficients[own]
+            squares[column] += np.einsum("ia,iab,ib->", part, smooth.curvature, part)
+        mixing = sparser_mixing(coefficients[support]) if isinstance(fit.structure, Sparse) and fit.k else None
         mixing = _ordered_and_signed(fit, coefficients, curvature, np.eye(fit.k) if mixing is None else mixing, weights)
         directions = coefficients @ mixing / statistics.scale[:, None]
         lengths = np.linalg.norm(directions, axis=0)
         link = replace(link, mixing=np.linalg.inv(mixing / lengths))
-        return cls(
-            structure,
-            fit.task.loss.name,
-            directions / lengths,
-            statistics.mean,
-            link,
-            support,
-            importances / max(importances.sum(), 1e-300),
-        )
-
-    def eta(self, design: Design, rows: Array) -> Array:
-        """The link's values at some rows of X."""
-        columns = np.flatnonzero(self.support)
-        mean, directions = self.mean[columns], self.directions[columns]
-        indices = np.vstack(list(design.map_rows(lambda block: (block - mean) @ directions, columns=columns)))
-        return self.link.linear_predictor(indices[rows] if directions.size else np.zeros(len(rows)))
+        terms = smooth.terms.fitted(smooth.term_coefficients @ link.units, columns)
+        support = columns.summed(support) > 0
+        support[list(terms)] = True
+        importances = np.sqrt(squares) / max(np.sqrt(squares).sum(), 1e-300)
+        return cls(structure, directions / lengths, statistics.mean, link, terms, support, importances)
 
 
 def _ordered_and_signed(fit: Fit, coefficients: Array, curvature: Array, mixing: Array, weights: Array) -> Array:
     """The index that moves η most comes first. Each raises the link or, failing a trend, has its largest entry > 0."""
-    indices, eta = fit.structure.indices @ mixing, fit.smooth.eta[:, -1]
+    indices, eta = fit.structure.indices @ mixing, (fit.smooth.eta - fit.smooth.term_eta)[:, -1]
     unmix, variances = np.linalg.inv(mixing), weighted_covariance(indices, weights).diagonal()
-    centred = eta - weighted_mean(eta, weights)
+    centred = (eta - weighted_mean(eta, weights)) * np.sign(fit.task.likelihood.scale)
     slopes = np.linalg.lstsq(weighted_covariance(indices, weights), weighted_mean(centred[:, None] * indices, weights))[
         0
     ]

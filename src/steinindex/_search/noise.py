@@ -1,124 +1,175 @@
-"""Choose between squared error and a robust loss, and keep the link unbiased for the mean."""
+"""Choose the likelihood by the evidence of a fit's residuals, and set aside the outliers of y."""
 
-from dataclasses import replace
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Self
 
 import numpy as np
 
+from steinindex._design.outliers import REACH, spread_of
+from steinindex._likelihoods import INVERSE_LINKS, Gaussian, HeavyTailed, Likelihood, Quasi, Response
 from steinindex._linalg import weighted_mean, weighted_quantiles
-from steinindex._losses import ScaleMixture, SquaredError
-from steinindex._search import constants, probes
-from steinindex._search.growth import Family
+from steinindex._search import constants
 from steinindex._search.refine import left_out, refine
-from steinindex._search.task import Fit, Task
+from steinindex._search.task import Fit
 from steinindex._typing import Array
 
 
-def with_tamed_response(task: Task) -> Task:
-    """The task on which to look for the first index, when nothing is yet known of the noise."""
-    if not isinstance(task.loss, SquaredError):
-        return task
-    y = probes.tamed(task.loss.y, task.loss.weights)
-    is_tame = weighted_mean((y - task.loss.y) ** 2, task.loss.weights) < constants.TAME_ENOUGH
-    return task if is_tame else replace(task, loss=replace(task.loss, y=y))
-
-
-def adapted_to_noise(family: Family, task: Task, fit: Fit, policy: str) -> Fit:
-    """Carry a fit over to the task's own response, under the loss that `policy` asks for or that suits the noise."""
-    task = _without_wild_rows(task, fit)
-    may_be_robust = isinstance(task.loss, SquaredError) and (
-        policy == "robust" or (policy == "auto" and not _is_tied(task))
-    )
-    plain = fit if fit.task is task else refine(task, fit.structure, constants.ROUGH_STEPS, fit.smooth.eta)
-    if may_be_robust and (policy == "robust" or _has_heavy_tails(plain)):
+def with_best_likelihood(fit: Fit, response: Response, steps: int = constants.ROUGH_STEPS) -> Fit:
+    """The fit itself if its likelihood suits the residuals, and otherwise its structure under one that does."""
+    own, gaussian = fit.task.likelihood, response.gaussian
+    plain = under(gaussian, fit, steps) if isinstance(own, Gaussian) and own.y is not gaussian.y else fit
+    if (quasi := _variance_function(plain, response)) is not None:
+        return _with_quasi(fit, quasi, response, steps)
+    plain = plain if isinstance(own, Gaussian) else under(gaussian, fit, steps)
+    if response.loss == "robust" or (response.loss == "auto" and _has_heavy_tails(plain)):
         # Least squares may have followed the outliers, and the earlier fit may have taken true extremes for outliers.
-        robust = min(
-            (_robust_refit(_robust_refit(start, task), task) for start in dict.fromkeys((fit, plain))),
-            key=lambda own: own.criterion,
-        )
-        robust = family.refit(robust.task, robust)
-        if policy == "robust" or (_has_heavy_tails(robust) and not _predicts_worse(robust, plain)):
+        starts = dict.fromkeys((plain, fit if fit.task.likelihood.inverse_link == "identity" else plain))
+        robust = min((_robust(_robust(own, response, steps), response, steps) for own in starts), key=_criterion)
+        if response.loss == "robust" or (_has_heavy_tails(robust) and _follows_the_mean(robust)):
             return robust
-    return fit if plain is fit else family.refit(task, plain)
+    return plain
 
 
-def absurd_rows(fit: Fit) -> Array:
-    """Mask of the gross outliers of a robust fit that also lie far from all other responses.
+def outlying_rows(first: Callable[[], Fit], response: Response) -> Array:
+    """Mask of the rows whose y stands apart from all others, and is explained by no fit with them or without.
 
-    Only these are left out when fits are compared. Others may be true extremes that the fit has failed to explain.
+    `first` gives a fit whose directions are not misled by such rows.
     """
-    loss = fit.task.loss
-    if not isinstance(loss, ScaleMixture):
-        return np.zeros(len(loss.y), bool)
-    apart = _are_far(loss.y - loss.constant(), loss.weights, constants.ABSURD_REACH)
-    return apart & _are_far(_residuals(fit), loss.weights, constants.GROSS_REACH)
+    y, weights = response.y, response.weights
+    centre, _, void, _ = spread_of(y[None, weights > 0])
+    apart = (np.abs(y - centre) > void) & ~np.isin(y, response.support) & (weights > 0)
+    if response.loss not in ("auto", "robust") or not 0 < weighted_mean(apart, weights) < constants.MOST_OUTLIERS:
+        return np.zeros(len(y), bool)
+    pilot = first()
+    if response.exposure is None:
+        whole = under(response.gaussian, pilot, constants.ROUGH_STEPS)
+        apart &= np.abs(y - _means(whole, left_out(whole))) > np.abs(y - centre) / 2
+    rest = response.reweighted(weights * ~apart)
+    if not apart.any() or np.ptp(rest.y) == 0:
+        return np.zeros(len(y), bool)
+    fit = with_best_likelihood(under(rest.pilot(), pilot, 0), rest)
+    likelihood, errors = fit.task.likelihood, y - _means(fit, fit.smooth.eta) * _exposure(response)
+    if not isinstance(likelihood, Quasi):
+        return apart & (np.abs(errors) > spread_of(errors[None, rest.weights > 0]).fence)
+    # The tail of skewed noise is far in the units of y, but not in those of its deviance.
+    seen, possible = np.abs(rest.y).argmax(), (rest.support[0] <= y) & (y <= rest.support[1])
+    own = replace(likelihood, y=np.where(possible, y, rest.y) * (likelihood.y[seen] / rest.y[seen]))
+    return apart & ~(possible & (own.deviances(fit.smooth.eta) < REACH**2 * fit.dispersion))
 
 
-def for_the_mean(fit: Fit) -> Fit:
-    """Under skewed noise a robust link follows the mode, though its directions are right. Refit such a link."""
-    if not isinstance(fit.task.loss, ScaleMixture):
-        return fit
-    residuals = _residuals(fit)
-    weights = fit.task.loss.weights * ~_are_far(residuals, fit.task.loss.weights, constants.GROSS_REACH)
-    if abs(weights @ residuals) < constants.SKEW_LIMIT * np.sqrt(weights @ residuals**2):
-        return fit
-    return refine(replace(fit.task.reweighted(weights), loss=SquaredError(fit.task.loss.y, weights)), fit.structure, 0)
+@dataclass(frozen=True, eq=False)
+class _Strata:
+    """Rows in bins of a like fitted value."""
+
+    bins: Array
+    weights: Array
+
+    @classmethod
+    def of(cls, fit: Fit) -> Self:
+        weights, eta = fit.task.likelihood.weights, fit.smooth.eta[:, 0].round(9)
+        return cls(np.digitize(eta, weighted_quantiles(eta, weights, constants.STRATA)), weights)
+
+    def totals(self, values: Array) -> Array:
+        return np.bincount(self.bins, self.weights * values)
+
+    def medians(self, values: Array) -> Array:
+        """For each row, that of its bin."""
+        shares = (self.weights * (self.bins == own) for own in range(self.bins.max() + 1))
+        found = [weighted_quantiles(values, own if own.any() else self.weights, [0.5])[0] for own in shares]
+        return np.array(found)[self.bins]
 
 
-def _are_far(deviations: Array, weights: Array, reach: float) -> Array:
-    return np.abs(deviations) > reach * weighted_quantiles(np.abs(deviations), weights, [0.9])[0] + 1e-9
+def _variance_function(fit: Fit, response: Response) -> Quasi | None:
+    """The best by pseudo-likelihood, which assumes no more than a variance. None if a constant one will do."""
+    options, weights = response.quasi, response.weights
+    if len(options) + response.may_be_gaussian == 1:
+        return options[0] if options else None
+    strata, exposure = _Strata.of(fit), _exposure(response)
+    squares = ((response.y - _means(fit, fit.smooth.eta) * exposure) / response.gaussian.scale) ** 2 + 1e-12
+
+    def variances(option: Quasi) -> Array:
+        # One average row more in each bin keeps its mean off the bounds.
+        totals = (strata.totals(own) + weighted_mean(own, weights) for own in (option.y, option.size))
+        return option.variance(np.divide(*totals)[strata.bins] * option.size)
+
+    def cost(variance: Array) -> float:
+        return round(float(weights @ np.log(variance * weighted_mean(squares / variance, weights))), 4)
+
+    best = min(options, key=lambda option: cost(variances(option)))
+    if not response.may_be_gaussian:
+        return best
+    # The further the noise is from normal, the more a wrong variance gains by chance.
+    scaled = squares / variances(best)
+    inflation = max((weighted_mean(scaled**2, weights) / weighted_mean(scaled, weights) ** 2 - 1) / 2, 1)
+    gain = (cost(np.ones(len(weights))) - cost(variances(best))) / inflation
+    # Normal noise would not pile up at a bound, so there the burden of proof is reversed.
+    return best if gain > np.log(weights.sum()) * (-1 if response.has_mass_at_a_bound else 1) else None
 
 
-def _predicts_worse(robust: Fit, plain: Fit) -> bool:
-    """A robust loss may write off rows that a better fit would explain, such as all those with a large mean."""
-    loss = plain.task.loss.reweighted(plain.task.loss.weights * ~absurd_rows(robust))
-    return loss.cost_at(left_out(for_the_mean(robust))) > loss.cost_at(left_out(plain)) + robust.df
+def _with_quasi(fit: Fit, quasi: Quasi, response: Response, steps: int) -> Fit:
+    """Unless the user named the likelihood, the evidence also says whether effects multiply or add."""
+    links = ("softplus", "exp") if response.loss == "auto" and quasi.inverse_link == "exp" else (quasi.inverse_link,)
+    fits = [under(replace(quasi, inverse_link=link), fit, steps) for link in links]
+    # An exponential that is wrong does far more harm than a line, so it must be shown.
+    best = (
+        fits[-1] if fits[-1].criterion < fits[0].criterion - constants.CURVE_PRICE / 2 * fits[0].unevenness else fits[0]
+    )
+    assert isinstance(best.task.likelihood, Quasi)
+    task = replace(best.task, likelihood=best.task.likelihood.calibrated(best.smooth.eta))
+    return refine(task, best.structure, 0, best.smooth.eta)
 
 
-def _residuals(fit: Fit) -> Array:
-    return fit.task.loss.y - fit.smooth.eta[:, 0]
+def under(likelihood: Likelihood, fit: Fit, steps: int) -> Fit:
+    """The fit's structure, refined under another likelihood and its weights."""
+    task = replace(fit.task.reweighted(likelihood.weights), likelihood=likelihood)
+    if likelihood.inverse_link == fit.task.likelihood.inverse_link == "identity":
+        return refine(
+            task, fit.structure, steps, (_means(fit, fit.smooth.eta)[:, None] - likelihood.shift) / likelihood.scale
+        )
+    return refine(task, fit.structure, steps, blur=fit.blur)
 
 
-def _robust_refit(fit: Fit, task: Task) -> Fit:
-    loss = ScaleMixture.fitted(task.loss.y, task.loss.weights, task.loss.y - left_out(fit)[:, 0])
-    return refine(replace(task, loss=loss), fit.structure, constants.ROUGH_STEPS, fit.smooth.eta)
+def _robust(fit: Fit, response: Response, steps: int) -> Fit:
+    plain = response.gaussian
+    return under(HeavyTailed.fitted(plain, (response.y - _means(fit, left_out(fit))) / plain.scale), fit, steps)
 
 
 def _has_heavy_tails(fit: Fit) -> bool:
-    """Noise that grows with the mean looks heavy-tailed too, and there a robust loss would write off the large rows."""
-    weights, residuals = fit.task.loss.weights, _residuals(fit)
+    """Noise that changes with the mean looks heavy-tailed too, so it is judged among rows of a like fitted value."""
+    likelihood = fit.task.likelihood
+    weights, residuals = likelihood.weights, likelihood.y - fit.smooth.eta[:, 0]
     variance = weighted_mean(residuals**2, weights)
     if (
         variance < constants.NEGLIGIBLE_NOISE
         or weighted_mean(residuals**4, weights) < constants.LEAST_KURTOSIS * variance**2
     ):
         return False
-    scales = _local_scales(fit)
-    spread = scales.max() / scales.min()
-    residuals = residuals / scales if spread > constants.EVEN_SPREAD else residuals
-    variance, mixture = weighted_mean(residuals**2, weights), ScaleMixture.fitted(residuals, weights, residuals)
-    gain = mixture.n * (np.log(variance) + 1) - mixture.deviance(np.zeros((len(weights), 1)))
-    saving = variance * mixture.information(residuals)
-    return bool(
-        gain > 2 * np.log(mixture.n) and saving > constants.ROBUST_GAIN * max(spread / constants.EVEN_SPREAD, 1)
-    )
+    residuals = residuals / (_Strata.of(fit).medians(np.abs(residuals)) + 1e-9)
+    normal = likelihood.n * (np.log(weighted_mean(residuals**2, weights)) + 1)
+    mixture = -2 * weights @ HeavyTailed.fitted(likelihood, residuals).log_densities(residuals)
+    return bool(normal - mixture > 2 * np.log(likelihood.n))
 
 
-def _local_scales(fit: Fit) -> Array:
-    """For each row, the median size of the residuals among rows of a like fitted value."""
-    weights, eta, sizes = fit.task.loss.weights, fit.smooth.eta[:, 0], np.abs(_residuals(fit))
-    bins = np.digitize(eta, weighted_quantiles(eta, weights, constants.SCALE_BINS))
-    shares = [weights * (bins == own) for own in range(len(constants.SCALE_BINS) + 1)]
-    return np.array([weighted_quantiles(sizes, own if own.any() else weights, [0.5])[0] for own in shares])[bins] + 1e-9
+def _follows_the_mean(fit: Fit) -> bool:
+    """A heavy-tailed fit follows the mode, and may write off whole groups of rows. Its residuals would show that."""
+    likelihood = fit.task.likelihood
+    residuals = likelihood.y - fit.smooth.eta[:, 0]
+    centre, _, void, _ = spread_of(residuals[None, likelihood.weights > 0])
+    weights = likelihood.weights * (np.abs(residuals - centre) < void)
+    bias = (weights @ residuals) ** 2 / (weights @ residuals**2)
+    return bool(bias < np.log(likelihood.n))
 
 
-def _is_tied(task: Task) -> bool:
-    weights = task.loss.weights
-    return bool(
-        np.bincount(np.unique(task.loss.y, return_inverse=True)[1], weights).max() > constants.MOST_TIES * weights.sum()
-    )
+def _means(fit: Fit, eta: Array) -> Array:
+    """In the units of y, for a unit of exposure."""
+    likelihood = fit.task.likelihood
+    return likelihood.shift + likelihood.scale * INVERSE_LINKS[likelihood.inverse_link].mean(eta[:, 0])
 
 
-def _without_wild_rows(task: Task, fit: Fit) -> Task:
-    wild = task.design.wild_rows(np.flatnonzero(fit.structure.support(task.design.n_columns)))
-    share = weighted_mean(wild, task.loss.weights)
-    return task.reweighted(task.loss.weights * ~wild) if 0 < share < constants.MOST_WILD_ROWS else task
+def _exposure(response: Response) -> Array | float:
+    return 1.0 if response.exposure is None else response.exposure
+
+
+def _criterion(fit: Fit) -> float:
+    return fit.criterion

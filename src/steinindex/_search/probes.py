@@ -2,20 +2,10 @@
 
 import numpy as np
 
-from steinindex._linalg import weighted_covariance, weighted_mean, weighted_quantiles
+from steinindex._linalg import weighted_covariance, weighted_mean, winsorised
 from steinindex._search import constants
 from steinindex._search.task import Fit
 from steinindex._typing import Array
-
-
-def tamed(values: Array, weights: Array) -> Array:
-    """The values with each far tail clipped. A function of y follows an index model with the same directions."""
-    (median,) = weighted_quantiles(values, weights, [0.5])
-    low, high = (
-        weighted_quantiles(deviations, weights * side, [0.8])[0] if (weights * (side := deviations > 0)).any() else 0.0
-        for deviations in (median - values, values - median)
-    )
-    return values.clip(median - constants.TAME_REACH * low, median + constants.TAME_REACH * high)
 
 
 def standardised(values: Array, weights: Array) -> Array:
@@ -25,10 +15,10 @@ def standardised(values: Array, weights: Array) -> Array:
 
 def residuals(fit: Fit) -> Array:
     """Clipped and standardised, of shape (n, outputs). With several outputs the strongest combinations come first."""
-    weights = fit.task.loss.weights
-    raw = fit.task.loss.derivatives(fit.smooth.eta)[0]
+    weights = fit.task.likelihood.weights
+    raw = fit.task.likelihood.derivatives(fit.smooth.eta)[0]
     raw = raw @ np.linalg.eigh(weighted_covariance(raw, weights))[1][:, ::-1]
-    bulk = standardised(np.column_stack([tamed(own, weights) for own in raw.T]), weights)
+    bulk = standardised(np.column_stack([winsorised(own, weights) for own in raw.T]), weights)
     return standardised(bulk.clip(-constants.PROBE_CLIP, constants.PROBE_CLIP), weights)
 
 
@@ -37,7 +27,7 @@ def products(fit: Fit, residuals: Array) -> Array:
 
     The functions are 1 and, for each index, itself, its square, and a bump either side of its centre.
     """
-    weights = fit.task.loss.weights
+    weights = fit.task.likelihood.weights
     bounded = fit.structure.indices.clip(-constants.MOMENT_CLIP, constants.MOMENT_CLIP)
     shapes = np.hstack([bounded, bounded**2, np.exp(-2 * (bounded - 1) ** 2), np.exp(-2 * (bounded + 1) ** 2)])
     modulators = np.column_stack([np.ones(len(weights)), standardised(shapes, weights)])

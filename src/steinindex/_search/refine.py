@@ -5,11 +5,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from steinindex._design.storage import spans
-from steinindex._linalg import ROWS_AT_ONCE, block_gram, block_spans, regularised, weighted_covariance, weighted_mean
-from steinindex._links import basis_for, fit_smooth
-from steinindex._losses import Loss
+from steinindex._linalg import ROWS_AT_ONCE, block_gram, block_spans, regularised, weighted_covariance
+from steinindex._links import Basis, basis_for, fit_smooth
 from steinindex._search import constants
-from steinindex._search.task import Fit, Structure, Task
+from steinindex._search.task import Fit, Structure, Task, blur_of
 from steinindex._typing import Array
 
 
@@ -42,7 +41,7 @@ def linearise(fit: Fit, features: list[Array], mixing: float) -> Linearised:
 
 
 def left_out(fit: Fit, directions_too: bool = True) -> Array:
-    """Each row's η had that row been left out, by one Newton step. It exposes a link that bends to single rows."""
+    """Each row's η with one draw of it left out, by one Newton step. It exposes a link that bends to single rows."""
     smooth, features, (n, n_outputs) = fit.smooth, fit.structure.features, fit.smooth.eta.shape
     model = linearise(fit, features, mixing=1.0) if fit.k and directions_too else None
     covariance = np.linalg.inv(model.information) if model else np.zeros(0)
@@ -55,10 +54,13 @@ def left_out(fit: Fit, directions_too: bool = True) -> Array:
             jacobian = np.concatenate([slopes[a, :, :, None] * own[rows] for a, own in enumerate(features)], axis=2)
             jacobian -= whitened @ model.absorbed
             variances[rows] += np.einsum("aij,bij->iab", jacobian @ covariance, jacobian)
-    residuals = fit.task.loss.weighted_derivatives(smooth.eta)[0]
+    residuals = fit.task.likelihood.weighted_derivatives(smooth.eta)[0]
+    variances /= fit.task.draws[:, None, None]
     remaining = 1.001 * np.eye(n_outputs) - smooth.curvature @ variances  # a row of leverage 1 must stay finite
     shifts = residuals[:, :, None] / remaining if n_outputs == 1 else np.linalg.solve(remaining, residuals[:, :, None])
-    return smooth.eta - (variances * shifts.mT).sum(axis=2)
+    # The step knows nothing of how a link is held in check where it has no rows.
+    seen = smooth.eta[fit.task.likelihood.weights > 0]
+    return (smooth.eta - (variances * shifts.mT).sum(axis=2)).clip(seen.min(axis=0), seen.max(axis=0))
 
 
 def link_left_out(fit: Fit) -> Array:
@@ -70,16 +72,18 @@ def refine(task: Task, structure: Structure, steps: int, eta: Array | None = Non
 
     `blur` says how vague the indices are, if no earlier fit tells.
     """
-    loss, monotone = task.loss, task.link == "monotone" and structure.indices.shape[1] == 1
-    structure = _standardised(structure, loss.weights)
+    likelihood, monotone = task.likelihood, task.link == "monotone" and structure.indices.shape[1] == 1
+    structure = _standardised(structure, likelihood.weights)
     if monotone:
         structure = _rising(task, structure)
-    blur = blur if eta is None else _blur(loss, structure, eta)
-    basis = basis_for(structure.indices, loss.weights, task.link, len(loss.constant()), blur)
+    blur = blur if eta is None else blur_of(likelihood, structure.df, eta)
+    basis = basis_for(structure.indices, likelihood.weights, task.link, len(likelihood.constant()), blur)
 
     def fitted(structure: Structure, eta: Array | None, penalties: Array | None) -> Fit:
         indices, df = structure.indices, structure.df
-        smooth = fit_smooth(basis, indices, loss, eta=eta, penalties=penalties, other_df=df, monotone=monotone)
+        smooth = fit_smooth(
+            basis, indices, likelihood, terms=task.terms, eta=eta, penalties=penalties, other_df=df, monotone=monotone
+        )
         return Fit(task, structure, smooth)
 
     fit = fitted(structure, eta, None)
@@ -90,7 +94,7 @@ def refine(task: Task, structure: Structure, steps: int, eta: Array | None = Non
         if step @ model.gradient < tolerance * fit.dispersion:
             break
         for length in constants.STEP_LENGTHS:
-            moved = _standardised(fit.structure.moved(length * step), loss.weights)
+            moved = _standardised(fit.structure.moved(length * step), likelihood.weights)
             trial = fitted(moved, fit.smooth.eta, fit.smooth.penalties)
             if (gain := _objective(fit) - _objective(trial)) > 0:
                 fit = trial
@@ -102,19 +106,13 @@ def refine(task: Task, structure: Structure, steps: int, eta: Array | None = Non
 
 def are_distinct(fit: Fit) -> bool:
     """Whether no index merely repeats the others."""
-    covariance = weighted_covariance(fit.structure.indices, fit.task.loss.weights)
+    covariance = weighted_covariance(fit.structure.indices, fit.task.likelihood.weights)
     return bool(np.linalg.eigvalsh(covariance)[0] > constants.LEAST_INDEX_SPREAD)
 
 
 def _objective(fit: Fit) -> float:
     prior = fit.structure.prior()
-    return fit.smooth.cost + (0.0 if prior is None else prior[1] * float(prior[0] @ prior[0]))
-
-
-def _blur(loss: Loss, structure: Structure, eta: Array) -> float:
-    """About the standard error of a standardised index, judged by how much an earlier fit explained."""
-    deviance = loss.deviance(eta)
-    return float(np.sqrt(structure.df * loss.dispersion(deviance) / max(loss.null_deviance - deviance, 1e-9)))
+    return fit.smooth.cost + (0.0 if prior is None else float(prior[1] @ prior[0] ** 2))
 
 
 def _standardised(structure: Structure, weights: Array) -> Structure:
@@ -123,6 +121,5 @@ def _standardised(structure: Structure, weights: Array) -> Structure:
 
 
 def _rising(task: Task, structure: Structure) -> Structure:
-    responses, weights = task.loss.linear_problem()
-    trend = (weights * (responses[:, 0] - weighted_mean(responses[:, 0], weights))) @ structure.indices
+    trend = fit_smooth(Basis(1), structure.indices, task.likelihood, terms=task.terms).coefficients[1]
     return structure.scaled(np.where(trend < 0, -1.0, 1.0))

@@ -38,7 +38,7 @@ def sparse_starts(fit: Fit, effort: Effort, only_promising: bool) -> list[Sparse
         return start.statistic - (1 - rebate) * by_chance * new - constants.OLD_COLUMN_GAIN * (len(start.columns) - new)
 
     chosen: list[Start] = []
-    most = min(effort.starts, max(constants.START_ROWS // task.loss.n_distinct, constants.EFFORTS[1].starts))
+    most = min(effort.starts, max(constants.START_ROWS // int(task.likelihood.n + 1), constants.EFFORTS[1].starts))
     for start in sorted(starts, key=promise, reverse=True):
         if len(chosen) == most:
             break
@@ -60,7 +60,10 @@ def sparse_starts(fit: Fit, effort: Effort, only_promising: bool) -> list[Sparse
 
 def _reappraised(fit: Fit, residuals: Array, start: Start, columns: Array, values: Array) -> Start:
     """With a statistic scaled by its own terms, if that is far smaller, as when rare nonzeros meet by chance."""
-    weights, index = fit.task.loss.weights, values[:, np.searchsorted(columns, start.columns)] @ start.coefficients
+    weights, index = (
+        fit.task.likelihood.weights,
+        values[:, np.searchsorted(columns, start.columns)] @ start.coefficients,
+    )
     index = probes.standardised(index[:, None], weights).clip(-constants.MOMENT_CLIP, constants.MOMENT_CLIP)
     terms = np.hstack([probes.products(fit, residuals) * index, residuals * probes.standardised(index**2, weights)])
     statistic = ((weights @ terms) ** 2 / (weights @ terms**2 + 1e-300)).max()
@@ -69,9 +72,10 @@ def _reappraised(fit: Fit, residuals: Array, start: Start, columns: Array, value
 
 def first_order(fit: Fit, residuals: Array, effort: Effort) -> list[Start]:
     """Screen columns by the first moment of each probe, then undo their correlation by regression."""
-    task, weights, products = fit.task, fit.task.loss.weights, probes.products(fit, residuals)
+    task, weights, products = fit.task, fit.task.likelihood.weights, probes.products(fit, residuals)
     statistics = (
-        task.design.transpose_dot(products)[0] ** 2 / task.loss.n + 1e-200 * task.design.statistics.varies[:, None]
+        task.design.transpose_dot(products)[0] ** 2 / task.likelihood.n
+        + 1e-200 * task.design.statistics.varies[:, None]
     )
     active = np.union1d(as_sparse(fit).columns, task.forced)
     top = min(constants.LARGEST_START // 2, len(statistics))
@@ -102,8 +106,8 @@ def with_given_score(task: Task, residuals: Array) -> list[Start]:
 
 def second_order(fit: Fit, residuals: Array, effort: Effort) -> list[Start]:
     """Beam search in the second moment of the columns that show most on its diagonal or in the first moment."""
-    task, weights, active = fit.task, fit.task.loss.weights, as_sparse(fit).columns
-    root_n, residuals = np.sqrt(task.loss.n), residuals[:, :3]
+    task, weights, active = fit.task, fit.task.likelihood.weights, as_sparse(fit).columns
+    root_n, residuals = np.sqrt(task.likelihood.n), residuals[:, :3]
     pool = np.flatnonzero(task.design.statistics.varies)
     if len(pool) > effort.columns:
         linear, squares = task.design.transpose_dot(residuals, residuals)
@@ -118,9 +122,9 @@ def second_order(fit: Fit, residuals: Array, effort: Effort) -> list[Start]:
         return factors.T @ values, seconds, weights @ np.square(values * values)
 
     firsts, seconds, fourths = design.sum_rows(moments, weights, residuals, columns=pool, entries=2**19)
-    covariance, known = seconds[0] / task.loss.n, np.searchsorted(pool, active)
+    covariance, known = seconds[0] / task.likelihood.n, np.searchsorted(pool, active)
     # The squares of mostly empty columns vary far more than those of normal ones.
-    starts, cumulants = [], (fourths / task.loss.n - 3 * covariance.diagonal() ** 2).clip(0)
+    starts, cumulants = [], (fourths / task.likelihood.n - 3 * covariance.diagonal() ** 2).clip(0)
     for first, second in zip(firsts[1:] / root_n, seconds[1:] / root_n, strict=True):
         size = min(constants.LARGEST_START, most_columns(task))
         found = beam_search(
@@ -164,7 +168,7 @@ def _extended(task: Task, structure: Sparse, start: Start, columns: Array, value
     (known, free), direction = structure.over(columns), np.zeros(len(columns))
     direction[np.searchsorted(columns, start.columns)] = start.coefficients + 1e-12
     direction[~free.any(axis=1) & (direction == 0)] = 1e-12  # the forced columns
-    roots = np.sqrt(task.loss.weights)
+    roots = np.sqrt(task.likelihood.weights)
     index = roots * (values @ direction)
     overlap = np.linalg.lstsq(roots[:, None] * structure.indices, index)[0]
     if np.linalg.norm(roots * (structure.indices @ overlap)) > constants.REPEAT_COSINE * np.linalg.norm(index):

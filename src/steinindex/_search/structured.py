@@ -3,10 +3,15 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
-from steinindex._search import constants, noise
+import numpy as np
+
+from steinindex._likelihoods import Likelihood
+from steinindex._search import constants
 from steinindex._search.constants import Effort
 from steinindex._search.growth import LOW_RANK, SPARSE, Family, is_clear, with_one_more_index
+from steinindex._search.low_rank import LowRank
 from steinindex._search.refine import link_left_out, refine
+from steinindex._search.sparse import as_sparse
 from steinindex._search.task import Fit, Task
 from steinindex._typing import Array
 
@@ -19,55 +24,99 @@ class Plan:
     fewest_indices: int
     most_indices: int
     size: int | None  # the number of columns, or the rank
-    loss_policy: str
     shrinkage: str  # "auto", "always" or "never"
+    additive: bool  # whether terms may be added
     efforts: Sequence[Effort] = constants.EFFORTS
 
     def narrowed_to(self, fit: Fit) -> "Plan":
         """For repeating the search that found this fit, on part of the rows."""
-        family = LOW_RANK if fit.structure.name == "low_rank" else SPARSE
-        return replace(self, families=(family,), most_indices=max(fit.k, 1), efforts=self.efforts[:2])
+        return replace(self, families=(family_of(fit),), most_indices=max(fit.k, 1), efforts=self.efforts[:2])
+
+    def efforts_for(self, task: Task) -> Sequence[Effort]:
+        efforts = constants.FEW_COLUMNS_EFFORTS if task.n_varying <= constants.FEW_COLUMNS else self.efforts
+        # Second moments show nothing that a line could use.
+        return efforts[:1] if task.link == "linear" and self.most_indices == 1 else efforts
 
 
-def structured_fit(task: Task, plan: Plan) -> Fit:
-    if not task.n_varying:
-        return SPARSE.null_fit(task)
-    if task.n_varying <= constants.FEW_COLUMNS:
-        plan = replace(plan, efforts=constants.FEW_COLUMNS_EFFORTS)
-    if task.link == "linear" and plan.most_indices == 1:  # second moments show nothing that a line could use
-        plan = replace(plan, efforts=plan.efforts[:1])
-    gentle = noise.with_tamed_response(task)
-    firsts: dict[Family, Fit] = {}
-    for family in plan.families:
-        null = family.null_fit(gentle)
+def family_of(fit: Fit) -> Family:
+    return LOW_RANK if isinstance(fit.structure, LowRank) else SPARSE
+
+
+def first_index(task: Task, plan: Plan) -> Fit:
+    """The best fit of any family with one index, or with none."""
+    firsts: list[Fit] = []
+    for family in plan.families if task.n_varying else ():
+        null = family.null_fit(task)
         # If a clear fit of another kind were sparse too, the plainest starts would show it.
-        efforts = plan.efforts[: 2 if any(is_clear(fit, null) for fit in firsts.values() if fit.k) else None]
-        firsts[family] = with_one_more_index(family, null, plan.fewest_indices > 0, efforts)
-    family = min(firsts, key=lambda family: firsts[family].criterion)
-    fit = noise.adapted_to_noise(family, task, firsts[family], plan.loss_policy)
+        efforts = plan.efforts_for(task)[: 2 if any(is_clear(fit, null) for fit in firsts if fit.k) else None]
+        firsts.append(with_one_more_index(family, null, plan.fewest_indices > 0, efforts))
+    return min(firsts, key=lambda fit: fit.criterion) if firsts else SPARSE.null_fit(task)
+
+
+def carried_over(fit: Fit, likelihood: Likelihood) -> Fit:
+    """The fit's structure under another likelihood."""
+    if likelihood is fit.task.likelihood:
+        return fit
+    return refine(replace(fit.task, likelihood=likelihood), fit.structure, constants.ROUGH_STEPS, blur=fit.blur)
+
+
+def grown(first: Fit, plan: Plan, adapted: Callable[[Fit], Fit]) -> Fit:
+    """With as many indices as the evidence supports. `adapted` moves a fit to the likelihood that suits it."""
+    family = family_of(first)
+
+    def settled(fit: Fit) -> Fit:
+        return fit if (moved := adapted(fit)) is fit else family.refit(moved.task, moved)
+
+    fit = settled(first)
     while 0 < fit.k < plan.most_indices:
-        larger = with_one_more_index(family, fit, fit.k < plan.fewest_indices, plan.efforts)
+        larger = with_one_more_index(family, fit, fit.k < plan.fewest_indices, plan.efforts_for(fit.task))
         if larger is fit:
             break
-        fit = noise.adapted_to_noise(family, task, larger, plan.loss_policy)
+        fit = settled(larger)
     if plan.size:
         fit = family.refit(fit.task, fit, size=plan.size)
     return with_simplest_link(fit, constants.FINAL_STEPS)
 
 
+def without_spare_indices(fit: Fit) -> Fit:
+    """Without the indices, from the last back, that the evidence does not support."""
+    while fit.k and (smaller := _without_last_index(fit)).criterion < fit.criterion:
+        fit = smaller
+    return fit
+
+
+def _without_last_index(fit: Fit) -> Fit:
+    structure = fit.structure
+    if fit.k == 1:
+        return SPARSE.null_fit(fit.task)
+    if isinstance(structure, LowRank):
+        return refine(fit.task, replace(structure, components=structure.components[:-1]), constants.FINAL_STEPS)
+    own = as_sparse(fit)
+    rest = replace(own, coefficients=own.coefficients[:, :-1], free=own.free[:, :-1])
+    return SPARSE.develop(fit.task, [rest.without(np.flatnonzero(~rest.free.any(axis=1)))])
+
+
 def with_simplest_link(fit: Fit, steps: int, unseen: Callable[[Fit], Array] = link_left_out) -> Fit:
-    """The same fit with a straight link, unless the data speak for a curve, and not through a few extreme rows alone.
+    """A link bends, and then turns back, only if the data speak for that, and not through a few extreme rows alone.
 
     `unseen` gives η at each row from a link that was fitted without it.
     """
     if not 0 < fit.k <= fit.smooth.eta.shape[1] or fit.task.link == "linear":
         return fit
-    loss = fit.task.loss
-    straight = refine(replace(fit.task, link="linear"), fit.structure, 0, fit.smooth.eta)
-    hopeless = constants.CLEAR_GAIN + fit.structure.df + constants.PLAIN_CURVE * loss.n
-    if steps and straight.smooth.cost > fit.smooth.cost + hopeless:
-        return fit
-    straight = refine(straight.task, straight.structure, steps, straight.smooth.eta)
-    by_evidence = straight.smooth.cost - fit.smooth.cost
-    by_prediction = loss.cost_at(unseen(straight)) - loss.cost_at(unseen(fit))
-    return fit if min(by_evidence, by_prediction) > constants.CURVE_PRICE * (1 + fit.task.scarcity) else straight
+    likelihood, price = fit.task.likelihood, constants.CURVE_PRICE * (1 + fit.task.scarcity)
+    hopeless = fit.smooth.cost + constants.CLEAR_GAIN + fit.structure.df + constants.PLAIN_CURVE * likelihood.n
+    for link in ("linear", "monotone")[: 1 + _turns(fit)]:
+        simpler = refine(replace(fit.task, link=link), fit.structure, 0, fit.smooth.eta)
+        if steps and simpler.smooth.cost > hopeless:
+            continue
+        simpler = refine(simpler.task, simpler.structure, steps, simpler.smooth.eta) if steps else simpler
+        by_evidence = (simpler.smooth.cost - fit.smooth.cost) / fit.unevenness
+        if by_evidence < price or likelihood.cost_at(unseen(simpler)) - likelihood.cost_at(unseen(fit)) < price:
+            return simpler
+    return fit
+
+
+def _turns(fit: Fit) -> bool:
+    """Whether a link of one index both rises and falls among the rows."""
+    slopes = fit.sensitivity.slopes[fit.task.likelihood.weights > 0]
+    return slopes.shape[1:] == (1, 1) and fit.task.link == "auto" and bool(slopes.min() < 0 < slopes.max())

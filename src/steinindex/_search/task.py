@@ -7,9 +7,10 @@ from typing import ClassVar, Self
 
 import numpy as np
 
+from steinindex._columns import Columns
 from steinindex._design import Design
-from steinindex._links import Link, Smooth
-from steinindex._losses import Loss
+from steinindex._likelihoods import Likelihood
+from steinindex._links import NO_TERMS, Link, Smooth, TermBasis
 from steinindex._search import constants
 from steinindex._typing import Array
 from steinindex.densities import Density
@@ -17,16 +18,29 @@ from steinindex.densities import Density
 
 @dataclass(frozen=True, eq=False)
 class Task:
-    """The design and the loss carry the same row weights."""
+    """The design and the likelihood carry the same row weights."""
 
     design: Design
-    loss: Loss
+    columns: Columns
+    likelihood: Likelihood
     link: str  # "auto", "linear" or "monotone"
-    forced: Array  # columns that must stay in the model
+    forced: Array  # columns of the design that stay in the indices, unpenalised
+    terms: TermBasis = NO_TERMS  # fitted beside the link
+    are_counts: bool = False  # whether a weight counts repeats of its row; if not, each row was drawn once
     density: Density | None = None  # its score gives a further start
 
     def reweighted(self, weights: Array) -> Self:
-        return replace(self, design=self.design.reweighted(weights), loss=self.loss.reweighted(weights))
+        return replace(self, design=self.design.reweighted(weights), likelihood=self.likelihood.reweighted(weights))
+
+    def on_rows(self, rows: Array, weights: Array) -> Self:
+        """For fitting a link to indices that are given, as the design keeps its own rows."""
+        likelihood = self.likelihood.on_rows(rows).reweighted(weights)
+        return replace(self, likelihood=likelihood, terms=self.terms.on_rows(rows))
+
+    @property
+    def draws(self) -> Array:
+        """How many independent draws each row stands for."""
+        return self.likelihood.weights.clip(1) if self.are_counts else np.ones(len(self.likelihood.y))
 
     @cached_property
     def n_varying(self) -> int:
@@ -35,16 +49,16 @@ class Task:
     @property
     def scarcity(self) -> float:
         """From 1 with very few rows to 0 with very many."""
-        return 1 / (1 + self.loss.n / constants.FEW_ROWS)
+        return 1 / (1 + self.likelihood.n / constants.FEW_ROWS)
 
     @cached_property
     def column_price(self) -> float:
         """What a column must gain to enter the model. The best of d useless ones gains a little under 2 log d."""
-        return float(2 * np.log(max(self.n_varying, 2)) + 0.5 * np.log(max(self.loss.n, 8)))
+        return float(2 * np.log(max(self.n_varying, 2)) + 0.5 * np.log(max(self.likelihood.n, 8)))
 
     def entry_price(self, k: int) -> float:
         """What a column in use must gain to enter another of k indices."""
-        return min(float(2 + 2 * np.log(max(k, 1)) + 0.5 * np.log(max(self.loss.n, 8))), self.column_price)
+        return min(float(2 + 2 * np.log(max(k, 1)) + 0.5 * np.log(max(self.likelihood.n, 8))), self.column_price)
 
 
 class Structure(ABC):
@@ -87,9 +101,15 @@ class Structure(ABC):
     def support(self, n_columns: int) -> Array:
         """Mask of the columns in use."""
 
-    def prior(self) -> tuple[Array, float] | None:
-        """The parameters and their prior precision, if they are shrunk."""
+    def prior(self) -> tuple[Array, Array] | None:
+        """The parameters and their prior precisions, if they are shrunk."""
         return None
+
+
+def blur_of(likelihood: Likelihood, df: float, eta: Array) -> float:
+    """About the standard error of a standardised index with `df` parameters, judged by how much η explains."""
+    deviance = likelihood.deviance(eta)
+    return float(np.sqrt(df * likelihood.dispersion(deviance) / max(likelihood.null_deviance - deviance, 1e-9)))
 
 
 @dataclass(frozen=True, eq=False)
@@ -118,13 +138,13 @@ class Fit:
 
     @property
     def dispersion(self) -> float:
-        return self.task.loss.dispersion(self.smooth.deviance, self.df)
+        return self.task.likelihood.dispersion(self.smooth.deviance, self.df)
 
     @cached_property
     def criterion(self) -> float:
         """An extended BIC: the lower, the better."""
         # Each parameter gains more from noise as the rows run out; this is that factor's mean up to the present size.
-        used = np.clip(self.df / self.task.loss.n_distinct, 1e-9, 1 - 1e-9)
+        used = np.clip(self.df / self.task.likelihood.n, 1e-9, 1 - 1e-9)
         return float(self.smooth.cost - self.structure.price(self.task) * np.log1p(-used) / used)
 
     @property
@@ -134,7 +154,7 @@ class Fit:
 
     @cached_property
     def sensitivity(self) -> Sensitivity:
-        residuals, curvature = self.task.loss.weighted_derivatives(self.smooth.eta)[0], self.smooth.curvature
+        residuals, curvature = self.task.likelihood.weighted_derivatives(self.smooth.eta)[0], self.smooth.curvature
         slopes = self.smooth.basis.gradients(self.structure.indices, self.smooth.coefficients)
         if slopes.shape[1] == 1:  # the same as below, without a matrix product for every row
             coupling = curvature * slopes
@@ -145,17 +165,30 @@ class Fit:
     @cached_property
     def score_dispersion(self) -> float:
         """The variance of the scores over their curvature: the noise variance, weighted by the link's steepness."""
-        weights, sensitivity = self.task.loss.weights, self.sensitivity
+        weights, sensitivity = self.task.likelihood.weights, self.sensitivity
         observed = (sensitivity.scores**2).sum(axis=1) @ (1 / np.where(weights > 0, weights, np.inf))
         return float((observed + 1e-300) / (np.einsum("iaa->", sensitivity.curvature) + 1e-300))
 
     @property
+    def blur(self) -> float:
+        return blur_of(self.task.likelihood, self.structure.df, self.smooth.eta)
+
+    @property
     def unevenness(self) -> float:
         """How much more than usual a useless parameter gains, because noise is largest where the link is steepest."""
-        return max(self.score_dispersion / self.task.loss.dispersion(self.smooth.deviance), 1.0)
+        return max(self.score_dispersion / self.task.likelihood.dispersion(self.smooth.deviance), 1.0)
+
+    @cached_property
+    def moderated(self) -> Smooth:
+        """The smooth that predicts."""
+        smooth = self.smooth
+        factor = self.task.likelihood.moderation(self.df / np.einsum("iaa->", smooth.curvature))
+        return replace(smooth, coefficients=factor * smooth.coefficients, eta=factor * smooth.eta)
 
     def link(self) -> Link:
-        loss = self.task.loss
-        factor = loss.moderation(self.df / np.einsum("iaa->", self.smooth.curvature))
-        smooth = replace(self.smooth, coefficients=factor * self.smooth.coefficients, eta=factor * self.smooth.eta)
-        return Link.from_smooth(smooth, self.structure.indices, loss.weights, loss.inverse_link)
+        return Link.from_smooth(self.moderated, self.structure.indices, self.task.likelihood)
+
+    def predicted(self, rows: Array) -> Array:
+        """η at rows that had no weight, extrapolated as for new ones."""
+        link = self.link()
+        return link.damped(link.of_indices(self.structure.indices[rows]) + self.moderated.term_eta[rows])

@@ -13,7 +13,7 @@ from steinindex._tables.names import find_name
 from steinindex._tables.planning import Wishes, plan_columns
 from steinindex._tables.preparer import TablePreparer
 from steinindex._tables.table import Table
-from steinindex._tables.values import as_labels, as_numbers, as_texts, holds_dates, number_unit, place, refuse
+from steinindex._tables.values import as_labels, as_numbers, holds_dates, number_unit, place, refuse
 from steinindex._typing import Array
 from steinindex._wording import counted, listed, quoted
 
@@ -29,6 +29,7 @@ class Roles:
     task: str | None = None
     identifier: str | None = None
     weights: str | None = None
+    counts: str | None = None
     groups: str | None = None
     exposure: str | None = None
     only: Sequence[str] = ()
@@ -46,7 +47,7 @@ class Dataset:
 
     source: str
     raw: Any  # what the pipeline takes: the table's covariate columns
-    encoded: Any  # the features, with NaN where a value is missing
+    encoded: Any  # what the estimator takes
     preparer: TablePreparer | None  # fitted to all these rows
     notes: list[str]
     identifiers: pd.Series | None = None
@@ -56,7 +57,8 @@ class Dataset:
     weights: Array | None = None
     groups: Array | None = None
     exposure: Array | None = None
-    always_include: tuple[int, ...] = ()  # positions among the features
+    are_counts: bool = False  # whether the weights are
+    always_include: tuple[str, ...] = ()
 
 
 def dataset_from(table: Table, roles: Roles, target_table: Table | None = None) -> Dataset:
@@ -72,36 +74,38 @@ def dataset_from(table: Table, roles: Roles, target_table: Table | None = None) 
             raise ValueError(f"The target {target!r} has no values.")
         if not used.all():
             notes.append(_dropping(table, ~used, f"no value of {target!r}", refused=roles.incomplete == "refuse"))
-    for role in "weights", "exposure", "groups":
+    if "--weights" in named and "--counts" in named:
+        raise ValueError("Give --weights for sampling weights or --counts for repeats of a row, not both.")
+    for role in "weights", "counts", "exposure", "groups":
         if (name := named.get(f"--{role}")) is not None:
-            per_row[role] = per_row_values(table, name, role, used)
+            per_row[role.replace("counts", "weights")] = per_row_values(table, name, role, used)
 
     if table.samples is not None:
         if roles.only or roles.drop or roles.keep or roles.categorical or roles.always_include or roles.standardize:
             raise ValueError(f"{table.source} holds matrices, tensors or sparse rows, whose entries cannot be named.")
-        preparer, always = None, tuple[int, ...]()
+        preparer, always = None, tuple[str, ...]()
         raw = encoded = table.samples if used.all() else _rows_of(table.samples, used)
     else:
         preparer, always = _preparer(table, roles, named, used, notes)
-        encoded = preparer.encode(table.frame[used])[0]
+        encoded = preparer.parse(table.frame[used])
         if roles.incomplete != "fill":
-            complete = _complete_rows(table, used, preparer, encoded)
+            complete = _complete_rows(table, encoded)
             if not complete.all():
                 gaps = np.zeros_like(used)
                 gaps[used] = ~complete
                 notes.append(_dropping(table, gaps, "a missing value", refused=roles.incomplete == "refuse"))
                 used, encoded = used & ~gaps, encoded[complete]
-        notes += preparer.filling_notes(encoded)
+        notes += preparer.gap_notes(encoded)
         origin = {option[2:]: name for option, name in named.items()} | {"columns": list(table.frame), "notes": notes}
-        preparer.set_params(origin=origin).fit_encoded(encoded)
         raw = table.frame.loc[used, preparer.columns]
+        encoded = preparer.set_params(origin=origin).fit(raw).finished(encoded)
 
     per_row = {role: values[used] for role, values in per_row.items()}
     if target is not None:
         per_row["y"] = _checked_response(per_row["y"], target, classify)
     identifiers = table.column(named["--id"])[used] if "--id" in named else None
     dataset = Dataset(table.source, raw, encoded, preparer, notes, identifiers, target)
-    return replace(dataset, classify=classify, always_include=always, **per_row)  # type: ignore[arg-type]
+    return replace(dataset, classify=classify, are_counts="--counts" in named, always_include=always, **per_row)  # type: ignore[arg-type]
 
 
 def _named_roles(table: Table, roles: Roles, target_table: Table | None) -> dict[str, str]:
@@ -117,11 +121,12 @@ def _named_roles(table: Table, roles: Roles, target_table: Table | None) -> dict
         "--target": roles.target,
         "--id": roles.identifier,
         "--weights": roles.weights,
+        "--counts": roles.counts,
         "--groups": roles.groups,
         "--exposure": roles.exposure,
     }
     named |= {option: table.find(name, option) for option, name in typed.items() if name and option not in named}
-    for option in "--id", "--weights", "--groups", "--exposure":
+    for option in "--id", "--weights", "--counts", "--groups", "--exposure":
         if option in named and named[option] == named.get("--target"):
             raise ValueError(f"{named[option]!r} cannot be both --target and {option}.")
     if target_table is not None and (unused := [name for name in table.extras if name not in named.values()]):
@@ -163,8 +168,13 @@ def per_row_values(table: Table, name: str, role: str, used: Array | bool = True
         values, kind = as_labels(column, spelling).astype(str), "a group in every row"
         wrong = values == ""
     else:
-        values, kind = as_numbers(column, spelling), "numbers of 0 or more" if role == "weights" else "positive numbers"
-        wrong = ~(values >= 0 if role == "weights" else values > 0)
+        values, kind = (
+            as_numbers(column, spelling),
+            "positive numbers" if role == "exposure" else "numbers of 0 or more",
+        )
+        wrong = ~(values > 0 if role == "exposure" else values >= 0)
+        if role == "counts":
+            kind, wrong = f"whole {kind}", wrong | (values % 1 != 0)
     if (wrong & used).any():
         raise refuse(column, int((wrong & used).argmax()), kind, f"It was given as --{role}.")
     return values
@@ -185,8 +195,8 @@ def _rows_of(samples: Any, rows: Array) -> Any:
 
 def _preparer(
     table: Table, roles: Roles, named: dict[str, str], used: Array, notes: list[str]
-) -> tuple[TablePreparer, tuple[int, ...]]:
-    """The unfitted preparer, and the features that must stay in the model."""
+) -> tuple[TablePreparer, tuple[str, ...]]:
+    """The unfitted preparer, and the columns that must stay in the model."""
     only, drop = table.find_all(roles.only, "--only"), table.find_all(roles.drop, "--drop")
     always = table.find_all(roles.always_include, "--always-include")
     categorical = table.find_all(roles.categorical, "--categorical")
@@ -211,16 +221,15 @@ def _preparer(
         dates=plan.dates,
         units=plan.units,
         spelling=table.spelling,
+        numeric="--target" not in named,
         standardize=roles.standardize,
     )
     preparer.require_room(int(used.sum()), COPIES_WHILE_FITTING)
-    return preparer, tuple(position for position, column in enumerate(preparer.feature_columns) if column in always)
+    return preparer, tuple(column for column in plan.columns if column in always)
 
 
-def _complete_rows(table: Table, used: Array, preparer: TablePreparer, encoded: Array) -> Array:
-    complete: Array = np.isnan(encoded).sum(axis=1) == 0
-    for name in preparer.levels or {}:
-        complete &= as_texts(table.frame[name][used], table.spelling) != ""
+def _complete_rows(table: Table, parsed: pd.DataFrame) -> Array:
+    complete = parsed.notna().all(axis=1).to_numpy()
     if not complete.any():
         raise ValueError(f"Every row of {table.source} has a missing value. Give --incomplete fill, or --drop columns.")
     return complete

@@ -3,12 +3,14 @@
 from typing import Any
 
 import pandas as pd
+from sklearn.pipeline import Pipeline
 
 from steinindex._tables.cells import cell_text
 from steinindex._tables.dataset import per_row_values
 from steinindex._tables.names import match_names
 from steinindex._tables.preparer import TablePreparer
 from steinindex._tables.table import Table
+from steinindex._tables.values import holds_dates, is_numeric
 from steinindex._typing import Array
 from steinindex._wording import counted, quoted
 
@@ -31,19 +33,19 @@ def name_by_order(table: Table, preparer: TablePreparer) -> None:
 
 
 def covariates_for(table: Table, preparer: TablePreparer) -> pd.DataFrame:
-    """The features of the rows. What was filled or unseen is added to the table's notes."""
+    """The features of the rows. What was filled is added to the table's notes."""
     if table.samples is not None:
         raise ValueError(f"The model was fitted to a table, but {table.source} holds matrices or sparse rows.")
     if table.frame.shape[1] and table.frame.iloc[:, 0].isin(preparer.columns).sum() > max(1, len(preparer.columns) / 2):
         raise ValueError(f"The model's columns are rows in {table.source}. Give --transpose.")
     preparer.require_room(len(table.frame), copies=2)
-    encoded, notes = preparer.encode(table.frame, table.spelling)
-    table.notes += notes + preparer.filling_notes(encoded)
-    return preparer.complete(encoded)
+    parsed = preparer.parse(table.frame, table.spelling)
+    table.notes += preparer.gap_notes(parsed)
+    return preparer.finished(parsed)
 
 
 def plain_covariates(table: Table, model: Any) -> Any:
-    """The rows for a model that has no preparer, and so no way to fill a gap."""
+    """The rows for a model that was fitted in Python, and so has no preparer."""
     if table.samples is not None:
         return table.samples
     names = getattr(model, "feature_names_in_", None)
@@ -53,8 +55,20 @@ def plain_covariates(table: Table, model: Any) -> Any:
             f"numbers as in {table.source}. Give the same columns in the same order, and no others."
         )
     columns = list(table.frame.columns if names is None else map(cell_text, names))
-    encoded = TablePreparer(columns).encode(table.frame, table.spelling)[0]
-    return encoded if names is None else pd.DataFrame(encoded, columns=names)
+    first = model[0] if isinstance(model, Pipeline) else model
+    factors = first._columns.levels if hasattr(first, "_columns") else {}
+    levels = {columns[j]: [str(level) for level in own if level is not None] for j, own in factors.items()}
+    dates = dict.fromkeys(
+        name
+        for name, position in match_names(columns, list(table.frame.columns)).items()
+        if name not in levels and _holds_dates(table.frame.iloc[:, position], table)
+    )
+    parsed = TablePreparer(columns, levels=levels, dates=dates).parse(table.frame, table.spelling)
+    return parsed.set_axis(range(len(columns)) if names is None else names, axis=1)
+
+
+def _holds_dates(column: pd.Series, table: Table) -> bool:
+    return not is_numeric(column.dtype) and holds_dates(column, table.spelling)
 
 
 def identifiers_in(table: Table, asked: str | None, fitted: str | None) -> pd.Series | None:

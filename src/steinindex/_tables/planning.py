@@ -31,7 +31,7 @@ NOTES = {
     "constant": "Left out {}, with one value or none.",
     "identifier": "Left out {} as identifying rows (--keep overrides; --groups uses one that marks repeated subjects).",
     "not numbers": "Left out {}, holding text or dates (--keep overrides).",
-    "categories": "Turned {} into indicators of categories (--drop overrides).",
+    "categories": "Read {} as categories (--drop overrides).",
     "gaps": "In {}, a missing value is a category of its own (--incomplete drop overrides).",
     "merged": "In {}, spellings that differ only in case were taken for one category.",
     "unmerged": "In {}, short codes that differ only in case were kept apart.",

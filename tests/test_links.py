@@ -1,4 +1,4 @@
-"""Links, losses and small solvers against finite differences, SciPy and brute force."""
+"""Links and small solvers against finite differences, SciPy and brute force."""
 
 from itertools import combinations, product
 
@@ -7,12 +7,12 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
-from scipy import integrate, interpolate, stats
+from scipy import integrate, interpolate
 from sklearn.linear_model import LogisticRegression
 
+from steinindex._likelihoods import Gaussian, Multinomial
 from steinindex._linalg import weighted_quantiles
 from steinindex._links import Basis, Link, Radial, basis_for, fit_smooth
-from steinindex._losses import Multinomial, Poisson, RectifiedPoisson, ScaleMixture, SquaredError
 from steinindex._solvers.beam import beam_search
 from steinindex._solvers.stepwise import Market, Sweep, select
 from steinindex._solvers.varimax import varimax
@@ -45,54 +45,23 @@ def test_a_radial_term_is_a_natural_spline_whose_roughness_is_its_sum_of_squares
     assert_allclose(integrate.trapezoid(spline(grid, 2) ** 2, grid), coefficients @ coefficients, rtol=1e-3)
 
 
-def losses(rng, n):
-    ones, counts, noise = np.ones(n), rng.poisson(2, n).astype(float), rng.standard_t(2, n)
-    return [
-        SquaredError(noise, ones),
-        ScaleMixture.fitted(noise, ones, noise),
-        Poisson(counts, ones, rng.uniform(1, 2, n)),
-        RectifiedPoisson(counts, ones, rng.uniform(1, 2, n)),
-        Multinomial(rng.integers(2, size=n), ones, 2),
-        Multinomial(rng.integers(4, size=n), ones, 4),
-    ]
-
-
-@given(seed=seeds)
-def test_loss_derivatives(seed):
-    rng = np.random.default_rng(seed)
-    for loss in losses(rng, 50):
-        eta = rng.normal(size=(50, len(loss.constant())))
-        residuals, curvature = loss.derivatives(eta)
-        assert_allclose(residuals, -differences(loss.deviances, eta) / 2, atol=1e-5)
-        if not isinstance(loss, ScaleMixture | RectifiedPoisson):  # these use the expected curvature
-            assert_allclose(curvature, -differences(lambda at, loss=loss: loss.derivatives(at)[0], eta), atol=1e-5)
-
-
-@pytest.mark.parametrize(("noise", "information"), [(stats.norm(), 1.0), (stats.t(3), 2 / 3), (stats.cauchy(), 0.5)])
-def test_the_scale_mixture_has_the_information_of_the_noise(noise, information):
-    residuals = noise.rvs(20_000, random_state=0)
-    assert ScaleMixture.fitted(residuals, np.ones(20_000), residuals).information(residuals) == pytest.approx(
-        information, rel=0.15
-    )
-
-
 @pytest.mark.parametrize("n_classes", [2, 3])
 def test_a_straight_link_is_logistic_regression(n_classes):
     rng = np.random.default_rng(0)
     indices, weights = rng.normal(size=(400, 2)), rng.integers(1, 4, 400).astype(float)
     y = (indices @ rng.normal(size=(2, n_classes)) + rng.gumbel(size=(400, n_classes))).argmax(axis=1)
-    smooth = fit_smooth(Basis(2), indices, Multinomial(y, weights, n_classes))
+    smooth = fit_smooth(Basis(2), indices, classes := Multinomial(y, weights, n_classes))
     expected = LogisticRegression(C=1e6).fit(indices, y, weights).predict_proba(indices)
-    assert_allclose(Link.from_smooth(smooth, indices, weights, "softmax")(indices), expected, atol=0.01)
+    assert_allclose(Link.from_smooth(smooth, indices, classes)(indices), expected, atol=0.01)
 
 
 @given(seed=seeds)
 def test_a_monotone_link_never_falls(seed):
     rng = np.random.default_rng(seed)
     indices, ones = rng.normal(size=(150, 1)), np.ones(150)
-    loss = SquaredError(indices[:, 0] + np.sin(4 * indices[:, 0]) + 0.1 * rng.normal(size=150), ones)
+    loss = Gaussian(indices[:, 0] + np.sin(4 * indices[:, 0]) + 0.1 * rng.normal(size=150), ones)
     smooth = fit_smooth(basis_for(indices, ones, "monotone", 1), indices, loss, monotone=True)
-    values = Link.from_smooth(smooth, indices, ones, "identity")(np.linspace(-10, 10, 5000))
+    values = Link.from_smooth(smooth, indices, loss)(np.linspace(-10, 10, 5000))
     assert np.diff(values).min() > -1e-9
     assert smooth.deviance < 0.3 * 150 * loss.y.var()
 

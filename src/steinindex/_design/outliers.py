@@ -1,0 +1,118 @@
+"""The one definition of an outlier, and the reading of X that follows from it."""
+
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from steinindex._design.design import Design
+from steinindex._design.reading import WHOLE, Reading
+from steinindex._typing import Array
+
+BULK = 0.8  # the share of the distinct values, nearest to their median, that sets the radius
+REACH = 10.0  # radii, beyond which a value is an outlier: 13 standard deviations of a normal column
+VOID = 4.0  # outliers stand apart if they are this many times as far out as the value before them
+NEW_CLIP, NEW_GAP = 3.0, 20.0  # times the furthest fitted value: where a new one is clipped, and where it is a gap
+SCREENING_ROWS = 32  # they tell which columns are worth sorting
+ENTRIES_AT_ONCE = 2**21
+
+
+class Spread(NamedTuple):
+    """For each of several variables. All but `centre` are distances from it."""
+
+    centre: Array
+    fence: Array  # where outliers begin
+    void: Array  # where those begin that stand apart; infinite if none do
+    furthest: Array
+
+
+def spread_of(values: Array) -> Spread:
+    """Each row of `values` is one variable, and NaN is ignored.
+
+    Ties count once. So a code such as −999 is an outlier however common it is, and a mass of zeros makes none.
+    """
+    distinct = np.sort(values, axis=1)
+    distinct[:, 1:][distinct[:, 1:] == distinct[:, :-1]] = np.nan
+    distinct.sort(axis=1)
+    rows, counts = np.arange(len(values)), (~np.isnan(distinct)).sum(axis=1).clip(1)
+    centre = np.nan_to_num(distinct[rows, (counts - 1) // 2] / 2 + distinct[rows, counts // 2] / 2)
+    distances = np.sort(np.abs(distinct - centre[:, None]), axis=1)
+    fence = REACH * np.nan_to_num(distances[rows, (BULK * counts - 1 + 1e-9).astype(int).clip(0)])
+    after, before = distances[:, 1:], distances[:, :-1]
+    voids = np.where((after > fence[:, None]) & (after > VOID * before), np.sqrt(after) * np.sqrt(before), np.inf)
+    return Spread(centre, fence, voids.min(axis=1, initial=np.inf), np.nan_to_num(distances[rows, counts - 1]))
+
+
+@dataclass(frozen=True, eq=False)
+class Outliers:
+    """What each column of X holds."""
+
+    spread: Spread  # without outliers, the fence is infinite
+    has_gaps: Array
+
+    @classmethod
+    def of(cls, design: Design) -> Self:
+        """One pass, and a sort of the columns that may have gaps or outliers."""
+        low, high = design.extremes
+        design.require_finite(np.where(np.isinf(low) | np.isinf(high), np.inf, 0.0))
+        has_gaps, none = _has_gaps(design), np.full(design.n_columns, np.inf)
+        table = np.array([low / 2 + high / 2, none, none, high / 2 - low / 2])
+        if len(columns := np.flatnonzero(has_gaps | _suspects(design))):
+            table[:, columns] = design.map_columns(partial(_examined, design.weights > 0), columns)
+            design.require_finite(table[3])
+        spread = Spread(*table)
+        return cls(spread._replace(fence=np.where(spread.furthest > spread.fence, spread.fence, np.inf)), has_gaps)
+
+    @property
+    def reading(self) -> Reading:
+        """Outliers that stand apart are gaps, as a code for a missing value is. Other outliers are clipped."""
+        centre, fence, void, _ = self.spread
+        return Reading(centre, fence, np.minimum(void, WHOLE), self.has_gaps | np.isfinite(fence))
+
+    def for_new_rows(self, reading: Reading, is_limited: bool) -> Reading:
+        """The same for fitted values. If `is_limited`, nothing is extrapolated far beyond those."""
+        furthest = np.where(is_limited & (self.spread.furthest > 0), self.spread.furthest, np.inf)
+        clip, gap = np.minimum(reading.clip, NEW_CLIP * furthest), np.minimum(reading.gap, NEW_GAP * furthest)
+        return replace(reading, clip=clip, gap=gap)
+
+
+def read_again(design: Design, reading: Reading) -> tuple[Design, Array]:
+    """New rows under a fitted reading, and a mask of the columns that have their first far gaps. Refuses infinity."""
+    low, high = design.extremes
+    with np.errstate(invalid="ignore"):
+        furthest = np.maximum(high - reading.centre, reading.centre - low)
+    if len(gappy := np.flatnonzero(np.isnan(furthest))):
+        furthest[gappy] = design.map_columns(partial(_furthest, reading.centre, design.weights > 0), gappy)
+    design.require_finite(furthest)
+    applies = _has_gaps(design) | (furthest > np.minimum(reading.clip, reading.gap))
+    return design.read_as(replace(reading, applies=applies)), (furthest > reading.gap) & ~reading.applies
+
+
+def _furthest(centre: Array, kept: Array, values: Array, columns: Array) -> Array:
+    return np.fmax.reduce(np.abs(values[:, kept] - centre[columns, None]), axis=1, initial=0.0)
+
+
+def _has_gaps(design: Design) -> Array:
+    """Anything counts that is not finite in a row without weight, since 0 · NaN would spoil a sum too."""
+    absent = design.weights == 0
+    return np.isnan(design.extremes[0]) | (absent.any() and ~np.isfinite(design.extremes_among(absent)).all(axis=0))
+
+
+def _suspects(design: Design) -> Array:
+    """Mask of the columns that reach well beyond the bulk of a few rows."""
+    kept, (low, high) = np.flatnonzero(design.weights), design.extremes
+    rows = kept[np.unique(np.linspace(0, len(kept) - 1, SCREENING_ROWS).astype(int))]
+    sample = design.raw_rows(rows)
+    centre, fence, *_ = spread_of(sample.T)
+    suspects = np.maximum(high - centre, centre - low) > fence / 2
+    are_tied = (sample == np.sort(sample, axis=0)[len(rows) // 2]).mean(axis=0) > BULK
+    # Very many columns of mostly one value are counts or indicators, which it would take long to sort.
+    return suspects & ~are_tied if np.count_nonzero(are_tied) * design.n_rows > ENTRIES_AT_ONCE else suspects
+
+
+def _examined(kept: Array, values: Array, columns: Array) -> Array:
+    with np.errstate(invalid="ignore"):
+        table = np.array(spread_of(values[:, kept]))
+    table[3, np.isinf(values[:, kept]).any(axis=1)] = np.inf
+    return table

@@ -1,0 +1,68 @@
+"""Tests of whole terms."""
+
+import numpy as np
+from scipy import stats
+
+from steinindex._inference.method import ROWS_PER_PARAMETER
+from steinindex._inference.sandwich import Whitened
+from steinindex._inference.training import Training
+from steinindex._linalg import block_spans, regularised
+from steinindex._links import TermBasis
+from steinindex._search.sparse import Sparse
+from steinindex._typing import Array
+
+WAVES = 3  # of a curve's smoothest functions, beside its line; more would spread the test's power thin
+
+
+def term_p_values(training: Training) -> Array:
+    """For each input column, or NaN. A Wald test of functions that are fixed in advance and fitted without a penalty.
+
+    Of the sandwich variance and the model's own, it takes the one that gives the larger p-value.
+    """
+    task, units = training.task, training.units
+    p_values = np.full(task.columns.count, np.nan)
+    if not task.terms.pieces or units.are_too_few:
+        return p_values
+    fit = training.fitted(Sparse.of_indices(training.indices), 0)
+    smooth, whitened, columns = fit.smooth, Whitened.of(fit), np.unique(task.terms.owners)
+    n, n_outputs = whitened.residuals.shape
+
+    def whiten(values: Array, factors: Array = whitened.constants) -> Array:
+        return (factors[:, :, :, None] * values[:, None, None, :]).reshape(n * n_outputs, -1)
+
+    is_tested = _tested(task.terms)
+    tested = [_basis(whiten(task.terms.values[:, is_tested & (task.terms.owners == own)])) for own in columns]
+    is_nuisance = np.r_[np.ones(smooth.basis.size, bool), ~is_tested]
+    indexed = np.flatnonzero(training.directions.any(axis=1))
+    indexed = indexed[: len(indexed) * (ROWS_PER_PARAMETER * len(indexed) * fit.k < task.likelihood.n)]
+    moves = whiten(task.design.columns(indexed), whitened.slopes)
+    table = np.hstack([*tested, whiten(smooth.values[:, is_nuisance]), moves])
+    spans = block_spans(tested)
+    penalties = np.r_[
+        np.zeros(spans[-1].stop), smooth.precisions[np.tile(is_nuisance, n_outputs)], np.zeros(moves.shape[1])
+    ]
+    root = np.linalg.inv(np.linalg.cholesky(regularised(table.T @ table + np.diag(penalties), 1e-8)))
+    basis = table @ root.T
+    if (df := task.likelihood.n - np.sum(basis**2)) < task.likelihood.n / 2:
+        return p_values
+    working = (whitened.residuals + (whitened.constants @ smooth.eta[:, :, None])[:, :, 0]).ravel()
+    step = working @ basis
+    residuals, basis = (working - basis @ step).reshape(n, n_outputs), basis.reshape(n, n_outputs, -1)
+    influences = units.summing @ np.einsum("io,iop->ip", units.unshrunk(basis, residuals), basis)
+    dispersion = max(np.sum(residuals**2) / (df * n_outputs), 1.0 if fit.dispersion == 1 else 1e-11)
+    for column, span in zip(columns, spans, strict=True):
+        own, size = root[:, span], span.stop - span.start
+        variances = (influences @ own).T @ (influences @ own), dispersion * own.T @ own
+        wald = min(step @ own @ np.linalg.pinv(variance) @ own.T @ step for variance in variances)
+        p_values[column] = stats.f.sf(wald / max(size, 1), size, units.df(task.likelihood.n - df))
+    return p_values
+
+
+def _tested(terms: TermBasis) -> Array:
+    """Mask of the functions."""
+    return np.concatenate([np.arange(own.size) < (WAVES if own.kind == "curve" else own.size) for own in terms.pieces])
+
+
+def _basis(values: Array) -> Array:
+    axes, sizes, _ = np.linalg.svd(values, full_matrices=False)
+    return axes[:, sizes > 1e-6 * sizes[0]]

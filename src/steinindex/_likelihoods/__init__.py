@@ -1,0 +1,24 @@
+"""How y scatters about its mean. Each likelihood scores a model's values η, of shape (n, outputs)."""
+
+from steinindex._likelihoods.base import Likelihood
+from steinindex._likelihoods.classes import Multinomial, class_contrasts
+from steinindex._likelihoods.inverse_links import INVERSE_LINKS
+from steinindex._likelihoods.location import Gaussian, HeavyTailed
+from steinindex._likelihoods.quasi import Amounts, Counts, Proportions, Quasi
+from steinindex._likelihoods.response import LOSSES, SCALING_LOSSES, Response
+
+__all__ = [
+    "INVERSE_LINKS",
+    "LOSSES",
+    "SCALING_LOSSES",
+    "Amounts",
+    "Counts",
+    "Gaussian",
+    "HeavyTailed",
+    "Likelihood",
+    "Multinomial",
+    "Proportions",
+    "Quasi",
+    "Response",
+    "class_contrasts",
+]

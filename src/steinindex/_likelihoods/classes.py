@@ -1,0 +1,55 @@
+"""The likelihood of classes."""
+
+from dataclasses import dataclass, field
+from functools import cached_property
+
+import numpy as np
+from scipy import linalg
+
+from steinindex._likelihoods.base import Likelihood
+from steinindex._typing import Array
+
+
+def class_contrasts(n_classes: int) -> Array:
+    """Rows that turn η into logits and treat all classes alike. With two classes, η is the second's log odds."""
+    return -linalg.helmert(n_classes) / np.sqrt(2)
+
+
+@dataclass(frozen=True, eq=False)
+class Multinomial(Likelihood):
+    """Classes coded 0, 1, …, with one output fewer than there are classes."""
+
+    n_classes: int
+    inverse_link: str = field(default="softmax", kw_only=True)
+
+    name = "log_loss"
+    least_penalty = 4e-3
+
+    def deviances(self, eta: Array) -> Array:
+        return -2 * self._log_probabilities(eta)[self.y, np.arange(len(eta))]
+
+    def derivatives(self, eta: Array) -> tuple[Array, Array]:
+        probabilities, contrasts = np.exp(self._log_probabilities(eta)).T, self._contrasts
+        mean = probabilities @ contrasts.T
+        second = np.tensordot(probabilities, contrasts.T[:, :, None] * contrasts.T[:, None, :], 1)
+        curvature = second - mean[:, :, None] * mean[:, None, :] + 1e-9 * np.eye(len(contrasts))
+        return contrasts.T[self.y] - mean, curvature
+
+    def constant(self) -> Array:
+        return 2 * self._contrasts @ np.log(np.bincount(self.y, self.weights, self.n_classes) + 1e-3)
+
+    def moderation(self, variance: float) -> float:
+        # Averaging a logistic curve over normal error flattens it by about this much. It matters near separation.
+        return float(1 / np.sqrt(1 + np.pi * variance / 8))
+
+    def linear_problem(self) -> tuple[Array, Array]:
+        return self._contrasts.T[self.y], self.weights
+
+    @cached_property
+    def _contrasts(self) -> Array:
+        return class_contrasts(self.n_classes)
+
+    def _log_probabilities(self, eta: Array) -> Array:
+        logits = self._contrasts.T @ eta.T
+        logits -= logits.max(axis=0)
+        return logits - np.log(np.exp(logits).sum(axis=0))

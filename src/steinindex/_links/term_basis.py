@@ -1,0 +1,150 @@
+"""Basis functions of single columns. Each is a table of values on the column's grid, which rows interpolate."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+from scipy import sparse
+
+from steinindex._columns import Columns
+from steinindex._design import Design
+from steinindex._design.reading import Reading
+from steinindex._linalg import block_spans
+from steinindex._links.basis import quantile_knots
+from steinindex._links.term import Term
+from steinindex._typing import Array
+
+KINDS = ("line", "curve", "levels", "gap")
+SMOOTHNESS = 1.5  # the prior standard deviation of a curve's m-th cosine falls as this power of m
+
+
+@dataclass(frozen=True, eq=False)
+class Grid:
+    """One input column. A table on it has a row for each knot or level, and a last one for gaps."""
+
+    column: int
+    knots: Array
+    known: Array  # as in `Term`
+    places: Array  # of each row of X in such a table
+
+    @property
+    def interpolation(self) -> sparse.csr_array:
+        """H, such that H @ table holds each row's values."""
+        n, last, below = len(self.places), len(self.knots), self.places.astype(np.int32)
+        shares, ends = self.places - below, np.column_stack([below, (below + 1).clip(max=last)])
+        return sparse.csr_array(
+            (np.column_stack([1 - shares, shares]).ravel(), ends.ravel(), 2 * np.arange(n + 1)), shape=(n, last + 1)
+        )
+
+
+@dataclass(frozen=True, eq=False)
+class Piece:
+    """Functions of one column, of mean zero, whose coefficients share a prior variance."""
+
+    grid: Grid
+    kind: str  # one of KINDS. A line is the column's part of Z.
+    table: Array
+    is_free: bool = False  # if so, it is not penalised
+
+    @property
+    def size(self) -> int:
+        return self.table.shape[1]
+
+
+@dataclass(frozen=True, eq=False)
+class TermBasis:
+    pieces: tuple[Piece, ...]
+    values: Array  # (n, functions)
+
+    @classmethod
+    def of(cls, pieces: Sequence[Piece]) -> "TermBasis":
+        if not pieces:
+            return NO_TERMS
+        return cls(tuple(pieces), np.hstack([piece.grid.interpolation @ piece.table for piece in pieces]))
+
+    @cached_property
+    def spans(self) -> list[slice]:
+        return block_spans([piece.table for piece in self.pieces])
+
+    @cached_property
+    def owners(self) -> Array:
+        """The input column of each function."""
+        return self.per_function([piece.grid.column for piece in self.pieces]).astype(int)
+
+    def per_function(self, per_piece: Sequence[object] | Array) -> Array:
+        return np.repeat(np.asarray(per_piece), [piece.size for piece in self.pieces])
+
+    def only(self, kept: Array) -> "TermBasis":
+        """The pieces of a mask."""
+        pieces = tuple(piece for piece, is_kept in zip(self.pieces, kept, strict=True) if is_kept)
+        return TermBasis(pieces, self.values[:, self.per_function(kept)]) if pieces else NO_TERMS
+
+    def on_rows(self, rows: Array) -> Self:
+        return replace(self, values=self.values[rows]) if self.pieces else self
+
+    def fitted(self, coefficients: Array, columns: Columns) -> dict[int, Term]:
+        """The term of each input column, from coefficients of shape (functions, outputs)."""
+        tables: dict[Grid, Array] = {}
+        for piece, span in zip(self.pieces, self.spans, strict=True):
+            tables[piece.grid] = tables.get(piece.grid, 0) + piece.table @ coefficients[span]
+        shown = {grid: table[:, 0] if table.shape[1] == 1 else table for grid, table in tables.items()}
+        return {
+            grid.column: Term(grid.knots, table[:-1], np.array(table[-1]), grid.known, columns.levels.get(grid.column))
+            for grid, table in sorted(shown.items(), key=lambda item: item[0].column)
+        }
+
+
+NO_TERMS = TermBasis((), np.zeros((0, 0)))
+
+
+def pieces_of(design: Design, columns: Columns, reading: Reading, wanted: Array, n_knots: int) -> list[list[Piece]]:
+    """For each of these increasing input columns, the pieces that it can have. `reading` is that of new rows."""
+    positions = columns.coefficients_of(wanted)
+    encoded, found = design.raw_columns(positions), []
+    for column in wanted.tolist():
+        own = columns.owners[positions] == column
+        values = columns.value_of(column, encoded[:, own])
+        if column in columns.levels:
+            found.append(_of_factor(design, column, values, positions[own]))
+        else:
+            found.append(_of_number(design, column, values, int(positions[own][0]), reading, n_knots))
+    return found
+
+
+def _of_factor(design: Design, column: int, codes: Array, positions: Array) -> list[Piece]:
+    """Its line has the indicators, for an index or an unpenalised term. Penalised levels need no baseline."""
+    count, statistics = len(positions) + 1, design.statistics
+    if count < 2:
+        return []
+    grid = Grid(column, np.arange(float(count)), np.array([0, count - 1.0]), np.nan_to_num(codes, nan=count))
+    shares = np.bincount(grid.places.astype(int), design.weights, count + 1)[:-1] / design.total_weight
+    line = (np.eye(count)[:, 1:] - statistics.mean[positions]) / statistics.scale[positions]
+    tables = {"line": line} | ({"levels": np.eye(count) - shares} if count > 2 else {})
+    return [Piece(grid, kind, np.pad(table, [(0, 1), (0, 0)])) for kind, table in tables.items()]
+
+
+def _of_number(design: Design, column: int, x: Array, position: int, reading: Reading, n_knots: int) -> list[Piece]:
+    """The curve is smooth in the column's rank, so that it suits any skew."""
+    centre, clip, gap = reading.centre[position], reading.clip[position], reading.gap[position]
+    gaps, statistics = reading.are_gaps(x, position), design.statistics
+    if not len(seen := x[~gaps & (design.weights > 0)]):
+        return []
+    inner = quantile_knots(seen, n_knots, 0.0)
+    # The line goes on as far as an index would follow it.
+    knots = np.union1d(inner, centre + np.array([-1, 1]) * min(clip, 1e6 * np.ptp(inner)))
+    places = np.where(gaps, len(knots), np.interp(x, knots, np.arange(len(knots))))
+    grid, tables = Grid(column, knots, np.array([centre - gap, centre + gap]), places), {}
+    shares = design.weights @ grid.interpolation / design.total_weight
+    if len(inner) > 1:
+        line = (knots.clip(centre - clip, centre + clip) - statistics.mean[position]) / statistics.scale[position]
+        tables["line"] = np.append(line, 0)[:, None]
+    if len(inner) > 2:
+        waves = np.arange(1, len(inner))
+        cosines = np.cos(np.pi * np.outer(np.linspace(0, 1, len(inner)), waves)) / waves**SMOOTHNESS
+        curve = np.column_stack([np.interp(knots, inner, own) for own in cosines.T])
+        tables["curve"] = np.pad(curve - shares[:-1] @ curve / shares[:-1].sum(), [(0, 1), (0, 0)])
+    if shares[-1] > 0:
+        tables["gap"] = (np.arange(len(shares)) == len(knots))[:, None] - shares[-1]
+    return [Piece(grid, kind, table) for kind, table in tables.items()]

@@ -1,0 +1,104 @@
+"""The kinds of record in a model file, and the fields of each. These names are the format; the code's may change."""
+
+from dataclasses import dataclass
+from importlib import import_module
+from inspect import signature
+
+
+@dataclass(frozen=True)
+class Kind:
+    """Each field is written as `name`, or as `name=attribute` if the two differ. A `?` marks one that may be absent."""
+
+    module: str
+    class_name: str
+    listing: str
+    is_foreign: bool = False  # another library's: it is made by its constructor, whose arguments are fields too
+
+    @property
+    def type(self) -> type:
+        return getattr(import_module(self.module), self.class_name)
+
+    @property
+    def arguments(self) -> list[str]:
+        return list(signature(self.type).parameters) if self.is_foreign else []
+
+    @property
+    def attributes(self) -> dict[str, str]:
+        """By the name of the field."""
+        entries = [entry.rstrip("?").split("=") for entry in self.listing.split()]
+        return {entry[0]: entry[-1] for entry in entries}
+
+    @property
+    def required(self) -> set[str]:
+        return {entry.split("=")[0] for entry in self.listing.split() if not entry.endswith("?")}
+
+
+_INPUT = "n_features_in_ feature_names_in_?"
+_PROJECTION = f"{_INPUT} components_ mean_ support_"
+_INDEX_MODEL = (
+    "n_components structure link density n_nonzero rank always_include adjust_for additive weight_kind cv random_state "
+    f"n_jobs verbose {_PROJECTION} n_components_ link_ terms_ selected_ feature_importances_ structure_ loss_ rank_ "
+    "factors_ columns=_columns reading=_reading"
+)
+_ESTIMATORS = {
+    "IndexRegressor": f"{_INDEX_MODEL} loss variance_shape_ has_exposure_",
+    "IndexClassifier": f"{_INDEX_MODEL} classes_",
+    "FirstOrderStein": f"density alpha truncation center {_PROJECTION} coef_ rank_?",
+    "SecondOrderStein": f"n_components density alpha truncation center tol max_iter {_PROJECTION} n_iter_",
+    "RobustSparsePCA": (
+        f"n_components alpha n_nonzero truncation center tol max_iter {_PROJECTION} alpha_ truncation_ n_iter_ "
+        "explained_variance_ explained_variance_ratio_"
+    ),
+}
+_DENSITIES = {
+    **dict.fromkeys(["Normal", "Rayleigh", "Logistic", "Gumbel"], "loc scale"),
+    **dict.fromkeys(["Gamma", "Weibull"], "shape loc scale"),
+    "StudentT": "df loc scale",
+    "Beta": "a b loc scale",
+    "LogNormal": "sigma loc scale",
+    "NormalMixture": "weights means scales",
+    "SciPy": "distribution",
+    "ScoreMatching": "curves information",
+    "PerColumn": "densities",
+    "MultivariateNormal": "mean precision method",
+    "MultivariateT": "mean precision df method df_was_learnt=_df_was_learnt?",
+    "GaussianCopula": "method margins to_normal precision",
+    "GaussianMixture": "n_components method weights components heights?",
+    "SeparableNormal": "mean inverse_scale precisions",
+}
+_SPLITTERS = (
+    "GroupKFold GroupShuffleSplit KFold LeaveOneGroupOut LeaveOneOut LeavePGroupsOut PredefinedSplit ShuffleSplit "
+    "StratifiedGroupKFold StratifiedKFold StratifiedShuffleSplit TimeSeriesSplit"
+)
+
+SCHEMA: dict[str, Kind] = {
+    **{name: Kind("steinindex", name, listing) for name, listing in _ESTIMATORS.items()},
+    "link": Kind(
+        "steinindex._links",
+        "Link",
+        "basis coefficients mixing low high trend bend_range inverse_link shift scale support ceiling has_terms",
+    ),
+    "basis": Kind("steinindex._links", "Basis", "n_indices quadratic radials"),
+    "radial": Kind("steinindex._links", "Radial", "axes centres mixing"),
+    "term": Kind("steinindex._links", "Term", "knots values gap known levels"),
+    "columns": Kind("steinindex._columns", "Columns", "count names levels baselines"),
+    "reading": Kind("steinindex._design.reading", "Reading", "centre clip gap applies"),
+    "table": Kind(
+        "steinindex._tables",
+        "TablePreparer",
+        "columns levels dates units spelling numeric standardize origin fill_? scale_?",
+    ),
+    "spelling": Kind("steinindex._tables", "Spelling", "decimal day_first missing"),
+    "score_curves": Kind("steinindex.densities._estimated", "Curves", "mean scale coefficients"),
+    **{f"density.{name}": Kind("steinindex.densities", name, listing) for name, listing in _DENSITIES.items()},
+    **{f"sklearn.{name}": Kind("sklearn.model_selection", name, "", True) for name in _SPLITTERS.split()},
+    "sklearn.Pipeline": Kind("sklearn.pipeline", "Pipeline", "", True),
+    "sklearn.StandardScaler": Kind(
+        "sklearn.preprocessing", "StandardScaler", f"{_INPUT} n_samples_seen_ mean_ var_ scale_", True
+    ),
+}
+
+
+def name_of(kind: type) -> str | None:
+    """None for a class that is not listed, subclasses of listed ones included."""
+    return next((name for name, own in SCHEMA.items() if own.class_name == kind.__name__ and own.type is kind), None)

@@ -1,0 +1,37 @@
+"""Bring the records of a version 1 file to the present schema."""
+
+from typing import Any
+
+import numpy as np
+
+from steinindex._columns import Columns
+from steinindex._design.reading import WHOLE, Reading
+
+RENAMED = {
+    "link.Link": "link",
+    "link.Basis": "basis",
+    "link.Radial": "radial",
+    "table.TablePreparer": "table",
+    "table.Spelling": "spelling",
+    "density.Curves": "score_curves",
+}
+
+
+def migrated(name: str, state: dict[str, Any]) -> tuple[str, dict[str, Any]]:
+    """Version 1 held each object's class and attributes. What it lacked gets the value that predicts the same."""
+    kind, fields = RENAMED.get(name, name), {key.removeprefix("_"): value for key, value in state.items()}
+    if output := fields.get("sklearn_output_config", {}).get("transform"):
+        fields["output"] = output
+    if kind == "link":
+        fields |= {"support": (-np.inf, np.inf), "ceiling": np.inf, "has_terms": False}
+    elif kind == "table":
+        fields["numeric"] = True  # the estimator after it was fitted to indicators and filled values
+    elif kind in ("IndexRegressor", "IndexClassifier"):
+        mean, names = fields["mean_"].ravel(), fields.get("feature_names_in_")
+        fields |= {"adjust_for": None, "additive": "auto", "weight_kind": "sampling", "terms_": {}}
+        fields |= {"variance_shape_": 0.0, "has_exposure_": False}
+        fields["columns"] = Columns(len(mean), None if names is None else tuple(names))
+        fields["reading"] = Reading(
+            mean, np.full(len(mean), np.inf), np.full(len(mean), WHOLE), np.zeros(len(mean), bool)
+        )
+    return kind, fields

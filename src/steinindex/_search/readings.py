@@ -1,0 +1,65 @@
+"""Let the evidence say whether a column's outliers are gaps, are to be clipped, or are data like any other."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from steinindex._design.gathered import Gathered
+from steinindex._design.reading import WHOLE, Reading
+from steinindex._search import constants
+from steinindex._search.refine import refine
+from steinindex._search.sparse import Sparse, as_sparse, largest
+from steinindex._search.task import Fit, Task
+from steinindex._typing import Array
+
+
+def with_best_readings(fit: Fit) -> Fit:
+    """A sparse fit, on a design that reads more of each column's outliers wherever that explains y better."""
+    design, reading = fit.task.design, fit.task.design.reading
+    if reading is None or not len(columns := np.flatnonzero(np.isfinite(reading.clip) & design.statistics.varies)):
+        return fit
+    best, used = fit, as_sparse(fit).columns
+    statistics = _statistics(fit, reading, columns) + fit.task.column_price * np.isin(columns, used)
+    for place in sorted(
+        largest(statistics * (statistics >= fit.task.column_price), constants.CANDIDATES), key=lambda j: -statistics[j]
+    ):
+        column = int(columns[place])
+        options = dict.fromkeys([(np.inf, WHOLE), *[(reading.clip[column], WHOLE)] * int(reading.gap[column] < WHOLE)])
+        trials = {own: _reread(best, column, reading.with_reaches(column, *own)) for own in options}
+        if trials[chosen := min(trials, key=lambda own: trials[own].criterion)].criterion < best.criterion:
+            best, reading = trials[chosen], reading.with_reaches(column, *chosen)
+    if best is fit:
+        return fit
+    masked = np.flatnonzero(~design.statistics.varies)
+    return replace(best, task=replace(fit.task, design=design.read_as(reading).without(masked)))
+
+
+def _statistics(fit: Fit, reading: Reading, columns: Array) -> Array:
+    """What each of these columns would save with its outliers as they are, if the link were straight."""
+    whole = replace(reading.of(columns), clip=np.full(len(columns), np.inf), gap=np.full(len(columns), WHOLE))
+    residuals, curvature = fit.task.likelihood.derivatives(fit.smooth.eta)
+    design = Gathered(fit.task.design, columns).read_as(whole)
+    scores, variances = design.transpose_dot(residuals, curvature.diagonal(axis1=1, axis2=2))
+    return (scores**2 / (variances + 1e-300)).sum(axis=1) / fit.dispersion
+
+
+def _reread(fit: Fit, column: int, reading: Reading) -> Fit:
+    """Refined with the column in its one index, read in this way."""
+    structure, task = as_sparse(fit), fit.task
+    columns = np.union1d(structure.columns, [column]).astype(int)
+    values = Gathered(task.design, columns).read_as(reading.of(columns)).columns(np.arange(len(columns)))
+    return refine(task, _least_squares(fit, task, columns, values), 2 * constants.ROUGH_STEPS)
+
+
+def _least_squares(fit: Fit, task: Task, columns: Array, values: Array) -> Sparse:
+    """The direction that a step from the fit gives on these values."""
+    weights, free = task.likelihood.weights, np.ones((len(columns), 1), bool)
+    if fit.k:
+        sensitivity = fit.sensitivity
+        weights, pulls = sensitivity.curvature[:, 0, 0], sensitivity.scores[:, 0]
+        pulls = pulls + weights * fit.structure.indices[:, 0]
+    else:
+        residuals = task.likelihood.weighted_derivatives(fit.smooth.eta)[0]
+        pulls = residuals[:, np.abs(values.T @ residuals).sum(axis=0).argmax()]
+    direction = np.linalg.lstsq(values.T @ (weights[:, None] * values), values.T @ pulls)[0]
+    return Sparse(columns, values, direction[:, None] + 1e-12, free)

@@ -1,0 +1,86 @@
+"""The whole fit: settle how X is read, the likelihood and the weights, and then let the candidates compete."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from steinindex._design.outliers import Outliers
+from steinindex._design.reading import Reading
+from steinindex._likelihoods import Likelihood, Response
+from steinindex._search import constants
+from steinindex._search.additive import Offer
+from steinindex._search.candidates import Fits
+from steinindex._search.choice import Choice
+from steinindex._search.growth import SPARSE
+from steinindex._search.heldout import Folds
+from steinindex._search.low_rank import LowRank
+from steinindex._search.model import Model
+from steinindex._search.noise import outlying_rows, under, with_best_likelihood
+from steinindex._search.readings import with_best_readings
+from steinindex._search.sparse import Sparse
+from steinindex._search.structured import Plan, first_index, grown
+from steinindex._search.task import Fit, Task
+from steinindex._typing import Array
+
+
+@dataclass(frozen=True, eq=False)
+class Result:
+    model: Model
+    reading: Reading  # of new rows
+    likelihood: Likelihood
+    selected: Array  # input columns
+    rank: int | None
+    set_aside: Array  # mask of the rows whose y is an outlier
+
+
+def search(
+    task: Task, response: Response | None, outliers: Outliers, plan: Plan, folds: Folds, announce: Callable[[str], None]
+) -> Result:
+    """Without a `response` the task's likelihood is settled, as for classes. `announce` is told of each stage."""
+    announce("searching for directions")
+    share = _worth_of_a_row(SPARSE.null_fit(task), folds, task) if folds.dependent else 1.0
+    fits, kept, aside = _settled(task, response, outliers, plan, share)
+    # The signal itself makes the rows of a cluster alike. What it leaves of y may be far less so.
+    if share < 1 and (again := _worth_of_a_row(fits.structured, folds, task)) > 2 * share:
+        fits, kept, aside = _settled(task, response, outliers, plan, again)
+    best = Choice(fits, folds, announce).best()
+    model, structure = best.model(), fits.structured.structure
+    link = replace(model.link, support=kept.support if kept else model.link.support)
+    link = replace(link, ceiling=np.inf) if task.link == "linear" else link
+    rank = max(structure.ranks) if isinstance(structure, LowRank) and model.structure == "low_rank" else None
+    return Result(replace(model, link=link), fits.offer.reading, fits.task.likelihood, best.selected, rank, aside)
+
+
+def _worth_of_a_row(fit: Fit, folds: Folds, task: Task) -> float:
+    """Dependent rows hold less evidence than their number suggests."""
+    return min(max(1 / folds.design_effect(fit), constants.LEAST_ROWS_OF_EVIDENCE / task.likelihood.n), 1.0)
+
+
+def _settled(
+    task: Task, response: Response | None, outliers: Outliers, plan: Plan, share: float
+) -> tuple[Fits, Response | None, Array]:
+    """With each row worth `share` of its weight. Also returns the response and the rows that it has set aside."""
+    if share < 1:
+        response = response and response.reweighted(share * response.weights)
+        task = task.reweighted(share * task.likelihood.weights)
+    first, aside = first_index(task, plan), np.zeros(task.design.n_rows, bool)
+    if isinstance(first.structure, Sparse) and np.isfinite(outliers.spread.fence).any():
+        # Outliers of x may explain those of y, so the pilot's clipped y will not do.
+        plain = under(response.gaussian, first, 0) if response and task.likelihood.is_quadratic else first
+        if (reread := with_best_readings(plain)) is not plain:
+            first = SPARSE.refit(reread.task, reread)
+    if response and (aside := outlying_rows(lambda: first, response)).any():
+        response = response.reweighted(response.weights * ~aside)
+        first = under(response.pilot(), first, constants.ROUGH_STEPS)
+    pilot = response.pilot() if response and aside.any() else task.likelihood
+
+    def adapted(fit: Fit) -> Fit:
+        return with_best_likelihood(fit, response) if response else fit
+
+    structured = grown(first, plan, adapted)
+    task = replace(structured.task, link=task.link)
+    assert task.design.reading is not None
+    fits = Fits(task, plan, pilot, Offer(task, outliers.for_new_rows(task.design.reading, task.link != "linear"), {}))
+    fits.structured = structured
+    return fits, response, aside
