@@ -43,11 +43,11 @@ class Columns:
 
     @classmethod
     def learn(cls, frame: pd.DataFrame, kept: Array | slice = slice(None)) -> Self:
-        """The levels are those of the `kept` rows."""
+        """With the levels of the `kept` rows, and no baselines, so that a fit does not depend on their order."""
         others = (j for j, dtype in enumerate(frame.dtypes) if dtype.kind not in "iufcmM")
         found = {j: _levels(frame.iloc[kept, j]) for j in others}
         names = tuple(frame.columns) if all(isinstance(name, str) for name in frame.columns) else None
-        return cls(frame.shape[1], names, {j: levels for j, levels in found.items() if levels is not None})
+        return cls(frame.shape[1], names, {j: levels for j, levels in found.items() if levels is not None}, baselines=False)
 
     @cached_property
     def owners(self) -> Array:
@@ -58,6 +58,22 @@ class Columns:
 
     def coefficients_of(self, columns: Any) -> Array:
         return np.flatnonzero(np.isin(self.owners, columns))
+
+    def contrasts_of(self, columns: Any) -> Array:
+        """`coefficients_of`, less those of first levels."""
+        own = self.coefficients_of(columns)
+        return own[self._firsts[own] != own]
+
+    def from_baselines(self, coefficients: Array) -> Array:
+        """The rows of the contrasts, for the same centred sum as these rows of all the coefficients."""
+        baselines = np.where(self._firsts[:, None] < 0, 0.0, coefficients[self._firsts])
+        return (coefficients - baselines)[self._firsts != np.arange(len(self.owners))]
+
+    @cached_property
+    def _firsts(self) -> Array:
+        """For each coefficient, that of its factor's first level, or -1 if there is none."""
+        whole = [column for column, levels in self.levels.items() if len(self._shown(column)) == len(levels)]
+        return np.where(np.isin(self.owners, whole), np.searchsorted(self.owners, self.owners), -1)
 
     def summed(self, per_coefficient: Array) -> Array:
         """For each input column."""

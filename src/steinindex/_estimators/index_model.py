@@ -171,8 +171,8 @@ class IndexModel(Projection):
             raise ValueError(
                 f"The data hold only {found} distinct directions, fewer than {plan.fewest_indices} asked for."
             )
+        _warn(result, task, outliers)
         self._store(result, design.sample_shape)
-        self._warn(result, design, outliers, len(np.unique(task.terms.owners)))
         return result.likelihood
 
     def _task(self, design: Design, outliers: Outliers, likelihood: Likelihood) -> Task:
@@ -183,11 +183,13 @@ class IndexModel(Projection):
             design, columns, likelihood, self.link, forced, are_counts=self.weight_kind == "frequency", density=density
         )
         terms = adjusting_terms(task, outliers.for_new_rows(outliers.reading, self.link != "linear"), adjusted)
-        return replace(task, design=design.without(columns.coefficients_of(adjusted)), terms=terms)
+        # The other levels of a forced factor span its first.
+        spanned = np.setdiff1d(columns.coefficients_of(columns.owners[forced]), forced)
+        return replace(task, design=design.without(np.r_[columns.coefficients_of(adjusted), spanned]), terms=terms)
 
     def _store(self, result: Result, shape: tuple[int, ...]) -> None:
         model, columns = result.model, self._columns
-        inputs = shape if len(shape) > 1 else (columns.count,)
+        shape, inputs = (shape, shape) if len(shape) > 1 else (model.mean.shape, (columns.count,))
         self.n_components_ = model.directions.shape[1]
         self.components_ = model.directions.T.reshape(self.n_components_, *shape)
         self.mean_ = model.mean.reshape(shape)
@@ -200,25 +202,8 @@ class IndexModel(Projection):
         self.loss_ = result.likelihood.name
         self.rank_ = result.rank
         self.factors_ = None if self.rank_ is None else _factors(self.components_, self.rank_)
-        self._reading = result.reading
-
-    def _warn(self, result: Result, design: Design, outliers: Outliers, n_adjusted: int) -> None:
-        used = self.support_.ravel()[self._columns.owners]
-        if len(coded := np.flatnonzero(used & (outliers.spread.furthest > result.reading.gap))):
-            where = listed(map(design.label, coded.tolist()))
-            message = f"Values that stand far apart from all others count as gaps, in {where}."
-            warnings.warn(message, OutlierWarning, stacklevel=5)
-        if count := int(result.set_aside.sum()):
-            message = (
-                f"Left out {counted(count, 'row')} whose y stands far apart from all others, and which X does not "
-                'explain. The loss "squared_error" keeps every row.'
-            )
-            warnings.warn(message, OutlierWarning, stacklevel=5)
-        if not self.n_components_ and len(self.terms_) == n_adjusted:
-            rest = "has only the terms of adjust_for" if n_adjusted else "is a constant"
-            subject = "No other column" if n_adjusted else "No column"
-            message = f"{subject} or direction of X explains y better than chance, so the model {rest}."
-            warnings.warn(message, NoSignalWarning, stacklevel=5)
+        self._reading = result.reading.of(columns.contrasts_of(np.arange(columns.count)))
+        self._columns = replace(columns, baselines=True)
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -226,6 +211,25 @@ class IndexModel(Projection):
         tags.input_tags.allow_nan = True
         tags.target_tags.required = True
         return tags
+
+
+def _warn(result: Result, task: Task, outliers: Outliers) -> None:
+    model, n_adjusted = result.model, len(np.unique(task.terms.owners))
+    coded = np.flatnonzero(model.support[task.columns.owners] & (outliers.spread.furthest > result.reading.gap))
+    if len(coded):
+        where = listed(map(task.design.label, coded.tolist()))
+        message = f"Values that stand far apart from all others count as gaps, in {where}."
+        warnings.warn(message, OutlierWarning, stacklevel=5)
+    if count := int(result.set_aside.sum()):
+        message = (
+            f"Left out {counted(count, 'row')} whose y stands far apart from all others, and which X does not "
+            'explain. The loss "squared_error" keeps every row.'
+        )
+        warnings.warn(message, OutlierWarning, stacklevel=5)
+    if not model.directions.size and len(model.terms) == n_adjusted:
+        subject, rest = ("other ", "has only the terms of adjust_for") if n_adjusted else ("", "is a constant")
+        message = f"No {subject}column or direction of X explains y better than chance, so the model {rest}."
+        warnings.warn(message, NoSignalWarning, stacklevel=5)
 
 
 def _factors(components: Array, rank: int) -> tuple[Array, Array]:

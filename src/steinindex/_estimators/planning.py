@@ -74,7 +74,7 @@ def named_columns(estimator: Any, parameter: str, columns: Columns) -> Array:
 
 def forced_columns(estimator: Any, design: Design, columns: Columns) -> Array:
     """The design's columns for `always_include`, less any constant ones."""
-    own = columns.coefficients_of(named_columns(estimator, "always_include", columns))
+    own = columns.contrasts_of(named_columns(estimator, "always_include", columns))
     return own[design.statistics.varies[own]]
 
 
@@ -85,7 +85,7 @@ def adjusted_for(estimator: Any, design: Design, columns: Columns) -> Array:
         raise ValueError("adjust_for needs a table, but the samples of X are matrices or tensors.")
     if len(both := np.intersect1d(wanted, named_columns(estimator, "always_include", columns))):
         raise ValueError(f"Column {columns.key(both[0])!r} cannot be in both adjust_for and always_include.")
-    if (size := len(columns.coefficients_of(wanted))) > (most := min(MOST_ADJUSTED, design.total_weight - 2)) and size:
+    if (size := len(columns.contrasts_of(wanted))) > (most := min(MOST_ADJUSTED, design.total_weight - 2)) and size:
         raise ValueError(f"adjust_for needs {size:,} coefficients, and the limit for these rows is {int(most):,}.")
     return wanted
 

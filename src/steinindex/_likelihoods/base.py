@@ -60,6 +60,11 @@ class Likelihood(ABC):
         # Rounded, so that limits which depend on it do not depend on the order of the rows.
         return float(f"{self.weights.sum():.12g}")
 
+    @property
+    def n_informative(self) -> float:
+        """The rows that parameters can use up. Of rare events there are only those, and as many others."""
+        return self.n
+
     @cached_property
     def null_deviance(self) -> float:
         return self.deviance(np.tile(self.constant(), (len(self.y), 1)))
@@ -91,4 +96,4 @@ class Likelihood(ABC):
 
     def _mean_deviance(self, deviance: float, df: float) -> float:
         # The floor keeps rounding error from passing for signal when there is no noise.
-        return max(self.excess * deviance / max(self.n - df, 0.1 * self.n), 1e-11)
+        return max(self.excess * deviance / self.n / max(1 - df / self.n_informative, 0.1), 1e-11)

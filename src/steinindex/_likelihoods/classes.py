@@ -25,6 +25,10 @@ class Multinomial(Likelihood):
     name = "log_loss"
     least_penalty = 4e-3
 
+    @cached_property
+    def n_informative(self) -> float:
+        return float(np.clip(2 * (self.n - np.bincount(self.y, self.weights).max()), min(self.n, 2), self.n))
+
     def deviances(self, eta: Array) -> Array:
         return -2 * self._log_probabilities(eta)[self.y, np.arange(len(eta))]
 

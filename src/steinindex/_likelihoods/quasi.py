@@ -3,7 +3,7 @@
 from abc import abstractmethod
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Self
+from typing import ClassVar, Self
 
 import numpy as np
 from scipy import special
@@ -24,6 +24,7 @@ class Quasi(Likelihood):
     shape: float = 0.0  # the parameter of V, if it has one
 
     least_penalty = 4e-3
+    bounds: ClassVar[tuple[float, ...]] = (0.0,)
 
     @abstractmethod
     def variance(self, mean: Array) -> Array:
@@ -36,6 +37,11 @@ class Quasi(Likelihood):
     @property
     def _least_dispersion(self) -> float:
         return 0.0
+
+    @cached_property
+    def n_informative(self) -> float:
+        at_a_bound = max(self.weights @ (self.y == bound) for bound in self.bounds)
+        return float(np.clip(2 * (self.n - at_a_bound), min(self.n, 2), self.n))
 
     def mean(self, eta: Array) -> Array:
         return self.size * INVERSE_LINKS[self.inverse_link].mean(eta[:, 0])
@@ -129,6 +135,7 @@ class Proportions(Quasi):
     """V(μ) = μ (1 − μ), for y from 0 to 1."""
 
     name = "binomial"
+    bounds = 0.0, 1.0
 
     def variance(self, mean: Array) -> Array:
         return mean * (1 - mean)

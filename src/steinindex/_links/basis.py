@@ -94,8 +94,7 @@ class Basis:
         knots = self.radials[0].centres if self.radials else np.zeros((1, 1))
         every = np.eye(self.size)
         ends, middles = (self.gradients(points, every)[:, :, 0] for points in (knots, (knots[1:] + knots[:-1]) / 2))
-        # A natural spline's first and last inner coefficient repeat its end slopes, which would derail the solver.
-        return np.vstack([ends, (2 * middles - (ends[1:] + ends[:-1]) / 2)[1:-1]])
+        return np.vstack([ends, 2 * middles - (ends[1:] + ends[:-1]) / 2])
 
 
 def basis_for(indices: Array, weights: Array, kind: str, n_outputs: int, blur: float = 0.0) -> Basis:

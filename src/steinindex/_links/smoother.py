@@ -84,8 +84,8 @@ def fit_smooth(
             model, blocks, pools, penalties, likelihood, other_df, updates
         )
         whitened = root @ model.pull
-        if bounds is not None:  # the nearest feasible point, through its dual
-            whitened += root @ bounds.T @ optimize.nnls(root @ bounds.T, -whitened, maxiter=5000)[0]
+        if bounds is not None:
+            whitened = _feasible(whitened, root @ bounds.T)
         proposal, before = root.T @ whitened, flat_deviance + diagonal @ flat**2
         expected = model.at(proposal)
         for _ in range(20):
@@ -166,6 +166,14 @@ def _choose_penalties(
             pooled = (np.bincount(pools, squares)[pools]) / np.bincount(pools, used)[pools]
             penalties = dispersion * (used + POOLING) / (squares + POOLING * pooled)
     return penalties, diagonal, root, float(shares.sum())
+
+
+def _feasible(point: Array, normals: Array) -> Array:
+    """The nearest point whose product with each column of `normals` is not negative, through the dual problem."""
+    normals = normals / np.linalg.norm(normals, axis=0)
+    # The normals outnumber the dimensions, and without a trace of ridge the solver may stop short.
+    ridged = np.vstack([normals, 1e-7 * np.eye(normals.shape[1])])
+    return point + normals @ optimize.nnls(ridged, np.r_[-point, np.zeros(normals.shape[1])], maxiter=5000)[0]
 
 
 def _inverse_cholesky(matrix: Array) -> Array:

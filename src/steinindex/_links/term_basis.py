@@ -107,7 +107,7 @@ def pieces_of(design: Design, columns: Columns, reading: Reading, wanted: Array,
         own = columns.owners[positions] == column
         values = columns.value_of(column, encoded[:, own])
         if column in columns.levels:
-            found.append(_of_factor(design, column, values, positions[own]))
+            found.append(_of_factor(design, column, values, columns.contrasts_of(column)))
         else:
             found.append(_of_number(design, column, values, int(positions[own][0]), reading, n_knots))
     return found

@@ -206,7 +206,7 @@ def with_lines_as_index(fit: Fit, fixed: int, name: type[Sparse] = Dense) -> Fit
     _, sizes, axes = np.linalg.svd(np.sqrt(task.likelihood.weights)[:, None] * (values @ slopes), full_matrices=False)
     if not (k := int((sizes > 1e-6 * sizes[0]).sum())):
         return fit
-    spreads, columns = sizes[:k] / np.sqrt(task.likelihood.n), task.columns.coefficients_of(terms.owners[moved])
+    spreads, columns = sizes[:k] / np.sqrt(task.likelihood.n), task.columns.contrasts_of(terms.owners[moved])
     structure = name(columns, values, slopes @ axes[:k].T / spreads, np.ones((len(columns), k), bool))
     coefficients = np.vstack([smooth.coefficients[:1], spreads[:, None] * axes[:k], smooth.term_coefficients[~moved]])
     values = np.hstack([Basis(k).values(structure.indices), terms.values[:, ~moved]])

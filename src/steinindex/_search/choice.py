@@ -28,6 +28,7 @@ class Candidate:
     selected: Array  # its short list, as input columns
     by_folds: Callable[[], Array]  # from the whole search, repeated in each fold
     quick: Callable[[], Array]  # from leaving single rows out of the finished fit, which overlooks the search
+    is_small: bool = True  # whether it has few enough parameters for one step to tell how it would fit without a row
     price: float = 0.0  # about the most that the search can have gained from noise
 
 
@@ -74,9 +75,9 @@ class Choice:
         task, folds = self.fits.task, self.folds
         if not folds.dependent:
             gains = simpler.quick() - richer.quick()
-            if folds.lead(gains, task) > margin + np.sqrt(richer.price) / 2:
+            if richer.is_small and folds.lead(gains, task) > margin + np.sqrt(richer.price) / 2:
                 return True
-            if folds.lead(-gains, task) > np.sqrt(simpler.price) / 2 - margin:
+            if simpler.is_small and folds.lead(-gains, task) > np.sqrt(simpler.price) / 2 - margin:
                 return False
         self.announce("comparing on held-out rows")
         return folds.lead(simpler.by_folds() - richer.by_folds(), task) > margin
@@ -141,8 +142,9 @@ class Choice:
         def model() -> Model:
             return Model.from_fit(with_lines_as_index(fit, len(task.terms.pieces), kind) if kind else fit)
 
+        is_small = fit.df * constants.ROWS_FOR_ONE_STEP < task.likelihood.n_informative
         selected = self._short_list(fit) if selected is None else selected
-        return Candidate(model, selected, cache(by_folds), cache(lambda: task.likelihood.losses(left_out(fit))), price)
+        return Candidate(model, selected, cache(by_folds), cache(lambda: task.likelihood.losses(left_out(fit))), is_small, price)
 
     @staticmethod
     def _short_list(fit: Fit) -> Array:

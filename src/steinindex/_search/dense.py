@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from steinindex._search import constants
+from steinindex._search.growth import SPARSE
 from steinindex._search.refine import linearise, refine
 from steinindex._search.sparse import Sparse, as_sparse
 from steinindex._search.task import Fit, Task
@@ -35,6 +36,8 @@ def has_room_for_dense(task: Task, k: int) -> bool:
 
 def dense_fit(task: Task, directions: Array) -> Fit:
     """On all columns, from these directions for Z. A linear fit treats a curve as noise, and this does not."""
+    if not directions.any():
+        return SPARSE.null_fit(task)
     columns = np.flatnonzero(task.design.statistics.varies)
     start = Dense(columns, task.design.columns(columns), directions[columns], np.ones_like(directions[columns], bool))
     return _ridged(task, start, start.free & ~np.isin(columns, task.forced)[:, None], None)

@@ -16,7 +16,7 @@ from steinindex._typing import Array
 @dataclass(frozen=True, eq=False)
 class Model:
     structure: str
-    directions: Array  # unit columns, (d, k)
+    directions: Array  # unit columns, (coefficients, k), with each factor's first level as its baseline
     mean: Array
     link: Link  # of (x − mean) @ directions
     terms: dict[int, Term]  # by input column, like the next two
@@ -42,14 +42,14 @@ class Model:
             squares[column] += np.einsum("ia,iab,ib->", part, smooth.curvature, part)
         mixing = sparser_mixing(coefficients[support]) if isinstance(fit.structure, Sparse) and fit.k else None
         mixing = _ordered_and_signed(fit, coefficients, curvature, np.eye(fit.k) if mixing is None else mixing, weights)
-        directions = coefficients @ mixing / statistics.scale[:, None]
+        directions = columns.from_baselines(coefficients @ mixing / statistics.scale[:, None])
         lengths = np.linalg.norm(directions, axis=0)
         link = replace(link, mixing=np.linalg.inv(mixing / lengths))
         terms = smooth.terms.fitted(smooth.term_coefficients @ link.units, columns)
         support = columns.summed(support) > 0
         support[list(terms)] = True
         importances = np.sqrt(squares) / max(np.sqrt(squares).sum(), 1e-300)
-        return cls(structure, directions / lengths, statistics.mean, link, terms, support, importances)
+        return cls(structure, directions / lengths, statistics.mean[columns.contrasts_of(np.arange(columns.count))], link, terms, support, importances)
 
 
 def _ordered_and_signed(fit: Fit, coefficients: Array, curvature: Array, mixing: Array, weights: Array) -> Array:

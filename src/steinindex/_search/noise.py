@@ -26,7 +26,7 @@ def with_best_likelihood(fit: Fit, response: Response, steps: int = constants.RO
         # Least squares may have followed the outliers, and the earlier fit may have taken true extremes for outliers.
         starts = dict.fromkeys((plain, fit if fit.task.likelihood.inverse_link == "identity" else plain))
         robust = min((_robust(_robust(own, response, steps), response, steps) for own in starts), key=_criterion)
-        if response.loss == "robust" or (_has_heavy_tails(robust) and _follows_the_mean(robust)):
+        if response.loss == "robust" or (_has_heavy_tails(robust) and _follows_the_mean(robust, response)):
             return robust
     return plain
 
@@ -151,14 +151,21 @@ def _has_heavy_tails(fit: Fit) -> bool:
     return bool(normal - mixture > 2 * np.log(likelihood.n))
 
 
-def _follows_the_mean(fit: Fit) -> bool:
-    """A heavy-tailed fit follows the mode, and may write off whole groups of rows. Its residuals would show that."""
+def _follows_the_mean(fit: Fit, response: Response) -> bool:
+    """A heavy-tailed fit follows the mode, and may write off whole groups of rows. Its residuals would show that.
+
+    The smaller the share of variance that it saves, the less sign of bias it may show.
+    """
     likelihood = fit.task.likelihood
+    assert isinstance(likelihood, HeavyTailed)
     residuals = likelihood.y - fit.smooth.eta[:, 0]
     centre, _, void, _ = spread_of(residuals[None, likelihood.weights > 0])
     weights = likelihood.weights * (np.abs(residuals - centre) < void)
-    bias = (weights @ residuals) ** 2 / (weights @ residuals**2)
-    return bool(bias < np.log(likelihood.n))
+    # A residual whose opposite would lie outside the support is not of its sign by chance.
+    opposites, (low, high) = 2 * _means(fit, fit.smooth.eta) - response.y, response.support
+    bias = (weights @ residuals) ** 2 / (weights * ((low <= opposites) & (opposites <= high)) @ residuals**2 + 1e-300)
+    saving = 1 - 1 / (weighted_mean(residuals**2, likelihood.weights) * likelihood.information(residuals))
+    return bool(bias < saving * np.log(likelihood.n))
 
 
 def _means(fit: Fit, eta: Array) -> Array:

@@ -49,7 +49,7 @@ class Task:
     @property
     def scarcity(self) -> float:
         """From 1 with very few rows to 0 with very many."""
-        return 1 / (1 + self.likelihood.n / constants.FEW_ROWS)
+        return 1 / (1 + self.likelihood.n_informative / constants.FEW_ROWS)
 
     @cached_property
     def column_price(self) -> float:
@@ -144,7 +144,7 @@ class Fit:
     def criterion(self) -> float:
         """An extended BIC: the lower, the better."""
         # Each parameter gains more from noise as the rows run out; this is that factor's mean up to the present size.
-        used = np.clip(self.df / self.task.likelihood.n, 1e-9, 1 - 1e-9)
+        used = np.clip(self.df / self.task.likelihood.n_informative, 1e-9, 1 - 1e-9)
         return float(self.smooth.cost - self.structure.price(self.task) * np.log1p(-used) / used)
 
     @property
