@@ -14,7 +14,7 @@ BULK = 0.8  # the share of the distinct values, nearest to their median, that se
 REACH = 10.0  # radii, beyond which a value is an outlier: 13 standard deviations of a normal column
 VOID = 4.0  # outliers stand apart if they are this many times as far out as the value before them
 NEW_CLIP, NEW_GAP = 3.0, 20.0  # times the furthest fitted value: where a new one is clipped, and where it is a gap
-SCREENING_ROWS = 32  # they tell which columns are worth sorting
+SCREENING_ROWS = (32, 160, 1024)  # in turn, they tell which columns are worth sorting
 ENTRIES_AT_ONCE = 2**21
 
 
@@ -33,15 +33,18 @@ def spread_of(values: Array) -> Spread:
     Ties count once. So a code such as −999 is an outlier however common it is, and a mass of zeros makes none.
     """
     distinct = np.sort(values, axis=1)
-    distinct[:, 1:][distinct[:, 1:] == distinct[:, :-1]] = np.nan
-    distinct.sort(axis=1)
+    if (ties := distinct[:, 1:] == distinct[:, :-1]).any():
+        distinct[:, 1:][ties] = np.nan
+        distinct.sort(axis=1)
     rows, counts = np.arange(len(values)), (~np.isnan(distinct)).sum(axis=1).clip(1)
     centre = np.nan_to_num(distinct[rows, (counts - 1) // 2] / 2 + distinct[rows, counts // 2] / 2)
     distances = np.sort(np.abs(distinct - centre[:, None]), axis=1)
     fence = REACH * np.nan_to_num(distances[rows, (BULK * counts - 1 + 1e-9).astype(int).clip(0)])
-    after, before = distances[:, 1:], distances[:, :-1]
-    voids = np.where((after > fence[:, None]) & (after > VOID * before), np.sqrt(after) * np.sqrt(before), np.inf)
-    return Spread(centre, fence, voids.min(axis=1, initial=np.inf), np.nan_to_num(distances[rows, counts - 1]))
+    furthest, void = np.nan_to_num(distances[rows, counts - 1]), np.full(len(values), np.inf)
+    after, before = distances[far := furthest > fence, 1:], distances[far, :-1]
+    voids = np.where((after > fence[far, None]) & (after > VOID * before), np.sqrt(after) * np.sqrt(before), np.inf)
+    void[far] = voids.min(axis=1, initial=np.inf)
+    return Spread(centre, fence, void, furthest)
 
 
 @dataclass(frozen=True, eq=False)
@@ -100,19 +103,33 @@ def _has_gaps(design: Design) -> Array:
 
 
 def _suspects(design: Design) -> Array:
-    """Mask of the columns that reach well beyond the bulk of a few rows."""
+    """Mask of the columns in which, judged by a sample of rows, the bulk may be narrow enough to leave outliers."""
     kept, (low, high) = np.flatnonzero(design.weights), design.extremes
-    rows = kept[np.unique(np.linspace(0, len(kept) - 1, SCREENING_ROWS).astype(int))]
-    sample = design.raw_rows(rows)
-    centre, fence, *_ = spread_of(sample.T)
-    suspects = np.maximum(high - centre, centre - low) > fence / 2
-    are_tied = (sample == np.sort(sample, axis=0)[len(rows) // 2]).mean(axis=0) > BULK
-    # Very many columns of mostly one value are counts or indicators, which it would take long to sort.
-    return suspects & ~are_tied if np.count_nonzero(are_tied) * design.n_rows > ENTRIES_AT_ONCE else suspects
+    columns, suspects = np.flatnonzero(low < high), np.zeros(design.n_columns, bool)
+    for size in SCREENING_ROWS:
+        if not len(columns) or (size > SCREENING_ROWS[0] and (2 * size > len(kept) or size * design.n_columns > 2**22)):
+            break
+        rows = kept[np.unique(np.linspace(0, len(kept) - 1, size).astype(int))]
+        sample = np.sort(design.raw_rows(rows).T[columns], axis=1)
+        fresh = np.diff(sample, axis=1, prepend=-np.inf) > 0
+        ranks = np.cumsum(fresh, axis=1, dtype=np.int16)
+        counts = ranks[:, -1]
+        centre = sample[np.arange(len(sample)), (2 * ranks >= counts[:, None]).argmax(axis=1)]
+        radius = np.maximum(high[columns] - centre, centre - low[columns]) / REACH
+        within = (fresh & (np.abs(sample - centre[:, None]) <= radius[:, None])).sum(axis=1)
+        # Three standard errors of a share, where the sample's values are not simply all that the column has.
+        is_narrow = within >= np.floor(BULK * counts) - 3 * np.sqrt(BULK * (1 - BULK) * counts) * counts / len(rows)
+        # Very many columns of mostly one value are counts or indicators, which it would take long to sort.
+        are_tied = (sample == sample[:, [len(rows) // 2]]).mean(axis=1) > BULK
+        is_many = np.count_nonzero(are_tied) * design.n_rows > ENTRIES_AT_ONCE
+        columns = columns[np.where(are_tied, not is_many, is_narrow & (within > 1))]
+    suspects[columns] = True
+    return suspects
 
 
 def _examined(kept: Array, values: Array, columns: Array) -> Array:
+    values = values if kept.all() else values[:, kept]
     with np.errstate(invalid="ignore"):
-        table = np.array(spread_of(values[:, kept]))
-    table[3, np.isinf(values[:, kept]).any(axis=1)] = np.inf
+        table = np.array(spread_of(values))
+    table[3, np.isinf(values).any(axis=1)] = np.inf
     return table

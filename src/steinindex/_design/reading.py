@@ -34,10 +34,10 @@ class Reading:
         """The values as they are read, less `origin`, with gaps at zero."""
         if not (special := self.applies[columns]).any():
             return np.subtract(values, origin[columns], out=out)
-        places = slice(None) if special.all() else special
+        places = slice(None) if special.all() else np.flatnonzero(special)
         centre, clip, gap, own = (array[columns][places] for array in (self.centre, self.clip, self.gap, origin))
         part = values[..., places]
-        read = np.where(np.abs(part - centre) <= gap, part.clip(centre - clip, centre + clip) - own, 0.0)
+        read = np.where(np.abs(part - centre) <= gap, np.minimum(np.maximum(part, centre - clip), centre + clip) - own, 0.0)
         out = np.subtract(values, origin[columns], out=out)
         out[..., places] = read
         return out

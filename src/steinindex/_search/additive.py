@@ -60,12 +60,12 @@ class Offer:
         """Whether every column is offered a line, so that none is there for having looked good."""
         return bool(self._available.sum() <= min(self._budget, self.task.likelihood.n) // 2)
 
-    def scored(self, fit: Fit) -> list[tuple[float, Piece]]:
+    def scored(self, fit: Fit, screened: bool) -> list[tuple[float, Piece]]:
         """Pieces with their evidence on the fit's residuals, the most promising first."""
         task = fit.task
         residuals, curvature = task.likelihood.weighted_derivatives(fit.smooth.eta)
         curvature, forced = curvature.diagonal(axis1=1, axis2=2), task.columns.owners[task.forced]
-        wanted = np.flatnonzero(self._available) if self.is_whole else self._screened(fit, residuals)
+        wanted = self._screened(fit, residuals) if screened else np.flatnonzero(self._available)
         if len(new := np.array([column for column in wanted.tolist() if column not in self.built], int)):
             found = pieces_of(self.task.design, task.columns, self.reading, new, knots_for(self.task))
             self.built.update(zip(new.tolist(), found, strict=True))
@@ -83,18 +83,23 @@ class Offer:
     def basis(self, fit: Fit) -> TermBasis:
         """The task's own terms, and as many promising pieces as there is room for, the short ones first."""
         pieces, room = list(self.task.terms.pieces), self._budget
-        for _, piece in sorted(self.scored(fit), key=lambda pair: pair[1].size > 1 and not pair[1].is_free):
+        for _, piece in sorted(self.scored(fit, not self.is_whole), key=lambda pair: pair[1].size > 1 and not pair[1].is_free):
             if piece.size <= room or piece.is_free:
                 pieces.append(piece)
                 room -= piece.size
         return TermBasis.of(pieces)
 
     def _screened(self, fit: Fit, residuals: Array) -> Array:
-        """The columns in use, and those whose first two moments go most with the residuals. One pass."""
+        """The columns in use, and those whose first two moments or whose gaps go most with the residuals."""
         task, columns = fit.task, fit.task.columns
         linear, squares = task.design.unweighted().transpose_dot(residuals, residuals)
+        moments, reading, weights = linear**2 + squares**2 / 2, task.design.reading, task.likelihood.weights[:, None]
+        if reading is not None and reading.applies.any():
+            factors = [np.hstack([weights / weights.sum(), residuals])]
+            (sums,) = task.design.unweighted().column_sums(lambda *tile: [1.0 * reading.are_gaps(*tile)], factors)
+            moments += sums[:, 1:] ** 2 / (sums[:, :1] * (1 - sums[:, :1])).clip(1e-9)
         widths = np.bincount(columns.owners, minlength=columns.count).clip(1)
-        statistics = columns.summed((linear**2 + squares**2 / 2).sum(axis=1)) / np.sqrt(widths) + 1e-200
+        statistics = columns.summed(moments.sum(axis=1)) / np.sqrt(widths) + 1e-200
         used = task.forced if not isinstance(fit.structure, Sparse) else np.union1d(fit.structure.columns, task.forced)
         statistics[columns.owners[used.astype(int)]] = 2 * statistics.max()
         return largest(statistics * self._available, max(self._budget // knots_for(task), len(task.forced)))

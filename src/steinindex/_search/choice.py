@@ -37,35 +37,41 @@ class Choice:
     fits: Fits
     folds: Folds
     announce: Callable[[str], None]
-    _best: Candidate | None = None
-    _margin: float = constants.MARGIN
+    _best: Candidate | None = None  # None while the constant stands
 
     def best(self) -> Candidate:
         """The simplest come first, and each is fitted only if the ones before leave room for doubt."""
         fits, plan, found = self.fits, self.fits.plan, self.fits.structured
-        price, may_shrink = found.structure.price(found.task), plan.shrinkage != "never" and fits.task.n_varying > 0
-        structured, is_sure = self._of(lambda fits: fits.whole_factors, price), False
-        if not (plan.fewest_indices or (may_shrink and plan.shrinkage == "always")):
-            self._best, self._margin = self._of(lambda fits: fits.constant, 0.0), constants.SIGNAL_MARGIN
+        may_shrink, is_sure = plan.shrinkage != "never" and fits.task.n_varying > 0, False
+        structured = [self._structured] if found.k else []
         if not may_shrink:
-            self._challenge([structured] if found.k else [])
+            self._challenge(structured)
         elif plan.shrinkage == "always":
             self._challenge(self._shrunk())
         # Too little left over is as telling as too much: the chosen columns then stand in for others.
         elif found.k and abs(self._leftover) <= constants.LEFTOVER_LIMIT:
-            self._challenge([structured])
-            is_sure = self._best is structured and not self.folds.dependent and is_decisive(found)
+            self._challenge(structured)
+            is_sure = self._best is not None and not self.folds.dependent and is_decisive(found)
             self._challenge([] if is_sure else self._shrunk())
         else:  # such a list is not the simpler account
-            self._challenge([*self._shrunk(), *[structured] * bool(found.k)])
+            self._challenge([*self._shrunk(), *structured])
         if plan.additive:
-            self._challenge(self._with_terms(is_sure, price))
-        return self._best or structured
+            self._challenge(self._with_terms(is_sure))
+        return self._best or (self._structured if plan.fewest_indices else self._constant)
 
     def _challenge(self, candidates: Iterable[Candidate]) -> None:
         for candidate in candidates:
-            if self._best is None or self._beats(candidate, self._best, self._margin):
-                self._best, self._margin = candidate, constants.MARGIN
+            if self._shows_signal(candidate) and (
+                self._best is None or self._beats(candidate, self._best, constants.MARGIN)
+            ):
+                self._best = candidate
+
+    def _shows_signal(self, candidate: Candidate) -> bool:
+        """A model that the user has asked for need not beat the constant. Nor need one that beats another that did."""
+        plan = self.fits.plan
+        if plan.shrinkage == "always" or (candidate is self._structured if plan.fewest_indices else self._best):
+            return True
+        return self._beats(candidate, self._constant, constants.SIGNAL_MARGIN)
 
     def _beats(self, richer: Candidate, simpler: Candidate, margin: float) -> bool:
         """The folds are skipped if the verdict is the same whatever either search has gained from noise.
@@ -93,26 +99,28 @@ class Choice:
         start = self._dense_start(linear)
         if start is not None:
             whole = dense_fit(fits.task, start(-1))
-            refit = lambda own: whole if own is fits else dense_fit(own.task, start(self._in_folds.index(own)))  # noqa: E731
+
+            def pick(own: Fits) -> Fit:
+                return whole if own is fits else dense_fit(own.task, start(self._in_folds.index(own)))
+
             # Leaving a row out by one Newton step overlooks how the link and the directions have adapted to each other.
-            yield self._of(refit, whole.structure.df, self._short_list(found))
+            yield self._of(pick, whole.structure.df, self._short_list(found))
 
     def _dense_start(self, linear: Blend | None) -> Callable[[int], Array] | None:
         """Directions for each set, if a dense signal goes through a curve or the short list leaves much behind."""
         fits, found, d = self.fits, self.fits.structured, self.fits.task.design.n_columns
         is_plain = fits.task.likelihood.is_quadratic
         if linear and linear.fit.k >= found.k and not (linear.fit.task.link == "linear" and is_plain):
-            return (
-                (lambda which: linear.coefficients[:, which]) if has_room_for_dense(fits.task, linear.fit.k) else None
-            )
+            has_room = has_room_for_dense(fits.task, linear.fit.k)
+            return (lambda which: linear.coefficients[:, which]) if has_room else None
         is_short = fits.plan.shrinkage == "always" or (found.k and self._leftover > constants.LEFTOVER_SIGNAL)
         if found.k and found.task.link != "linear" and is_short and has_room_for_dense(fits.task, found.k):
             return lambda which: [*self._in_folds, fits][which].structured.structure.directions(d)
         return None
 
-    def _with_terms(self, is_sure: bool, price: float) -> Iterator[Candidate]:
+    def _with_terms(self, is_sure: bool) -> Iterator[Candidate]:
         fits, found, fixed = self.fits, self.fits.structured, len(self.fits.task.terms.pieces)
-        promise = max((gain for gain, piece in fits.offer.scored(found) if piece.kind != "line"), default=0.0)
+        promise = max((gain for gain, piece in fits.offer.scored(found, True) if piece.kind != "line"), default=0.0)
         needs_terms = promise > found.unevenness * 2 * np.log(max(fits.task.columns.count, 2))
         if is_sure and not needs_terms:
             return
@@ -127,7 +135,7 @@ class Choice:
             yield self._of(lambda fits: fits.additive.dense, cost, additive.selected, Dense)
         if found.k and needs_terms and (both := fits.indices_and_terms) is not fits.whole_factors:
             cost = len(np.unique(both.smooth.terms.owners)) * fits.task.column_price
-            yield self._of(lambda fits: fits.indices_and_terms, price + cost, kind=Sparse)
+            yield self._of(lambda fits: fits.indices_and_terms, self._structured.price + cost, kind=Sparse)
 
     def _of(
         self, pick: Callable[[Fits], Fit], price: float, selected: Array | None = None, kind: type[Sparse] | None = None
@@ -150,6 +158,15 @@ class Choice:
     def _short_list(fit: Fit) -> Array:
         indexed = fit.structure.columns if isinstance(fit.structure, Sparse) else np.zeros(0, int)
         return np.union1d(fit.task.columns.owners[indexed], fit.smooth.terms.owners).astype(int)
+
+    @cached_property
+    def _constant(self) -> Candidate:
+        return self._of(lambda fits: fits.constant, 0.0)
+
+    @cached_property
+    def _structured(self) -> Candidate:
+        found = self.fits.structured
+        return self._of(lambda fits: fits.whole_factors, found.structure.price(found.task))
 
     @cached_property
     def _leftover(self) -> float:

@@ -15,17 +15,18 @@ from steinindex._search.task import Fit
 from steinindex._typing import Array
 
 
-def with_best_likelihood(fit: Fit, response: Response, steps: int = constants.ROUGH_STEPS) -> Fit:
+def with_best_likelihood(fit: Fit, response: Response) -> Fit:
     """The fit itself if its likelihood suits the residuals, and otherwise its structure under one that does."""
     own, gaussian = fit.task.likelihood, response.gaussian
-    plain = under(gaussian, fit, steps) if isinstance(own, Gaussian) and own.y is not gaussian.y else fit
+    plain = under(gaussian, fit) if isinstance(own, Gaussian) and own.y is not gaussian.y else fit
     if (quasi := _variance_function(plain, response)) is not None:
-        return _with_quasi(fit, quasi, response, steps)
-    plain = plain if isinstance(own, Gaussian) else under(gaussian, fit, steps)
+        is_settled = fit.k > 1 and isinstance(own, Quasi) and (own.name, own.shape) == (quasi.name, quasi.shape)
+        return fit if is_settled else _with_quasi(fit, quasi, response)
+    plain = plain if isinstance(own, Gaussian) else under(gaussian, fit)
     if response.loss == "robust" or (response.loss == "auto" and _has_heavy_tails(plain)):
         # Least squares may have followed the outliers, and the earlier fit may have taken true extremes for outliers.
         starts = dict.fromkeys((plain, fit if fit.task.likelihood.inverse_link == "identity" else plain))
-        robust = min((_robust(_robust(own, response, steps), response, steps) for own in starts), key=_criterion)
+        robust = min((_robust(_robust(own, response), response) for own in starts), key=_criterion)
         if response.loss == "robust" or (_has_heavy_tails(robust) and _follows_the_mean(robust, response)):
             return robust
     return plain
@@ -43,7 +44,7 @@ def outlying_rows(first: Callable[[], Fit], response: Response) -> Array:
         return np.zeros(len(y), bool)
     pilot = first()
     if response.exposure is None:
-        whole = under(response.gaussian, pilot, constants.ROUGH_STEPS)
+        whole = under(response.gaussian, pilot)
         apart &= np.abs(y - _means(whole, left_out(whole))) > np.abs(y - centre) / 2
     rest = response.reweighted(weights * ~apart)
     if not apart.any() or np.ptp(rest.y) == 0:
@@ -107,20 +108,19 @@ def _variance_function(fit: Fit, response: Response) -> Quasi | None:
     return best if gain > np.log(weights.sum()) * (-1 if response.has_mass_at_a_bound else 1) else None
 
 
-def _with_quasi(fit: Fit, quasi: Quasi, response: Response, steps: int) -> Fit:
+def _with_quasi(fit: Fit, quasi: Quasi, response: Response) -> Fit:
     """Unless the user named the likelihood, the evidence also says whether effects multiply or add."""
     links = ("softplus", "exp") if response.loss == "auto" and quasi.inverse_link == "exp" else (quasi.inverse_link,)
-    fits = [under(replace(quasi, inverse_link=link), fit, steps) for link in links]
+    fits = [under(replace(quasi, inverse_link=link), fit) for link in links]
     # An exponential that is wrong does far more harm than a line, so it must be shown.
-    best = (
-        fits[-1] if fits[-1].criterion < fits[0].criterion - constants.CURVE_PRICE / 2 * fits[0].unevenness else fits[0]
-    )
+    lead = (fits[0].criterion - fits[-1].criterion) / fits[0].unevenness
+    best = fits[-1] if lead > constants.CURVE_PRICE / 2 else fits[0]
     assert isinstance(best.task.likelihood, Quasi)
     task = replace(best.task, likelihood=best.task.likelihood.calibrated(best.smooth.eta))
     return refine(task, best.structure, 0, best.smooth.eta)
 
 
-def under(likelihood: Likelihood, fit: Fit, steps: int) -> Fit:
+def under(likelihood: Likelihood, fit: Fit, steps: int = constants.ROUGH_STEPS) -> Fit:
     """The fit's structure, refined under another likelihood and its weights."""
     task = replace(fit.task.reweighted(likelihood.weights), likelihood=likelihood)
     if likelihood.inverse_link == fit.task.likelihood.inverse_link == "identity":
@@ -130,9 +130,9 @@ def under(likelihood: Likelihood, fit: Fit, steps: int) -> Fit:
     return refine(task, fit.structure, steps, blur=fit.blur)
 
 
-def _robust(fit: Fit, response: Response, steps: int) -> Fit:
+def _robust(fit: Fit, response: Response) -> Fit:
     plain = response.gaussian
-    return under(HeavyTailed.fitted(plain, (response.y - _means(fit, left_out(fit))) / plain.scale), fit, steps)
+    return under(HeavyTailed.fitted(plain, (response.y - _means(fit, left_out(fit))) / plain.scale), fit)
 
 
 def _has_heavy_tails(fit: Fit) -> bool:

@@ -72,7 +72,7 @@ def _settled(
             first = SPARSE.refit(reread.task, reread)
     if response and (aside := outlying_rows(lambda: first, response)).any():
         response = response.reweighted(response.weights * ~aside)
-        first = under(response.pilot(), first, constants.ROUGH_STEPS)
+        first = under(response.pilot(), first)
     pilot = response.pilot() if response and aside.any() else task.likelihood
 
     def adapted(fit: Fit) -> Fit:
