@@ -13,8 +13,8 @@ from steinindex._typing import Array
 
 SCALING_LOSSES = ("poisson", "negative_binomial", "tweedie")  # their means grow with an exposure
 LOSSES = ("auto", "squared_error", "robust", *SCALING_LOSSES, "binomial")
-POWERS = (1.1, 1.3, 1.5, 1.7, 2.0)  # of Tweedie's variance; a finer grid would change the weights of rows little
-OVERDISPERSIONS = (0.3, 0.03, 0.1, 1.0, 3.0)  # likewise, for the negative binomial
+POWERS = (2.0, 1.1, 1.3, 1.5, 1.7)  # of Tweedie's variance, the most usual first; a finer grid would change little
+OVERDISPERSIONS = (0.03, 0.1, 0.3, 1.0, 3.0)  # likewise, for the negative binomial
 SKEWED = 0.5  # the skewness from which amounts show their directions better in logs
 
 

@@ -40,10 +40,10 @@ class Blend:
             or task.likelihood.deviance(eta) / n > constants.SEEN_MARGIN * fit.smooth.deviance / fit.task.likelihood.n
         ):
             fit = with_simplest_link(refine(task, Sparse.of_indices(indices), 0), 0)
-            coefficients = coefficients @ as_sparse(fit).coefficients
+            coefficients, eta = coefficients @ as_sparse(fit).coefficients, fit.smooth.eta
         support = np.count_nonzero(coefficients, axis=1) > 0
         support[task.forced] = True
-        return Model.build("dense", fit, coefficients, support)
+        return replace(Model.build("dense", fit, coefficients, support), eta=eta)
 
 
 def blend(problem: LeastSquares, fewest: int, most: int) -> Blend | None:

@@ -68,19 +68,13 @@ class Folds:
         return np.bincount(self.rows, self.stack(self._shares[1]) * deviances, len(self.training))
 
     def lead(self, gains: Array, task: Task) -> float:
-        """The sum of the rows' gains in standard errors, or as many normal ones as that amounts to."""
-        weights, ratios = task.likelihood.weights, []
-        if self.clusters is not None:
-            weights = weights * self._shares[1].any(axis=1)
-        # A few huge gains make their own standard error, however sure the rest are. A cap only understates the sum.
-        for cap in np.inf, *weighted_quantiles(gains, weights, constants.GAIN_CAPS):
-            own = np.minimum(gains, cap)
-            deviations = weights * (own - weighted_mean(own, weights))
-            ratios.append(weights @ own / np.sqrt(self._variance(deviations[:, None], task) + 1e-18))
+        """As the function `lead`, for rows that may be dependent. It is given on the normal scale."""
         if self.clusters is None:
-            return float(max(ratios))
+            return lead(gains, task)
+        task = task.reweighted(task.likelihood.weights * self._shares[1].any(axis=1))
+        count = len(np.unique(self.clusters[task.likelihood.weights > 0]))
         # Few clusters measure their own spread poorly.
-        return float(stats.norm.isf(stats.t.sf(max(ratios), max(len(np.unique(self.clusters[weights > 0])) - 1, 1))))
+        return float(stats.norm.isf(stats.t.sf(lead(gains, task, self.clusters), max(count - 1, 1))))
 
     def design_effect(self, fit: Fit) -> float:
         """How many times more a typical column's score varies than it would if the rows were independent."""
@@ -89,15 +83,27 @@ class Folds:
         scores = (task.likelihood.weighted_derivatives(fit.smooth.eta)[0][:, :, None] * mixtures[:, None]).reshape(
             len(mixtures), -1
         )
-        return max(self._variance(scores, task) / (Folds(self.split)._variance(scores, task) + 1e-300), 1.0)
+        return max(_variance(scores, task, self.clusters) / (_variance(scores, task, None) + 1e-300), 1.0)
 
-    def _variance(self, parts: Array, task: Task) -> float:
-        """Of the sums of the columns of `parts`, added up."""
-        if self.clusters is None:
-            return float((parts**2).sum(axis=1) @ (1 / task.draws))
-        count = len(np.unique(self.clusters[task.likelihood.weights > 0]))
-        totals = np.array([np.bincount(self.clusters, own) for own in parts.T])
-        return float((totals**2).sum() * count / max(count - 1, 1))
+
+def lead(gains: Array, task: Task, clusters: Array | None = None) -> float:
+    """The sum of the rows' gains, in standard errors."""
+    weights, ratios = task.likelihood.weights, []
+    # A few huge gains make their own standard error, however sure the rest are. A cap only understates the sum.
+    for cap in np.inf, *weighted_quantiles(gains, weights, constants.GAIN_CAPS):
+        own = np.minimum(gains, cap)
+        deviations = weights * (own - weighted_mean(own, weights))
+        ratios.append(weights @ own / np.sqrt(_variance(deviations[:, None], task, clusters) + 1e-18))
+    return float(max(ratios))
+
+
+def _variance(parts: Array, task: Task, clusters: Array | None) -> float:
+    """Of the sums of the columns of `parts`, added up."""
+    if clusters is None:
+        return float((parts**2).sum(axis=1) @ (1 / task.draws))
+    count = len(np.unique(clusters[task.likelihood.weights > 0]))
+    totals = np.array([np.bincount(clusters, own) for own in parts.T])
+    return float((totals**2).sum() * count / max(count - 1, 1))
 
 
 def dealt_folds(design: Design, y: Array, draws: Array, count: int, groups: Array | None, seed: int) -> Folds:

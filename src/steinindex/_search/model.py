@@ -22,6 +22,7 @@ class Model:
     terms: dict[int, Term]  # by input column, like the next two
     support: Array
     importances: Array  # the root mean square change in η per standard deviation, scaled to sum to 1
+    eta: Array  # at the fitted rows
 
     @classmethod
     def from_fit(cls, fit: Fit) -> Self:
@@ -49,7 +50,7 @@ class Model:
         support = columns.summed(support) > 0
         support[list(terms)] = True
         importances = np.sqrt(squares) / max(np.sqrt(squares).sum(), 1e-300)
-        return cls(structure, directions / lengths, statistics.mean[columns.contrasts_of(np.arange(columns.count))], link, terms, support, importances)
+        return cls(structure, directions / lengths, statistics.mean[columns.contrasts_of(np.arange(columns.count))], link, terms, support, importances, smooth.eta)
 
 
 def _ordered_and_signed(fit: Fit, coefficients: Array, curvature: Array, mixing: Array, weights: Array) -> Array:

@@ -97,13 +97,14 @@ def _variance_function(fit: Fit, response: Response) -> Quasi | None:
     def cost(variance: Array) -> float:
         return round(float(weights @ np.log(variance * weighted_mean(squares / variance, weights))), 4)
 
-    best = min(options, key=lambda option: cost(variances(option)))
+    costs = np.array([cost(variances(option)) for option in options])
+    # The further the noise is from normal, the more a wrong variance gains by chance.
+    scaled = squares / variances(options[costs.argmin()])
+    inflation = max((weighted_mean(scaled**2, weights) / weighted_mean(scaled, weights) ** 2 - 1) / 2, 1)
+    best = options[np.argmax(costs <= costs.min() + constants.LIKELIHOOD_PRICE * inflation)]
     if not response.may_be_gaussian:
         return best
-    # The further the noise is from normal, the more a wrong variance gains by chance.
-    scaled = squares / variances(best)
-    inflation = max((weighted_mean(scaled**2, weights) / weighted_mean(scaled, weights) ** 2 - 1) / 2, 1)
-    gain = (cost(np.ones(len(weights))) - cost(variances(best))) / inflation
+    gain = (cost(np.ones(len(weights))) - costs.min()) / inflation
     # Normal noise would not pile up at a bound, so there the burden of proof is reversed.
     return best if gain > np.log(weights.sum()) * (-1 if response.has_mass_at_a_bound else 1) else None
 
@@ -112,9 +113,9 @@ def _with_quasi(fit: Fit, quasi: Quasi, response: Response) -> Fit:
     """Unless the user named the likelihood, the evidence also says whether effects multiply or add."""
     links = ("softplus", "exp") if response.loss == "auto" and quasi.inverse_link == "exp" else (quasi.inverse_link,)
     fits = [under(replace(quasi, inverse_link=link), fit) for link in links]
-    # An exponential that is wrong does far more harm than a line, so it must be shown.
+    # Where zeros are possible a mean tends to level off, and a wrong exponential does far more harm than a line.
     lead = (fits[0].criterion - fits[-1].criterion) / fits[0].unevenness
-    best = fits[-1] if lead > constants.CURVE_PRICE / 2 else fits[0]
+    best = fits[-1] if lead > constants.LIKELIHOOD_PRICE * (1 if response.has_mass_at_a_bound else -1) else fits[0]
     assert isinstance(best.task.likelihood, Quasi)
     task = replace(best.task, likelihood=best.task.likelihood.calibrated(best.smooth.eta))
     return refine(task, best.structure, 0, best.smooth.eta)

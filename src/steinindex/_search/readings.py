@@ -48,7 +48,7 @@ def _reread(fit: Fit, column: int, reading: Reading) -> Fit:
     structure, task = as_sparse(fit), fit.task
     columns = np.union1d(structure.columns, [column]).astype(int)
     values = Gathered(task.design, columns).read_as(reading.of(columns)).columns(np.arange(len(columns)))
-    return refine(task, _least_squares(fit, task, columns, values), 2 * constants.ROUGH_STEPS)
+    return refine(task, _least_squares(fit, task, columns, values), constants.ROUGH_STEPS)
 
 
 def _least_squares(fit: Fit, task: Task, columns: Array, values: Array) -> Sparse:

@@ -8,6 +8,7 @@ import numpy as np
 from steinindex._design.outliers import Outliers
 from steinindex._design.reading import Reading
 from steinindex._likelihoods import Likelihood, Response
+from steinindex._links import Link
 from steinindex._search import constants
 from steinindex._search.additive import Offer
 from steinindex._search.candidates import Fits
@@ -48,8 +49,17 @@ def search(
     model, structure = best.model(), fits.structured.structure
     link = replace(model.link, support=kept.support if kept else model.link.support)
     link = replace(link, ceiling=np.inf) if task.link == "linear" else link
+    link = _balanced(link, model, kept) if kept and kept.loss == "auto" else link
     rank = max(structure.ranks) if isinstance(structure, LowRank) and model.structure == "low_rank" else None
     return Result(replace(model, link=link), fits.offer.reading, fits.task.likelihood, best.selected, rank, aside)
+
+
+def _balanced(link: Link, model: Model, response: Response) -> Link:
+    """Scaled so that the fitted amounts add up to the observed ones, which a variance function does not ensure."""
+    if link.inverse_link not in ("exp", "softplus"):
+        return link
+    weights, exposure = response.weights, 1.0 if response.exposure is None else response.exposure
+    return replace(link, scale=link.scale * float(weights @ response.y / (weights @ (exposure * link.mean(model.eta)))))
 
 
 def _worth_of_a_row(fit: Fit, folds: Folds, task: Task) -> float:

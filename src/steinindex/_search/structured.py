@@ -9,6 +9,7 @@ from steinindex._likelihoods import Likelihood
 from steinindex._search import constants
 from steinindex._search.constants import Effort
 from steinindex._search.growth import LOW_RANK, SPARSE, Family, is_clear, with_one_more_index
+from steinindex._search.heldout import lead
 from steinindex._search.low_rank import LowRank
 from steinindex._search.refine import link_left_out, refine
 from steinindex._search.sparse import as_sparse
@@ -104,14 +105,17 @@ def with_simplest_link(fit: Fit, steps: int, unseen: Callable[[Fit], Array] = li
     if not 0 < fit.k <= fit.smooth.eta.shape[1] or fit.task.link == "linear":
         return fit
     likelihood, price = fit.task.likelihood, constants.CURVE_PRICE * (1 + fit.task.scarcity)
-    hopeless = fit.smooth.cost + constants.CLEAR_GAIN + fit.structure.df + constants.PLAIN_CURVE * likelihood.n
+    hopeless = fit.smooth.cost + constants.CLEAR_GAIN + fit.structure.df
     for link in ("linear", "monotone")[: 1 + _turns(fit)]:
         simpler = refine(replace(fit.task, link=link), fit.structure, 0, fit.smooth.eta)
-        if steps and simpler.smooth.cost > hopeless:
+        # A line may want quite another direction than a curve does.
+        if steps and simpler.smooth.cost > hopeless + (link == "linear") * constants.PLAIN_CURVE * likelihood.n:
             continue
         simpler = refine(simpler.task, simpler.structure, steps, simpler.smooth.eta) if steps else simpler
         by_evidence = (simpler.smooth.cost - fit.smooth.cost) / fit.unevenness
-        if by_evidence < price or likelihood.cost_at(unseen(simpler)) - likelihood.cost_at(unseen(fit)) < price:
+        if by_evidence < price:
+            return simpler
+        if lead(likelihood.losses(unseen(simpler)) - likelihood.losses(unseen(fit)), fit.task) < constants.SIGNAL_MARGIN:
             return simpler
     return fit
 
