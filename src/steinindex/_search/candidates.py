@@ -5,11 +5,12 @@ from functools import cached_property
 
 import numpy as np
 
-from steinindex._likelihoods import Likelihood
+from steinindex._likelihoods import Likelihood, Response
 from steinindex._search import constants
 from steinindex._search.additive import Additive, Offer
 from steinindex._search.dense import with_whole_factors
 from steinindex._search.growth import SPARSE
+from steinindex._search.noise import with_best_inverse_link
 from steinindex._search.refine import refine
 from steinindex._search.sparse import Sparse, column_worths, score_statistics
 from steinindex._search.structured import (
@@ -31,12 +32,14 @@ class Fits:
     plan: Plan
     pilot: Likelihood  # under which the first index is sought
     offer: Offer
+    response: Response | None
+    whole: "Fits | None" = None  # those on all the rows, if these are a fold's
 
     def reweighted(self, shares: Array) -> "Fits":
         """For a part of each row's weight."""
         weights = self.task.likelihood.weights * shares
         plan = self.plan.narrowed_to(self.structured)
-        return Fits(self.task.reweighted(weights), plan, self.pilot.reweighted(weights), self.offer)
+        return Fits(self.task.reweighted(weights), plan, self.pilot.reweighted(weights), self.offer, None, self)
 
     @cached_property
     def constant(self) -> Fit:
@@ -54,7 +57,15 @@ class Fits:
 
     @cached_property
     def additive(self) -> Additive:
-        return Additive.beside(self.constant, self.offer)
+        """Terms add up on one scale, so it matters more to them than to a link."""
+        own, fixed = self.task.likelihood, len(self.task.terms.pieces)
+        if self.whole is not None:
+            own = replace(own, inverse_link=self.whole.additive.whole.task.likelihood.inverse_link)
+
+        def fit_under(likelihood: Likelihood) -> Fit:
+            return Additive.beside(SPARSE.null_fit(replace(self.task, likelihood=likelihood)), self.offer).whole
+
+        return Additive(with_best_inverse_link(fit_under, own, self.response), fixed)
 
     @cached_property
     def indices_and_terms(self) -> Fit:

@@ -1,7 +1,7 @@
 """Which candidate stands. From the constant on, a richer one must predict held-out rows better by a margin."""
 
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache, cached_property
 
 import numpy as np
@@ -104,7 +104,7 @@ class Choice:
                 return whole if own is fits else dense_fit(own.task, start(self._in_folds.index(own)))
 
             # Leaving a row out by one Newton step overlooks how the link and the directions have adapted to each other.
-            yield self._of(pick, whole.structure.df, self._short_list(found))
+            yield replace(self._of(pick, whole.structure.df, self._short_list(found)), is_small=False)
 
     def _dense_start(self, linear: Blend | None) -> Callable[[int], Array] | None:
         """Directions for each set, if a dense signal goes through a curve or the short list leaves much behind."""
@@ -145,14 +145,14 @@ class Choice:
 
         def by_folds() -> Array:
             held = zip(self._in_folds, folds.tests, strict=True)
-            return folds.losses(task, np.vstack([pick(own).predicted(test) for own, test in held]))
+            return folds.losses(fit.task, np.vstack([pick(own).predicted(test) for own, test in held]))
 
         def model() -> Model:
             return Model.from_fit(with_lines_as_index(fit, len(task.terms.pieces), kind) if kind else fit)
 
         is_small = fit.df * constants.ROWS_FOR_ONE_STEP < task.likelihood.n_informative
         selected = self._short_list(fit) if selected is None else selected
-        return Candidate(model, selected, cache(by_folds), cache(lambda: task.likelihood.losses(left_out(fit))), is_small, price)
+        return Candidate(model, selected, cache(by_folds), cache(lambda: fit.task.likelihood.losses(left_out(fit))), is_small, price)
 
     @staticmethod
     def _short_list(fit: Fit) -> Array:

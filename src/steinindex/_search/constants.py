@@ -86,6 +86,7 @@ STRATA = (
     0.95,
 )  # quantiles of the fitted values; close at the ends, where noise differs most
 LIKELIHOOD_PRICE = 2.0  # what a less usual variance function or inverse link must gain
+CAP = 3.0  # times its mean, which an exponential amount exceeds one time in twenty
 LEAST_KURTOSIS = 4.0  # normal noise has 3; below this a heavy-tailed likelihood could save little, and is not fitted
 NEGLIGIBLE_NOISE = 1e-4  # as a share of the variance of y; below it residuals are the spline's own error
 MOST_OUTLIERS = 0.2  # a larger share of the rows is a part of y's distribution

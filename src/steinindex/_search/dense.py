@@ -8,6 +8,7 @@ from steinindex._search import constants
 from steinindex._search.growth import SPARSE
 from steinindex._search.refine import linearise, refine
 from steinindex._search.sparse import Sparse, as_sparse
+from steinindex._search.structured import with_simplest_link
 from steinindex._search.task import Fit, Task
 from steinindex._typing import Array
 
@@ -40,7 +41,8 @@ def dense_fit(task: Task, directions: Array) -> Fit:
         return SPARSE.null_fit(task)
     columns = np.flatnonzero(task.design.statistics.varies)
     start = Dense(columns, task.design.columns(columns), directions[columns], np.ones_like(directions[columns], bool))
-    return _ridged(task, start, start.free & ~np.isin(columns, task.forced)[:, None], None)
+    fit = _ridged(task, start, start.free & ~np.isin(columns, task.forced)[:, None], None)
+    return with_simplest_link(fit, constants.ROUGH_STEPS)
 
 
 def with_whole_factors(fit: Fit) -> Fit:

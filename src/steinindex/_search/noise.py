@@ -84,10 +84,12 @@ class _Strata:
 def _variance_function(fit: Fit, response: Response) -> Quasi | None:
     """The best by pseudo-likelihood, which assumes no more than a variance. None if a constant one will do."""
     options, weights = response.quasi, response.weights
-    if len(options) + response.may_be_gaussian == 1:
+    if not options or len(options) + response.may_be_gaussian == 1:
         return options[0] if options else None
     strata, exposure = _Strata.of(fit), _exposure(response)
-    squares = ((response.y - _means(fit, fit.smooth.eta) * exposure) / response.gaussian.scale) ** 2 + 1e-12
+    kept = _kept_shares(fit, response)
+    options = [replace(own, y=kept * own.y) for own in options]
+    squares = ((kept * response.y - _means(fit, fit.smooth.eta) * exposure) / response.gaussian.scale) ** 2 + 1e-12
 
     def variances(option: Quasi) -> Array:
         # One average row more in each bin keeps its mean off the bounds.
@@ -109,13 +111,31 @@ def _variance_function(fit: Fit, response: Response) -> Quasi | None:
     return best if gain > np.log(weights.sum()) * (-1 if response.has_mass_at_a_bound else 1) else None
 
 
+def _kept_shares(fit: Fit, response: Response) -> Array:
+    """Of each amount. The very largest are capped at a few times their mean, or else they would decide the shape.
+
+    Ever fewer are, as the rows grow, and the finished model is scaled to the whole of y.
+    """
+    y, n = np.abs(response.y), response.weights.sum()
+    if response.loss != "auto" or np.isfinite(response.support).all():
+        return np.ones(len(y))
+    top = weighted_quantiles(y, response.weights, [1 - n ** (-2 / 3)])
+    cap = np.maximum(top, constants.CAP * np.abs(_means(fit, left_out(fit))) * _exposure(response))
+    return np.where((y > cap) & (cap > 0), cap / y.clip(1e-300), 1.0)
+
+
+def with_best_inverse_link(fit_under: Callable[[Likelihood], Fit], own: Likelihood, response: Response | None) -> Fit:
+    """Unless the user named the likelihood, the evidence says whether the effects on an amount multiply or add."""
+    if response is None or response.loss != "auto" or own.inverse_link not in ("exp", "softplus"):
+        return fit_under(own)
+    adding, multiplying = (fit_under(replace(own, inverse_link=link)) for link in ("softplus", "exp"))
+    # Where zeros are common a mean tends to level off, and a wrong exponential does far more harm than a line.
+    price = constants.LIKELIHOOD_PRICE * (1 if response.has_mass_at_a_bound else -1)
+    return multiplying if adding.criterion - multiplying.criterion > price * adding.unevenness else adding
+
+
 def _with_quasi(fit: Fit, quasi: Quasi, response: Response) -> Fit:
-    """Unless the user named the likelihood, the evidence also says whether effects multiply or add."""
-    links = ("softplus", "exp") if response.loss == "auto" and quasi.inverse_link == "exp" else (quasi.inverse_link,)
-    fits = [under(replace(quasi, inverse_link=link), fit) for link in links]
-    # Where zeros are possible a mean tends to level off, and a wrong exponential does far more harm than a line.
-    lead = (fits[0].criterion - fits[-1].criterion) / fits[0].unevenness
-    best = fits[-1] if lead > constants.LIKELIHOOD_PRICE * (1 if response.has_mass_at_a_bound else -1) else fits[0]
+    best = with_best_inverse_link(lambda likelihood: under(likelihood, fit), quasi, response)
     assert isinstance(best.task.likelihood, Quasi)
     task = replace(best.task, likelihood=best.task.likelihood.calibrated(best.smooth.eta))
     return refine(task, best.structure, 0, best.smooth.eta)

@@ -91,6 +91,6 @@ def _settled(
     structured = grown(first, plan, adapted)
     task = replace(structured.task, link=task.link)
     assert task.design.reading is not None
-    fits = Fits(task, plan, pilot, Offer(task, outliers.for_new_rows(task.design.reading, task.link != "linear"), {}))
+    fits = Fits(task, plan, pilot, Offer(task, outliers.for_new_rows(task.design.reading, task.link != "linear"), {}), response)
     fits.structured = structured
     return fits, response, aside
