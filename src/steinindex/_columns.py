@@ -47,7 +47,9 @@ class Columns:
         others = (j for j, dtype in enumerate(frame.dtypes) if dtype.kind not in "iufcmM")
         found = {j: _levels(frame.iloc[kept, j]) for j in others}
         names = tuple(frame.columns) if all(isinstance(name, str) for name in frame.columns) else None
-        return cls(frame.shape[1], names, {j: levels for j, levels in found.items() if levels is not None}, baselines=False)
+        return cls(
+            frame.shape[1], names, {j: levels for j, levels in found.items() if levels is not None}, baselines=False
+        )
 
     @cached_property
     def owners(self) -> Array:

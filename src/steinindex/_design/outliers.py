@@ -73,9 +73,9 @@ class Outliers:
         centre, fence, void, _ = self.spread
         return Reading(centre, fence, np.minimum(void, WHOLE), self.has_gaps | np.isfinite(fence))
 
-    def for_new_rows(self, reading: Reading, is_limited: bool) -> Reading:
-        """The same for fitted values. If `is_limited`, nothing is extrapolated far beyond those."""
-        furthest = np.where(is_limited & (self.spread.furthest > 0), self.spread.furthest, np.inf)
+    def for_new_rows(self, reading: Reading, are_limited: Array | bool) -> Reading:
+        """The same for fitted values. In the columns that `are_limited`, nothing is extrapolated far beyond those."""
+        furthest = np.where(are_limited & (self.spread.furthest > 0), self.spread.furthest, np.inf)
         clip, gap = np.minimum(reading.clip, NEW_CLIP * furthest), np.minimum(reading.gap, NEW_GAP * furthest)
         return replace(reading, clip=clip, gap=gap)
 

@@ -37,7 +37,9 @@ class Reading:
         places = slice(None) if special.all() else np.flatnonzero(special)
         centre, clip, gap, own = (array[columns][places] for array in (self.centre, self.clip, self.gap, origin))
         part = values[..., places]
-        read = np.where(np.abs(part - centre) <= gap, np.minimum(np.maximum(part, centre - clip), centre + clip) - own, 0.0)
+        read = np.where(
+            np.abs(part - centre) <= gap, np.minimum(np.maximum(part, centre - clip), centre + clip) - own, 0.0
+        )
         out = np.subtract(values, origin[columns], out=out)
         out[..., places] = read
         return out

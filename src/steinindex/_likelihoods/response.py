@@ -70,6 +70,14 @@ class Response:
         return bool(self.weights @ np.isin(self.y, self.support) > self.weights.max())
 
     @cached_property
+    def is_skewed(self) -> bool:
+        """Away from the bound of its support."""
+        if not self.quasi:
+            return False
+        skewness = weighted_mean(winsorised(self.gaussian.y, self.weights) ** 3, self.weights)
+        return bool(np.sign(self.quasi[0].scale) * skewness > SKEWED)
+
+    @cached_property
     def quasi(self) -> list[Quasi]:
         """The variance functions to choose from, the plainest first."""
         if self.loss in ("squared_error", "robust") or (self.loss == "auto" and self._is_straight):
@@ -113,7 +121,7 @@ class Response:
             return self.quasi[0]
         plain = self.gaussian
         bulk = winsorised(plain.y, self.weights)
-        if self.quasi and np.sign(self.quasi[0].scale) * weighted_mean(bulk**3, self.weights) > SKEWED:
+        if self.is_skewed:
             logged = np.sign(self.quasi[0].scale) * self.quasi[0].linear_problem()[0][:, 0]
             bulk = winsorised(replace(self, y=logged).gaussian.y, self.weights)
         # A change that hardly moves y is not worth a second round of fitting.

@@ -37,7 +37,7 @@ class Link:
     shift: float = 0.0  # with `scale`, returns a mean to the units of y
     scale: float = 1.0
     support: tuple[float, float] = (-np.inf, np.inf)  # of y
-    ceiling: float = np.inf  # the η past which an exponential mean levels off, at twice its value there
+    ceiling: float = np.inf  # the η past which a mean no longer grows exponentially
     has_terms: bool = False
 
     @classmethod
@@ -66,7 +66,11 @@ class Link:
         return (self.shift + self.scale * mean).clip(*self.support)
 
     def damped(self, eta: Array) -> Array:
-        return np.minimum(eta, self.ceiling) + np.log1p(np.tanh((eta - self.ceiling).clip(0)))
+        """Past the ceiling a mean follows its tangent. With curves that is less sure, and it levels off at double."""
+        excess = (eta - self.ceiling).clip(0)
+        return np.minimum(eta, self.ceiling) + np.log1p(
+            np.tanh(excess) if self.basis.block_sizes or self.has_terms else excess
+        )
 
     @property
     def units(self) -> Array:

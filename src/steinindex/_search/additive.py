@@ -83,7 +83,9 @@ class Offer:
     def basis(self, fit: Fit) -> TermBasis:
         """The task's own terms, and as many promising pieces as there is room for, the short ones first."""
         pieces, room = list(self.task.terms.pieces), self._budget
-        for _, piece in sorted(self.scored(fit, not self.is_whole), key=lambda pair: pair[1].size > 1 and not pair[1].is_free):
+        for _, piece in sorted(
+            self.scored(fit, not self.is_whole), key=lambda pair: pair[1].size > 1 and not pair[1].is_free
+        ):
             if piece.size <= room or piece.is_free:
                 pieces.append(piece)
                 room -= piece.size

@@ -81,10 +81,13 @@ class Fits:
         )
 
 
+def is_cheap(fit: Fit) -> bool:
+    """Whether the search had too little freedom to explain much of the noise."""
+    return fit.structure.price(fit.task) < constants.CHEAP_PRICE * fit.task.likelihood.n_informative
+
+
 def is_decisive(fit: Fit) -> bool:
-    """Whether every column chosen is far above the price, and nothing is left in the others."""
-    if not fit.k or fit.structure.price(fit.task) > constants.CHEAP_PRICE * fit.task.likelihood.n:
-        return False
+    """Whether every column chosen is far above the price."""
     if isinstance(fit.structure, Sparse):
         worths = column_worths(fit)[~np.isin(fit.structure.columns, fit.task.forced)]
         return bool(worths.min(initial=np.inf) >= constants.DECISIVE)

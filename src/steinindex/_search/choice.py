@@ -9,7 +9,7 @@ import numpy as np
 from steinindex._search import constants
 from steinindex._search.additive import with_lines_as_index
 from steinindex._search.blend import Blend, blend
-from steinindex._search.candidates import Fits, is_decisive, leftover
+from steinindex._search.candidates import Fits, is_cheap, is_decisive, leftover
 from steinindex._search.dense import Dense, dense_fit, has_room_for_dense
 from steinindex._search.heldout import Folds
 from steinindex._search.model import Model
@@ -49,7 +49,7 @@ class Choice:
         elif plan.shrinkage == "always":
             self._challenge(self._shrunk())
         # Too little left over is as telling as too much: the chosen columns then stand in for others.
-        elif found.k and abs(self._leftover) <= constants.LEFTOVER_LIMIT:
+        elif found.k and is_cheap(found) and abs(self._leftover) <= constants.LEFTOVER_LIMIT:
             self._challenge(structured)
             is_sure = self._best is not None and not self.folds.dependent and is_decisive(found)
             self._challenge([] if is_sure else self._shrunk())
@@ -152,7 +152,9 @@ class Choice:
 
         is_small = fit.df * constants.ROWS_FOR_ONE_STEP < task.likelihood.n_informative
         selected = self._short_list(fit) if selected is None else selected
-        return Candidate(model, selected, cache(by_folds), cache(lambda: fit.task.likelihood.losses(left_out(fit))), is_small, price)
+        return Candidate(
+            model, selected, cache(by_folds), cache(lambda: fit.task.likelihood.losses(left_out(fit))), is_small, price
+        )
 
     @staticmethod
     def _short_list(fit: Fit) -> Array:

@@ -73,8 +73,8 @@ class Folds:
             return lead(gains, task)
         task = task.reweighted(task.likelihood.weights * self._shares[1].any(axis=1))
         count = len(np.unique(self.clusters[task.likelihood.weights > 0]))
-        # Few clusters measure their own spread poorly.
-        return float(stats.norm.isf(stats.t.sf(lead(gains, task, self.clusters), max(count - 1, 1))))
+        # Few clusters measure their own spread poorly. It is twice a lead that is the usual test statistic.
+        return float(stats.norm.isf(stats.t.sf(2 * lead(gains, task, self.clusters), max(count - 1, 1))) / 2)
 
     def design_effect(self, fit: Fit) -> float:
         """How many times more a typical column's score varies than it would if the rows were independent."""

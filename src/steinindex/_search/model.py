@@ -50,7 +50,16 @@ class Model:
         support = columns.summed(support) > 0
         support[list(terms)] = True
         importances = np.sqrt(squares) / max(np.sqrt(squares).sum(), 1e-300)
-        return cls(structure, directions / lengths, statistics.mean[columns.contrasts_of(np.arange(columns.count))], link, terms, support, importances, smooth.eta)
+        return cls(
+            structure,
+            directions / lengths,
+            statistics.mean[columns.contrasts_of(np.arange(columns.count))],
+            link,
+            terms,
+            support,
+            importances,
+            smooth.eta,
+        )
 
 
 def _ordered_and_signed(fit: Fit, coefficients: Array, curvature: Array, mixing: Array, weights: Array) -> Array:

@@ -56,7 +56,8 @@ def outlying_rows(first: Callable[[], Fit], response: Response) -> Array:
     # The tail of skewed noise is far in the units of y, but not in those of its deviance.
     seen, possible = np.abs(rest.y).argmax(), (rest.support[0] <= y) & (y <= rest.support[1])
     own = replace(likelihood, y=np.where(possible, y, rest.y) * (likelihood.y[seen] / rest.y[seen]))
-    return apart & ~(possible & (own.deviances(fit.smooth.eta) < REACH**2 * fit.dispersion))
+    is_usual = own.deviances(fit.smooth.eta) < REACH**2 * fit.dispersion
+    return apart & ~(possible & (is_usual | (np.abs(y) < constants.CAP * _expected_amounts(fit, rest))))
 
 
 @dataclass(frozen=True, eq=False)
@@ -107,8 +108,12 @@ def _variance_function(fit: Fit, response: Response) -> Quasi | None:
     if not response.may_be_gaussian:
         return best
     gain = (cost(np.ones(len(weights))) - costs.min()) / inflation
-    # Normal noise would not pile up at a bound, so there the burden of proof is reversed.
-    return best if gain > np.log(weights.sum()) * (-1 if response.has_mass_at_a_bound else 1) else None
+    # Normal noise would not pile up at a bound or near it, so there the burden of proof is reversed.
+    return (
+        best
+        if gain > np.log(weights.sum()) * (-1 if response.has_mass_at_a_bound or response.is_skewed else 1)
+        else None
+    )
 
 
 def _kept_shares(fit: Fit, response: Response) -> Array:
@@ -120,8 +125,14 @@ def _kept_shares(fit: Fit, response: Response) -> Array:
     if response.loss != "auto" or np.isfinite(response.support).all():
         return np.ones(len(y))
     top = weighted_quantiles(y, response.weights, [1 - n ** (-2 / 3)])
-    cap = np.maximum(top, constants.CAP * np.abs(_means(fit, left_out(fit))) * _exposure(response))
+    cap = np.maximum(top, constants.CAP * _expected_amounts(fit, response))
     return np.where((y > cap) & (cap > 0), cap / y.clip(1e-300), 1.0)
+
+
+def _expected_amounts(fit: Fit, response: Response) -> Array:
+    """For each row, the larger of the fit's mean without that row and of an exponential trend's, which sees further."""
+    straight = under(response.quasi[0], replace(fit, task=replace(fit.task, link="linear")), 0)
+    return np.abs([_means(fit, left_out(fit)), _means(straight, straight.smooth.eta)]).max(axis=0) * _exposure(response)
 
 
 def with_best_inverse_link(fit_under: Callable[[Likelihood], Fit], own: Likelihood, response: Response | None) -> Fit:

@@ -24,8 +24,9 @@ def with_best_readings(fit: Fit) -> Fit:
         largest(statistics * (statistics >= fit.task.column_price), constants.CANDIDATES), key=lambda j: -statistics[j]
     ):
         column = int(columns[place])
-        options = dict.fromkeys([(np.inf, WHOLE), *[(reading.clip[column], WHOLE)] * int(reading.gap[column] < WHOLE)])
-        trials = {own: _reread(best, column, reading.with_reaches(column, *own)) for own in options}
+        clip, gap = reading.clip[column], reading.gap[column]
+        options = {(np.inf, WHOLE), (np.inf, gap), (clip, WHOLE)} - {(clip, gap)}
+        trials = {own: _reread(best, column, reading.with_reaches(column, *own)) for own in sorted(options)}
         if trials[chosen := min(trials, key=lambda own: trials[own].criterion)].criterion < best.criterion:
             best, reading = trials[chosen], reading.with_reaches(column, *chosen)
     if best is fit:

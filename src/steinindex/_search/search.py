@@ -51,7 +51,13 @@ def search(
     link = replace(link, ceiling=np.inf) if task.link == "linear" else link
     link = _balanced(link, model, kept) if kept and kept.loss == "auto" else link
     rank = max(structure.ranks) if isinstance(structure, LowRank) and model.structure == "low_rank" else None
-    return Result(replace(model, link=link), fits.offer.reading, fits.task.likelihood, best.selected, rank, aside)
+    reading = fits.task.design.reading
+    assert reading is not None
+    # A straight line that has held out to a column's outliers can be trusted beyond them.
+    is_straight = link.inverse_link == "identity" and not (link.basis.block_sizes or link.has_terms)
+    are_followed = is_straight & np.isfinite(outliers.spread.fence) & np.isinf(reading.clip)
+    reading = outliers.for_new_rows(reading, ~are_followed & (task.link != "linear"))
+    return Result(replace(model, link=link), reading, fits.task.likelihood, best.selected, rank, aside)
 
 
 def _balanced(link: Link, model: Model, response: Response) -> Link:
@@ -91,6 +97,8 @@ def _settled(
     structured = grown(first, plan, adapted)
     task = replace(structured.task, link=task.link)
     assert task.design.reading is not None
-    fits = Fits(task, plan, pilot, Offer(task, outliers.for_new_rows(task.design.reading, task.link != "linear"), {}), response)
+    fits = Fits(
+        task, plan, pilot, Offer(task, outliers.for_new_rows(task.design.reading, task.link != "linear"), {}), response
+    )
     fits.structured = structured
     return fits, response, aside

@@ -168,7 +168,8 @@ def column_worths(fit: Fit) -> Array:
 
 def most_columns(task: Task) -> int:
     return max(
-        min(int(task.likelihood.n_informative) // constants.ROWS_PER_COLUMN, constants.MOST_PARAMETERS // 2), len(task.forced) + 1
+        min(int(task.likelihood.n_informative) // constants.ROWS_PER_COLUMN, constants.MOST_PARAMETERS // 2),
+        len(task.forced) + 1,
     )
 
 

@@ -115,7 +115,10 @@ def with_simplest_link(fit: Fit, steps: int, unseen: Callable[[Fit], Array] = li
         by_evidence = (simpler.smooth.cost - fit.smooth.cost) / fit.unevenness
         if by_evidence < price:
             return simpler
-        if lead(likelihood.losses(unseen(simpler)) - likelihood.losses(unseen(fit)), fit.task) < constants.SIGNAL_MARGIN:
+        if (
+            lead(likelihood.losses(unseen(simpler)) - likelihood.losses(unseen(fit)), fit.task)
+            < constants.SIGNAL_MARGIN
+        ):
             return simpler
     return fit
 
