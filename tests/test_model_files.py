@@ -1,13 +1,16 @@
 """A loaded model is the model that was saved, and a file that is not one says so."""
 
+import io
 import json
 import os
+import tracemalloc
 import zipfile
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
+import sklearn
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
@@ -26,6 +29,7 @@ from steinindex import (
     RobustSparsePCA,
     SecondOrderStein,
     densities,
+    infer,
     load,
     save,
 )
@@ -38,11 +42,15 @@ rng = np.random.default_rng(0)
 X = pd.DataFrame(rng.gamma(5, size=(150, 6)), columns=["a", "b", "größe", "d", "e", "=f"])
 y = np.tanh((X.a - X.b) / 3) + 0.1 * rng.normal(size=len(X))
 MATRICES = X.to_numpy().reshape(-1, 2, 3)
+TABLE = X.assign(site=np.resize(["a", "b", None], len(X)), flag=X.e > 5, e=X.e.mask(X.index < 9))
 
 CASES = {
     "regressor": (IndexRegressor(always_include=["d"]).set_output(transform="pandas"), X, y),
     "two indices": (IndexRegressor(2, cv=KFold(3), random_state=np.random.RandomState(1)), X, y + (X.d - 5) ** 2 / 9),
     "counts": (IndexRegressor(loss="poisson"), X, rng.poisson(np.exp(2 * y))),
+    "terms": (IndexRegressor(adjust_for=["d", "site"]), TABLE, y + (TABLE.site == "b")),
+    "terms of classes": (IndexClassifier(adjust_for=["d", "site"]), TABLE, np.digitize(y, [-0.3, 0.3])),
+    "amounts": (IndexRegressor(), X, np.exp(2 * y + 0.3 * rng.normal(size=len(X)))),
     "dense": (IndexRegressor(structure="dense"), X, y),
     "low rank": (IndexRegressor(rank=1), MATRICES, y),
     "text classes": (IndexClassifier(), X, pd.cut(y, 3, labels=["low", "middle", "high"]).astype(object)),
@@ -120,6 +128,53 @@ def test_version_1_files_still_load(name):
     with np.load(VERSION_1 / "answers.npz") as expected:
         X = pd.read_csv(VERSION_1 / "table.csv") if name == "command" else expected["X"]
         assert_allclose(answers(load(VERSION_1 / f"{name}.npz"), X)[0], expected[name], rtol=1e-9, atol=1e-12)
+
+
+@pytest.mark.filterwarnings("ignore:'site' has categories")
+@pytest.mark.parametrize("name", sorted({path.stem for path in VERSION_1.glob("kinds/*.npz")} - {"answers"}))
+def test_every_kind_of_version_1_model_is_migrated_whole(name, tmp_path):
+    model = load(VERSION_1 / "kinds" / f"{name}.npz")
+    with np.load(VERSION_1 / "kinds" / "answers.npz") as stored:
+        X, expected = stored["X"], stored[name]
+    X = pd.read_csv(VERSION_1 / "kinds" / "table.csv") if name.startswith("command") else X
+    X = pd.DataFrame(X, columns=list("abcdef")) if name == "frame" else X.reshape(-1, 2, 3) if name == "low_rank" else X
+    assert_allclose(answers(model, X)[0], expected, rtol=1e-9, atol=1e-9)
+    save(model, tmp_path / "again.npz")
+    assert_same(load(tmp_path / "again.npz"), model)
+    assert clone(model).get_params().keys() == model.get_params().keys()
+    if isinstance(model, IndexRegressor):
+        assert_allclose(model.link_(model.transform(X)), expected, rtol=1e-9, atol=1e-9)
+        assert len(infer(model, X[:15], np.abs(expected[:15]) + np.arange(15))) >= 6
+    if name == "frame":
+        assert isinstance(model.transform(X), pd.DataFrame)
+
+
+def test_requests_for_metadata_are_kept(tmp_path):
+    with sklearn.config_context(enable_metadata_routing=True):
+        model = IndexRegressor().set_fit_request(sample_weight="w", exposure=False).fit(X, y)
+    save(model, tmp_path / "model.npz")
+    requests = load(tmp_path / "model.npz").get_metadata_routing().fit.requests
+    assert requests == {"sample_weight": "w", "exposure": False, "groups": None}
+
+
+def test_an_absurd_array_header_takes_no_memory(tmp_path):
+    header = io.BytesIO()
+    np.lib.format.write_array_header_1_0(header, {"descr": "<f8", "fortran_order": False, "shape": (10**9,)})
+    with zipfile.ZipFile(rewritten(tmp_path / "model.npz"), "a") as archive:
+        archive.writestr("huge.npy", header.getvalue())
+    tracemalloc.start()
+    with pytest.raises(ValueError, match="damaged"):
+        load(tmp_path / "model.npz")
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 10**7
+
+
+def test_the_docs_state_every_field_of_the_schema():
+    page = (Path(__file__).parent.parent / "docs" / "model-files.md").read_text("utf-8")
+    for name in ("link", "basis", "radial", "term", "columns", "reading", "table", "spelling"):
+        (row,) = [line for line in page.splitlines() if line.startswith(f"| `{name}` |")]
+        assert all(f"`{field}`" in row for field in SCHEMA[name].attributes)
 
 
 def rewritten(path, **changes):

@@ -180,7 +180,13 @@ class IndexModel(Projection):
         adjusted, forced = adjusted_for(self, design, columns), forced_columns(self, design, columns)
         density = None if is_auto(self.density) else resolve(self.density, design)
         task = Task(
-            design, columns, likelihood, self.link, forced, are_counts=self.weight_kind == "frequency", density=density
+            design,
+            columns,
+            likelihood,
+            self.link,
+            forced,
+            counts=design.weights if self.weight_kind == "frequency" else None,
+            density=density,
         )
         terms = adjusting_terms(task, outliers.for_new_rows(outliers.reading, self.link != "linear"), adjusted)
         # The other levels of a forced factor span its first.

@@ -7,11 +7,8 @@ from steinindex._inference.method import ROWS_PER_PARAMETER
 from steinindex._inference.sandwich import Whitened
 from steinindex._inference.training import Training
 from steinindex._linalg import block_spans, regularised
-from steinindex._links import TermBasis
 from steinindex._search.sparse import Sparse
 from steinindex._typing import Array
-
-WAVES = 3  # of a curve's smoothest functions, beside its line; more would spread the test's power thin
 
 
 def term_p_values(training: Training) -> Array:
@@ -30,7 +27,8 @@ def term_p_values(training: Training) -> Array:
     def whiten(values: Array, factors: Array = whitened.constants) -> Array:
         return (factors[:, :, :, None] * values[:, None, None, :]).reshape(n * n_outputs, -1)
 
-    is_tested = _tested(task.terms)
+    # A curve's detail would spread the test's power thin.
+    is_tested = task.terms.per_function([piece.kind != "detail" for piece in task.terms.pieces])
     tested = [_basis(whiten(task.terms.values[:, is_tested & (task.terms.owners == own)])) for own in columns]
     is_nuisance = np.r_[np.ones(smooth.basis.size, bool), ~is_tested]
     indexed = np.flatnonzero(training.directions.any(axis=1))
@@ -56,11 +54,6 @@ def term_p_values(training: Training) -> Array:
         wald = min(step @ own @ np.linalg.pinv(variance) @ own.T @ step for variance in variances)
         p_values[column] = stats.f.sf(wald / max(size, 1), size, units.df(task.likelihood.n - df))
     return p_values
-
-
-def _tested(terms: TermBasis) -> Array:
-    """Mask of the functions."""
-    return np.concatenate([np.arange(own.size) < (WAVES if own.kind == "curve" else own.size) for own in terms.pieces])
 
 
 def _basis(values: Array) -> Array:

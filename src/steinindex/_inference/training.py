@@ -106,7 +106,9 @@ class Training:
             model.link if model.link_.basis.block_sizes else "linear",
             forced_columns(model, design, model._columns),
         )
-        task = _with_terms(Task(design, model._columns, likelihood, link, forced, are_counts=are_counts), model)
+        task = _with_terms(
+            Task(design, model._columns, likelihood, link, forced, counts=weights if are_counts else None), model
+        )
         training = cls(model, coefficient_labels(model, names), task, units, observed)
         if (
             response
@@ -197,7 +199,7 @@ def _with_terms(task: Task, model: Any) -> Task:
     found = pieces_of(task.design, columns, model._reading, inputs, knots_for(task))
     for column, term, own in zip(inputs, model.terms_.values(), found, strict=True):
         kinds = {"gap"} if indexed[column] else {"gap", "line"}
-        kinds |= {"curve"} if np.ptp(term.values, axis=0).any() or not indexed[column] else set()
+        kinds |= {"curve", "detail"} if np.ptp(term.values, axis=0).any() or not indexed[column] else set()
         if column not in adjusted and any(piece.kind == "levels" for piece in own):
             kinds = {"levels"}
         pieces += [replace(piece, is_free=piece.kind in ("line", "gap")) for piece in own if piece.kind in kinds]

@@ -16,7 +16,8 @@ from steinindex._links.basis import quantile_knots
 from steinindex._links.term import Term
 from steinindex._typing import Array
 
-KINDS = ("line", "curve", "levels", "gap")
+KINDS = ("line", "curve", "detail", "levels", "gap")
+BROAD = 2  # cosines that make a curve; the further ones are its detail, which needs evidence of its own
 SMOOTHNESS = 1.5  # the prior standard deviation of a curve's m-th cosine falls as this power of m
 
 
@@ -144,7 +145,8 @@ def _of_number(design: Design, column: int, x: Array, position: int, reading: Re
         waves = np.arange(1, len(inner))
         cosines = np.cos(np.pi * np.outer(np.linspace(0, 1, len(inner)), waves)) / waves**SMOOTHNESS
         curve = np.column_stack([np.interp(knots, inner, own) for own in cosines.T])
-        tables["curve"] = np.pad(curve - shares[:-1] @ curve / shares[:-1].sum(), [(0, 1), (0, 0)])
+        curve = np.pad(curve - shares[:-1] @ curve / shares[:-1].sum(), [(0, 1), (0, 0)])
+        tables |= {"curve": curve[:, :BROAD], "detail": curve[:, BROAD:] * BROAD**SMOOTHNESS}
     if shares[-1] > 0:
         tables["gap"] = (np.arange(len(shares)) == len(knots))[:, None] - shares[-1]
-    return [Piece(grid, kind, table) for kind, table in tables.items()]
+    return [Piece(grid, kind, table) for kind, table in tables.items() if table.size]

@@ -10,7 +10,7 @@ from steinindex._design.reading import Reading
 from steinindex._links import Basis, Piece, TermBasis, pieces_of
 from steinindex._search import constants
 from steinindex._search.dense import Dense
-from steinindex._search.refine import refine
+from steinindex._search.refine import left_out, refine
 from steinindex._search.sparse import Sparse, largest
 from steinindex._search.task import Fit, Task
 from steinindex._typing import Array
@@ -24,7 +24,7 @@ def adjusting_terms(task: Task, reading: Reading, columns: Array) -> TermBasis:
     """Lines and levels are not shrunk, since what is left of a confounder would bias the indices."""
     found = pieces_of(task.design, task.columns, reading, columns, knots_for(task)) if len(columns) else []
     pieces = (piece for own in found for piece in own if piece.kind != "levels")
-    return TermBasis.of([replace(piece, is_free=piece.kind != "curve") for piece in pieces])
+    return TermBasis.of([replace(piece, is_free=piece.kind in ("line", "gap")) for piece in pieces])
 
 
 @dataclass(frozen=True, eq=False)
@@ -82,11 +82,11 @@ class Offer:
 
     def basis(self, fit: Fit) -> TermBasis:
         """The task's own terms, and as many promising pieces as there is room for, the short ones first."""
-        pieces, room = list(self.task.terms.pieces), self._budget
-        for _, piece in sorted(
-            self.scored(fit, not self.is_whole), key=lambda pair: pair[1].size > 1 and not pair[1].is_free
-        ):
-            if piece.size <= room or piece.is_free:
+        pieces, room, scored = list(self.task.terms.pieces), self._budget, self.scored(fit, not self.is_whole)
+        # An index has its columns' lines already, and a second one would be confounded with its link.
+        indexed = self.task.columns.owners[fit.structure.support(self.task.design.n_columns)]
+        for _, piece in sorted(scored, key=lambda pair: pair[1].size > 1 and not pair[1].is_free):
+            if (piece.size <= room or piece.is_free) and not (piece.kind == "line" and piece.grid.column in indexed):
                 pieces.append(piece)
                 room -= piece.size
         return TermBasis.of(pieces)
@@ -128,9 +128,9 @@ class Additive:
 
     @cached_property
     def dense(self) -> Fit:
-        """Every line stays, and any other piece that the evidence favours at all."""
-        groups = [[place] for place, piece in self._optional if piece.kind != "line"]
-        return self._only(_surviving(self.whole, [(groups, 0.0)]))
+        """Every line stays, and any other piece that the evidence favours at all. Detail must be clear."""
+        rounds = [(self._singly("detail"), constants.CURVE_PRICE), (self._singly("curve", "levels", "gap"), 0.0)]
+        return self._only(_surviving(self.whole, self._inflations, rounds))
 
     @cached_property
     def sparse(self) -> Fit:
@@ -148,9 +148,27 @@ class Additive:
         columns: dict[int, list[int]] = {}
         for place, piece in self._optional:
             columns.setdefault(piece.grid.column, []).append(place)
-        singly = [[place] for place, piece in self._optional if piece.kind != "line"]
-        price = 2 * np.log(max(self.whole.task.columns.count, 2))
-        return _surviving(self.whole, [(list(columns.values()), price), (singly, constants.CURVE_PRICE / 2)])
+        rounds = [
+            (self._singly("detail"), constants.CURVE_PRICE),
+            (list(columns.values()), 2 * np.log(max(self.whole.task.columns.count, 2))),
+            (self._singly("curve", "levels", "gap"), constants.CURVE_PRICE / 2),
+        ]
+        return _surviving(self.whole, self._inflations, rounds)
+
+    @cached_property
+    def _inflations(self) -> Array:
+        """For each piece, how much larger the noise is where it acts. One that bends to a few rows has much."""
+        fit, smooth = self.whole, self.whole.smooth
+        residuals, weights = fit.task.likelihood.derivatives(left_out(fit, False))[0], fit.task.likelihood.weights
+        ratios = []
+        for span in smooth.terms.spans:
+            part = smooth.terms.values[:, span] @ smooth.term_coefficients[span]
+            expected = fit.dispersion * np.einsum("ia,iab,ib->", part, smooth.curvature, part)
+            ratios.append(weights @ (residuals * part).sum(axis=1) ** 2 / (expected + 1e-300))
+        return np.maximum(ratios, 1.0)
+
+    def _singly(self, *kinds: str) -> list[list[int]]:
+        return [[place] for place, piece in self._optional if piece.kind in kinds]
 
     @property
     def _optional(self) -> list[tuple[int, Piece]]:
@@ -165,7 +183,7 @@ class Additive:
         return refine(replace(whole.task, terms=whole.smooth.terms.only(kept)), whole.structure, 0, whole.smooth.eta)
 
 
-def _surviving(fit: Fit, rounds: Sequence[tuple[list[list[int]], float]]) -> Array:
+def _surviving(fit: Fit, inflations: Array, rounds: Sequence[tuple[list[list[int]], float]]) -> Array:
     """Mask of the pieces left when, in each round, groups with less than its evidence are dropped, weakest first.
 
     The evidence is twice the log Bayes factor, by Savage and Dickey's ratio. Dropping a group conditions the posterior
@@ -183,10 +201,10 @@ def _surviving(fit: Fit, rounds: Sequence[tuple[list[list[int]], float]]) -> Arr
         own = entries(group)
         block = covariance[np.ix_(own, own)]
         volume = np.linalg.slogdet(block)[1] + np.log(smooth.precisions[own]).sum()
-        return float(flat[own] @ np.linalg.solve(block, flat[own]) / dispersion + volume)
+        return float(flat[own] @ np.linalg.solve(block, flat[own]) / (dispersion * inflations[group].min()) + volume)
 
     for groups, least in rounds:
-        for group in sorted((group for group in groups if kept[group].all()), key=evidence):
+        for group in sorted(filter(None, ([piece for piece in own if kept[piece]] for own in groups)), key=evidence):
             if evidence(group) <= least:
                 own = entries(group)
                 regression = np.linalg.solve(covariance[np.ix_(own, own)], covariance[own]).T
@@ -202,7 +220,7 @@ def with_lines_as_index(fit: Fit, fixed: int, name: type[Sparse] = Dense) -> Fit
     Several outputs need as many indices.
     """
     smooth, terms, task = fit.smooth, fit.smooth.terms, fit.task
-    curved = {piece.grid.column for piece in terms.pieces if piece.kind == "curve"}
+    curved = {piece.grid.column for piece in terms.pieces if piece.kind in ("curve", "detail")}
     lines = np.array([piece.kind == "line" and piece.grid.column not in curved for piece in terms.pieces], bool)
     lines[:fixed] = False
     if fit.k or not lines.any():

@@ -7,6 +7,7 @@ import numpy as np
 from scipy import optimize
 
 from steinindex._search import constants
+from steinindex._search.growth import SPARSE
 from steinindex._search.heldout import Folds
 from steinindex._search.model import Model
 from steinindex._search.refine import link_left_out, refine
@@ -71,7 +72,7 @@ def blend(problem: LeastSquares, fewest: int, most: int) -> Blend | None:
         ),
         key=lambda fit: fit.smooth.cost,
     )
-    unseen = partial(_link_by_folds, folds) if folds.dependent else link_left_out
+    unseen = partial(_link_by_folds, problem.task, folds) if folds.dependent else link_left_out
     fit = with_simplest_link(refine(task, straight.structure, 0, straight.smooth.eta), 0, unseen)
     eta = unseen(fit)
     if fit.task.link == "linear" and task.likelihood.is_quadratic and not (folds.dependent or task.terms.pieces):
@@ -81,15 +82,17 @@ def blend(problem: LeastSquares, fewest: int, most: int) -> Blend | None:
     return Blend(problem.task, folds, coefficients @ axes[: fit.k].T @ as_sparse(fit).coefficients, fit, eta)
 
 
-def _link_by_folds(folds: Folds, fit: Fit) -> Array:
-    """Each fold's η from a link fitted to the other folds: leaving out one row would leave its neighbours in."""
-    eta, weights = fit.smooth.eta.copy(), fit.task.likelihood.weights
-    for own in folds.numbers == np.arange(len(folds.tests))[:, None]:
-        if weights[~own].any():
-            other = refine(
-                replace(fit.task, likelihood=fit.task.likelihood.reweighted(weights * ~own)), fit.structure, 0
+def _link_by_folds(whole: Task, folds: Folds, fit: Fit) -> Array:
+    """Each fold's η from a link fitted to the held-out rows that it may train on. Leaving out one row would not do."""
+    eta, likelihood = np.empty_like(fit.smooth.eta), fit.task.likelihood
+    for number, training in enumerate(folds.training.T):
+        own, weights = folds.numbers == number, likelihood.weights * training[folds.rows]
+        if weights.any():
+            eta[own] = refine(replace(fit.task, likelihood=likelihood.reweighted(weights)), fit.structure, 0).predicted(
+                own
             )
-            eta[own] = other.predicted(own)
+        else:  # the first fold of a time series
+            eta[own] = SPARSE.null_fit(whole.reweighted(whole.likelihood.weights * training)).predicted(folds.rows[own])
     return eta
 
 

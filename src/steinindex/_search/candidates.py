@@ -35,11 +35,10 @@ class Fits:
     response: Response | None
     whole: "Fits | None" = None  # those on all the rows, if these are a fold's
 
-    def reweighted(self, shares: Array) -> "Fits":
-        """For a part of each row's weight."""
-        weights = self.task.likelihood.weights * shares
-        plan = self.plan.narrowed_to(self.structured)
-        return Fits(self.task.reweighted(weights), plan, self.pilot.reweighted(weights), self.offer, None, self)
+    def on_shares(self, shares: Array) -> "Fits":
+        """For a fold's share of each row."""
+        task, plan = self.task.on_shares(shares), self.plan.narrowed_to(self.structured)
+        return Fits(task, plan, self.pilot.reweighted(task.likelihood.weights), self.offer, None, self)
 
     @cached_property
     def constant(self) -> Fit:

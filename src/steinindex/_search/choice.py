@@ -176,4 +176,4 @@ class Choice:
 
     @cached_property
     def _in_folds(self) -> list[Fits]:
-        return [self.fits.reweighted(shares) for shares in self.folds.training.T]
+        return [self.fits.on_shares(shares) for shares in self.folds.training.T]

@@ -102,6 +102,7 @@ FOLDS = 5  # each trains on enough rows to resemble the whole fit, at five times
 SIGNAL_MARGIN = 1.1  # standard errors by which the constant must be beaten; noise does so about one time in twenty
 MARGIN = 0.5  # likewise for any other candidate, where a wrong choice costs only a little accuracy
 ROWS_FOR_ONE_STEP = 5  # per parameter; with fewer, a fit moves too far without a row for one Newton step to follow
+ROWS_PER_LEVEL = 5  # a test set's own level is shrunk as by this many rows, so that one of a single row still tests
 GAIN_CAPS = (0.99, 0.9, 0.7, 0.4)  # quantiles of the rows' gains
 CHEAP_PRICE = 0.5  # per row; a search that costs less cannot have explained much of the noise
 LEFTOVER_LIMIT = 4.0  # standard deviations; wide, because even mild correlation widens the spread

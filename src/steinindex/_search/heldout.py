@@ -20,6 +20,7 @@ class Folds:
 
     split: Callable[[], tuple[Array, Array]]  # the shares that train and that are held out, each (n, folds)
     clusters: Array | None = None  # codes of the sets of rows that are independent, if single rows are not
+    are_periods: bool = False  # whether each test set may have a level of its own, which y has drifted to
 
     @property
     def dependent(self) -> bool:
@@ -60,12 +61,19 @@ class Folds:
         return weights[self.rows] * self.stack(self._shares[1])
 
     def held_out(self, task: Task) -> Task:
-        return task.on_rows(self.rows, self.weights(task.likelihood.weights))
+        return task.on_rows(self.rows).on_shares(self.stack(self._shares[1]))
 
     def losses(self, task: Task, eta: Array) -> Array:
         """Each row's loss, from η at the stacked rows. A row that is never held out has none."""
-        deviances = task.likelihood.on_rows(self.rows).losses(eta)
-        return np.bincount(self.rows, self.stack(self._shares[1]) * deviances, len(self.training))
+        task = self.held_out(task)
+        likelihood = task.likelihood
+        if self.are_periods:
+            # Any drifting column tracks that level better than a stale mean does, so guessing it earns nothing.
+            residuals, curvature = likelihood.weighted_derivatives(eta)
+            owners, curvature = self.numbers == np.arange(len(self.tests))[:, None], curvature.diagonal(0, 1, 2)
+            prior = constants.ROWS_PER_LEVEL * curvature.sum(axis=0) / (task.draws @ (likelihood.weights > 0))
+            eta = eta + (owners @ residuals / (owners @ curvature + prior))[self.numbers]
+        return np.bincount(self.rows, self.stack(self._shares[1]) * likelihood.losses(eta), len(self.training))
 
     def lead(self, gains: Array, task: Task) -> float:
         """As the function `lead`, for rows that may be dependent. It is given on the normal scale."""
@@ -130,7 +138,7 @@ def given_folds(training: Array, held: Array, groups: Array | None) -> Folds:
     blocks = np.where(held.any(axis=1), held.argmax(axis=1), held.shape[1])
     if held.shape[1] == 1:  # one test set is cut into runs of rows, to have a spread at all
         blocks = np.cumsum(held) * constants.FOLDS // (held.sum() + 1)
-    return Folds(lambda: (1.0 * training, 1.0 * held), blocks if groups is None else groups)
+    return Folds(lambda: (1.0 * training, 1.0 * held), blocks if groups is None else groups, groups is None)
 
 
 def _dealt(order: Array, draws: Array, count: int) -> Array:

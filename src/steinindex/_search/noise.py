@@ -88,14 +88,16 @@ def _variance_function(fit: Fit, response: Response) -> Quasi | None:
     if not options or len(options) + response.may_be_gaussian == 1:
         return options[0] if options else None
     strata, exposure = _Strata.of(fit), _exposure(response)
-    kept = _kept_shares(fit, response)
+    kept, fitted = _kept_shares(fit, response), _means(fit, fit.smooth.eta)
     options = [replace(own, y=kept * own.y) for own in options]
-    squares = ((kept * response.y - _means(fit, fit.smooth.eta) * exposure) / response.gaussian.scale) ** 2 + 1e-12
+    squares = ((kept * response.y - fitted * exposure) / response.gaussian.scale) ** 2 + 1e-12
 
     def variances(option: Quasi) -> Array:
-        # One average row more in each bin keeps its mean off the bounds.
+        # A fitted mean may reach the bounds, but that of its bin, with one average row more, does not.
         totals = (strata.totals(own) + weighted_mean(own, weights) for own in (option.y, option.size))
-        return option.variance(np.divide(*totals)[strata.bins] * option.size)
+        level = np.divide(*totals)[strata.bins]
+        highest = (1 + level) / 2 if option.inverse_link == "expit" else None
+        return option.variance(((fitted - option.shift) / option.scale).clip(level / 2, highest) * option.size)
 
     def cost(variance: Array) -> float:
         return round(float(weights @ np.log(variance * weighted_mean(squares / variance, weights))), 4)
@@ -147,6 +149,13 @@ def with_best_inverse_link(fit_under: Callable[[Likelihood], Fit], own: Likeliho
 
 def _with_quasi(fit: Fit, quasi: Quasi, response: Response) -> Fit:
     best = with_best_inverse_link(lambda likelihood: under(likelihood, fit), quasi, response)
+    # This fit knows the low means far better than least squares did.
+    if (again := _variance_function(best, response)) is not None and (again.name, again.shape) != (
+        quasi.name,
+        quasi.shape,
+    ):
+        link = best.task.likelihood.inverse_link if again.inverse_link == quasi.inverse_link else again.inverse_link
+        best = under(replace(again, inverse_link=link), best)
     assert isinstance(best.task.likelihood, Quasi)
     task = replace(best.task, likelihood=best.task.likelihood.calibrated(best.smooth.eta))
     return refine(task, best.structure, 0, best.smooth.eta)

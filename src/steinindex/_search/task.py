@@ -26,21 +26,26 @@ class Task:
     link: str  # "auto", "linear" or "monotone"
     forced: Array  # columns of the design that stay in the indices, unpenalised
     terms: TermBasis = NO_TERMS  # fitted beside the link
-    are_counts: bool = False  # whether a weight counts repeats of its row; if not, each row was drawn once
+    counts: Array | None = None  # how many times each row was drawn, if not once
     density: Density | None = None  # its score gives a further start
 
     def reweighted(self, weights: Array) -> Self:
         return replace(self, design=self.design.reweighted(weights), likelihood=self.likelihood.reweighted(weights))
 
-    def on_rows(self, rows: Array, weights: Array) -> Self:
+    def on_shares(self, shares: Array) -> Self:
+        """With a share of each row's draws."""
+        task = self.reweighted(self.likelihood.weights * shares)
+        return replace(task, counts=None if self.counts is None else self.counts * shares)
+
+    def on_rows(self, rows: Array) -> Self:
         """For fitting a link to indices that are given, as the design keeps its own rows."""
-        likelihood = self.likelihood.on_rows(rows).reweighted(weights)
-        return replace(self, likelihood=likelihood, terms=self.terms.on_rows(rows))
+        counts = None if self.counts is None else self.counts[rows]
+        return replace(self, likelihood=self.likelihood.on_rows(rows), terms=self.terms.on_rows(rows), counts=counts)
 
     @property
     def draws(self) -> Array:
         """How many independent draws each row stands for."""
-        return self.likelihood.weights.clip(1) if self.are_counts else np.ones(len(self.likelihood.y))
+        return np.ones(len(self.likelihood.y)) if self.counts is None else self.counts.clip(1)
 
     @cached_property
     def n_varying(self) -> int:
