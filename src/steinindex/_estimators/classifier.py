@@ -18,8 +18,9 @@ MOST_CLASSES = 50
 class IndexClassifier(ClassifierMixin, IndexModel):
     """Classification on a few linear combinations of the columns, with log odds that are smooth in them.
 
-    The parameters and attributes are those of `IndexRegressor`, without `loss`. There may be up to 50 classes, and
-    `n_components="auto"` goes up to 8 or one fewer than the classes. `link="monotone"` needs two classes.
+    The parameters and attributes are those of `IndexRegressor`, without `loss` and those that go with it. There may be
+    up to 50 classes. `n_components="auto"` goes up to 8 or one fewer than the classes.
+    `link="monotone"` needs two classes.
 
     Attributes
     ----------

@@ -23,8 +23,8 @@ from steinindex._typing import Array
 class IndexRegressor(RegressorMixin, IndexModel):
     """Regression on a few linear combinations of the columns, through a smooth link that is learnt from the data.
 
-    The model is y = f(Bᵀx) + noise. By default the fit chooses the number of indices, the columns or the rank,
-    the smoothness of f and the loss, and turns to ridge and lasso where those predict better.
+    The model is y ~ likelihood(η), with η = Σⱼ gⱼ(xⱼ) + f(Bᵀx). By default the fit chooses the likelihood, the indices
+    with their columns or rank, the terms gⱼ and every smoothness, and shrinks where that predicts better.
 
     Parameters
     ----------
@@ -34,19 +34,25 @@ class IndexRegressor(RegressorMixin, IndexModel):
         A short list of columns, a matrix or tensor of low rank, or small weights on many columns.
     link : {"auto", "linear", "monotone"}
         "auto" is any smooth function, and a straight line unless the data say otherwise. The others use one index.
-    loss : {"auto", "squared_error", "robust", "poisson"}
-        "auto" discounts outliers if there are any, still predicts the mean when the noise is skewed, and treats
-        counts with many zeros as Poisson.
-        "robust" predicts the centre of the bulk. "poisson" is for counts and never predicts below zero.
+    loss : {"auto", "squared_error", "robust", "poisson", "negative_binomial", "tweedie", "binomial"}
+        The likelihood. "auto" chooses from y's support and the evidence, and predicts the mean. "robust" predicts the
+        centre of the bulk. The next three are for counts and amounts, and "binomial" is for proportions.
     density : "auto", a density, or one for each column
         The distribution of X, as in `steinindex.densities`. Its score gives a further start; "auto"
         uses the Gaussian score alone, which finds as much.
     n_nonzero : int, optional
-        Use exactly this many columns.
+        Use exactly this many columns. Each level that is picked from a factor counts as one.
     rank : int, optional
         Give each direction exactly this rank.
     always_include : names, positions or a mask, optional
-        Columns that stay in the model. Constant columns never do.
+        Columns that stay in the indices, without a penalty. Constant columns never do.
+    adjust_for : names, positions or a mask, optional
+        Columns that always get a term and never enter an index, such as confounders.
+    additive : "auto" or False
+        Whether other terms are added where they predict better than indices do. None are if `n_components`,
+        `n_nonzero`, `rank`, `structure` or `link` is given.
+    weight_kind : {"sampling", "frequency"}
+        The scale of sampling weights changes nothing. A frequency weight of 2 is a repeated row.
     cv : int, splitter or list of (train, test), optional
         Folds for the internal choices; 5 by default. Pass a splitter when rows are dependent, as in a time series.
     random_state : int, RandomState or None
@@ -61,19 +67,29 @@ class IndexRegressor(RegressorMixin, IndexModel):
     components_ : array of shape (n_components_, *sample shape)
         Directions of unit norm, in the units of X, the most influential first.
     n_components_ : int
-        0 if nothing explains y; the fit then issues a `NoSignalWarning` and predicts a constant.
-    mean_ : array shaped like a sample
-        What `transform` subtracts.
+        If nothing explains y it is 0, and the fit issues a `NoSignalWarning`.
+    coefficient_names_ : array shaped like a component
+        Such as "dose" or "site=south". A factor has a coefficient for each level but the first.
+    terms_ : dict
+        For each column with a term, by name or else position, a function from its values to what they add to η.
+    mean_ : array shaped like a component
+        What `transform` subtracts, and what a gap counts as.
     link_ : callable
         f, such that `predict(X)` is `link_(transform(X))`.
     support_ : mask shaped like a sample
-        The columns that prediction uses.
+        The columns that prediction uses, in an index or a term.
     selected_ : mask shaped like a sample
-        The short list of the sparse search, even when the model is dense.
+        The short list of columns, even when the model is dense.
     feature_importances_ : array shaped like a sample
         Each column's typical effect per standard deviation, scaled to sum to 1.
-    structure_ : {"sparse", "low_rank", "dense", "none"}
-    loss_ : {"squared_error", "robust", "poisson"}
+    structure_ : {"sparse", "low_rank", "dense", "additive", "none"}
+        That of the indices; "additive" if there are only terms.
+    loss_ : str
+        The likelihood that was used.
+    variance_shape_ : float
+        a in the variance μ + a μ² of "negative_binomial", or μᵃ of "tweedie"; otherwise 0.
+    has_exposure_ : bool
+        Whether `predict` gives rates.
     rank_ : int or None
         The largest rank of a direction, if the structure is of low rank.
     factors_ : (left, right) or None
@@ -137,6 +153,7 @@ class IndexRegressor(RegressorMixin, IndexModel):
         Parameters
         ----------
         X : array, frame or sparse matrix of shape (n, d), or an array of shape (n, d₁, d₂, …)
+            NaN, NaT and masked cells are gaps. Text, category and Boolean columns of a frame are factors.
         y : array of shape (n,)
         sample_weight : array of shape (n,), optional
             Read as `weight_kind` says.
