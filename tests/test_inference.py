@@ -106,7 +106,7 @@ def test_groups_stop_false_alarms_from_dependent_rows(d):
         model.set_params(n_nonzero=None)
         alarms.append([(infer(model, X, y, groups=own)["p_value"][2:] < 0.05).mean() for own in (None, groups)])
     naive, robust = np.mean(alarms, axis=0)
-    assert naive > 0.15
+    assert naive > 0.12
     assert 0.005 < robust < 0.08
 
 

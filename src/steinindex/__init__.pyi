@@ -4,7 +4,7 @@ from ._estimators.first_order import FirstOrderStein
 from ._estimators.regressor import IndexRegressor
 from ._estimators.second_order import SecondOrderStein
 from ._estimators.sparse_pca import RobustSparsePCA
-from ._inference import infer, link_band, selection_frequencies
+from ._inference import credible_sets, infer, link_band, selection_frequencies
 from ._model_files import load, save
 from ._report import write_report
 from ._solvers.fantope import solve_fantope
@@ -18,6 +18,7 @@ __all__ = [
     "OutlierWarning",
     "RobustSparsePCA",
     "SecondOrderStein",
+    "credible_sets",
     "datasets",
     "densities",
     "infer",

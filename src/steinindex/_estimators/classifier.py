@@ -56,6 +56,7 @@ class IndexClassifier(ClassifierMixin, IndexModel):
         codes = np.searchsorted(classes, y).clip(max=len(classes) - 1)
         self._fit(design, Multinomial(codes, design.weights, len(classes)), None, groups)
         self.classes_ = classes
+        self._remember(design, groups)
         return self
 
     def predict_proba(self, X: Any) -> Array:

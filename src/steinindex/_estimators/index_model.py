@@ -175,6 +175,10 @@ class IndexModel(Projection):
         self._store(result, design.sample_shape)
         return result.likelihood
 
+    def _remember(self, design: Design, groups: Any, exposure: Any = None) -> None:
+        used = {"sample_weight": np.ptp(np.r_[1, design.weights]) > 1e-9, "groups": groups is not None}
+        self.fitted_with_ = tuple(name for name, was in (used | {"exposure": exposure is not None}).items() if was)
+
     def _task(self, design: Design, outliers: Outliers, likelihood: Likelihood) -> Task:
         columns, design = self._columns, design.read_as(outliers.reading)
         adjusted, forced = adjusted_for(self, design, columns), forced_columns(self, design, columns)

@@ -88,8 +88,8 @@ class IndexRegressor(RegressorMixin, IndexModel):
         The likelihood that was used.
     variance_shape_ : float
         a in the variance μ + a μ² of "negative_binomial", or μᵃ of "tweedie"; otherwise 0.
-    has_exposure_ : bool
-        Whether `predict` gives rates.
+    fitted_with_ : tuple
+        Which of "sample_weight", "groups" and "exposure" the fit used. Inference, plots and the report need the same.
     rank_ : int or None
         The largest rank of a direction, if the structure is of low rank.
     factors_ : (left, right) or None
@@ -171,7 +171,7 @@ class IndexRegressor(RegressorMixin, IndexModel):
         response = Response.of(y, design.weights, exposure, self.loss, self.link == "linear")
         likelihood = self._fit(design, response.pilot(), response, groups)
         self.variance_shape_ = likelihood.shape if isinstance(likelihood, Quasi) else 0.0
-        self.has_exposure_ = exposure is not None
+        self._remember(design, groups, exposure)
         return self
 
     def predict(self, X: Any, exposure: Any = None) -> Array:
@@ -184,7 +184,7 @@ class IndexRegressor(RegressorMixin, IndexModel):
         """R² of the expected y. A model that was fitted with an exposure needs one here too."""
         require_same_order(X, y=y, sample_weight=sample_weight)
         predictions = self.predict(X, exposure)
-        if self.has_exposure_ and exposure is None:
+        if "exposure" in self.fitted_with_ and exposure is None:
             raise ValueError(
                 "The model predicts rates, so score needs the exposure of these rows, or exposure=1 if y holds rates. "
                 "In cross-validation, call sklearn.set_config(enable_metadata_routing=True) and pass "
@@ -193,7 +193,7 @@ class IndexRegressor(RegressorMixin, IndexModel):
         return float(r2_score(y, predictions, sample_weight=sample_weight))
 
     def _exposure_for(self, exposure: Any, n_rows: int) -> Array:
-        if exposure is not None and not self.has_exposure_ and self.loss not in SCALING_LOSSES:
+        if exposure is not None and "exposure" not in self.fitted_with_ and self.loss not in SCALING_LOSSES:
             raise ValueError('exposure needs a model that was fitted with one, or with loss="poisson".')
         return checked_exposure(1.0 if exposure is None else exposure, n_rows)
 

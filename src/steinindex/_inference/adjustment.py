@@ -8,13 +8,13 @@ import numpy as np
 from scipy import stats
 
 from steinindex._design import Design
-from steinindex._likelihoods import Multinomial
 from steinindex._linalg import weighted_covariance
 from steinindex._search.sparse import as_sparse, largest, score_statistics
 from steinindex._search.task import Fit
 from steinindex._typing import Array
 
 ROWS_PER_PARAMETER = 8  # adjusting for more would widen every interval noticeably
+ROWS_IN_DOUBT = 3  # per parameter
 MOST_ADJUSTED = 300  # parameters; the pass over X costs in proportion
 MOST_ENTRIES = 2 * 10**7  # in their derivatives, which are held in memory
 MOST_SUSPECTS = 30
@@ -25,7 +25,12 @@ COLLINEAR = 1e-8  # the share of a column's variance that others must leave unex
 def evidence(fit: Fit) -> float:
     """About how many rows inform the fit. Those that a classifier is sure of do not."""
     likelihood = fit.task.likelihood
-    return min(likelihood.n, 2 * fit.smooth.deviance) if isinstance(likelihood, Multinomial) else likelihood.n
+    return min(likelihood.n, 2 * fit.smooth.deviance) if likelihood.is_of_classes else likelihood.n
+
+
+def is_separated(fit: Fit) -> bool:
+    """Whether so few rows are left in doubt that the likelihood is far from quadratic."""
+    return evidence(fit) < min(ROWS_IN_DOUBT * fit.df + 20, fit.task.likelihood.n / 2)
 
 
 def adjusted_columns(fit: Fit) -> Array:

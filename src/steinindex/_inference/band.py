@@ -12,7 +12,7 @@ from sklearn.base import is_classifier
 from steinindex._inference.method import FEW_GROUPS, FEW_ROWS, SPARE_INDEX, obstacle, supported_fit
 from steinindex._inference.sandwich import MOST_LEVERAGE, Units, Whitened
 from steinindex._inference.training import Training, require_share
-from steinindex._likelihoods import Multinomial, class_contrasts
+from steinindex._likelihoods import class_contrasts
 from steinindex._linalg import block_spans, weighted_covariance, weighted_mean
 from steinindex._search import constants
 from steinindex._search.blend import blend
@@ -182,7 +182,7 @@ def _undersmoothed(fit: Fit, units: Units) -> _Undersmoothed:
     scores = units.summing @ np.einsum("io,iop->ip", errors, basis)
     sandwich, dispersion = (
         scores.T @ scores,
-        1.0 if isinstance(likelihood, Multinomial) else (errors**2).sum() / likelihood.n,
+        1.0 if likelihood.is_of_classes else (errors**2).sum() / likelihood.n,
     )
     if likelihood.inverse_link != "identity":  # where rows are few, all may be of one class, or zero, by chance
         shortfall = _positive_root(min(dispersion, 1) * np.diag(shares) - sandwich)

@@ -15,12 +15,13 @@ from steinindex._inference.estimates import Estimates, Ratios, wald_statistics
 from steinindex._inference.one_step import ENTRIES_AT_ONCE
 from steinindex._inference.sandwich import Units
 from steinindex._inference.structured import COLLINEAR as COLLINEAR_NOTE
+from steinindex._inference.working import kernel_of
 from steinindex._search.task import Task
 from steinindex._typing import Array
 
 MOST_ROWS = 5000  # the work is an n × n eigenproblem
 SHARES = np.linspace(0.005, 0.995, 100)  # of the variance that the random effects may explain
-ON_AVERAGE = "Debiased ridge: holds on average over columns, and may flag the close correlates of a strong one."
+ON_AVERAGE = "Debiased ridge: the interval holds on average over columns."
 ONLY_JOINT = "A shrunk fit to several classes, on this many columns, has only a test for the whole column."
 
 
@@ -43,11 +44,7 @@ def debiased_estimates(
         )[rows],
         roots * responses[rows],
     )
-    kernel = np.zeros((len(rows), len(rows)))
-    for _, block in _blocks(design, rows):
-        block *= roots
-        kernel += block @ block.T
-    spectrum, axes = np.linalg.eigh(kernel / task.n_varying)
+    spectrum, axes = np.linalg.eigh(roots * kernel_of(design)[np.ix_(rows, rows)] * roots.T)
     plausibility, noises = _restricted_likelihood(spectrum, axes.T @ fixed, axes.T @ responses)
     share = plausibility @ SHARES
     whitening = axes / np.sqrt(1 - share + share * spectrum) @ axes.T

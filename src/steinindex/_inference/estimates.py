@@ -1,10 +1,13 @@
 """Normal estimates of unscaled coefficients, and the intervals that follow for directions of unit length."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
+from scipy import stats
 
 from steinindex._typing import Array
+
+NEGLIGIBLE = 1e-12  # a p-value
 
 
 @dataclass(frozen=True, eq=False)
@@ -17,6 +20,10 @@ class Ratios:
     rest_variance: Array
     covariance: Array
     excess: Array  # what noise is expected to have added to the square of `rest`
+
+    def widened(self, factors: Array) -> "Ratios":
+        """With each coefficient's standard error multiplied by its factor."""
+        return replace(self, variance=self.variance * factors**2)
 
     @property
     def estimate(self) -> Array:
@@ -64,6 +71,21 @@ class Estimates:
     n_tested: int  # coefficients in that test
     df: float
     notes: Array  # (d, k) or (d, 1), of str
+    is_complete: bool = False  # whether every other column was held fixed in each test
+
+    @property
+    def p_values(self) -> Array:
+        """Of `wald`."""
+        return stats.f.sf(self.wald / self.n_tested, self.n_tested, self.df)
+
+    def no_surer_than(self, p_values: Array) -> "Estimates":
+        """With a column's standard errors widened, if need be, until its test has this p-value."""
+        # Beyond this a difference between two tests is only that of their approximations.
+        is_doubted = (p_values > self.p_values) & (p_values > NEGLIGIBLE)
+        most = self.n_tested * stats.f.isf(p_values.clip(NEGLIGIBLE, 1 - 1e-9), self.n_tested, self.df)
+        wald = np.where(is_doubted, most, self.wald)
+        ratios = self.ratios and self.ratios.widened(np.where(is_doubted, np.sqrt(self.wald / most), 1.0)[:, None])
+        return replace(self, ratios=ratios, wald=wald)
 
     @classmethod
     def none(cls, n_columns: int, note: str) -> "Estimates":

@@ -3,7 +3,7 @@
 import numpy as np
 
 from steinindex._inference import debiased
-from steinindex._inference.adjustment import evidence, independent
+from steinindex._inference.adjustment import independent, is_separated
 from steinindex._inference.estimates import Estimates
 from steinindex._inference.sandwich import FEWEST_GROUPS
 from steinindex._inference.structured import structured_estimates, trend_estimates
@@ -20,7 +20,7 @@ ROWS_FOR_A_CURVE = 15  # per parameter; with fewer, free directions and a wiggly
 ROWS_WITHOUT_A_TREND = 8  # per parameter, where a straight link is no way out
 MOST_REFITTED = 2500  # parameters; a step costs n times the square of this
 MOST_GATHERED = 5 * 10**7  # entries of X
-TRENDS = "The p-values test for a straight-line trend with this column alone."
+TRENDS = "The p-values test for a straight-line trend, with the selected columns held fixed."
 NO_INDEX = "No index stands out from noise, so there is no direction to give an interval for."
 SPARE_INDEX = "Not every index that was asked for stands out from noise, and such a one has no interval."
 SEPARATED = "The classes are separated almost perfectly, where normal intervals fail."
@@ -58,7 +58,7 @@ def obstacle(fit: Fit) -> str | None:
         return NO_INDEX
     if fit.task.likelihood.n < ROWS_PER_PARAMETER / 2 * fit.df + 3:
         return FEW_ROWS
-    return SEPARATED if evidence(fit) < min(ROWS_PER_PARAMETER * fit.df + 20, fit.task.likelihood.n / 2) else None
+    return SEPARATED if is_separated(fit) else None
 
 
 def _for_shrunk(training: Training, scale: Array) -> Estimates:
@@ -76,7 +76,7 @@ def _for_shrunk(training: Training, scale: Array) -> Estimates:
             return structured_estimates(fit, training.units, training.labels, scale)
     if not has_trend:
         return _trends(training, FEW_ROWS)
-    if np.count_nonzero(task.design.weights) > debiased.MOST_ROWS:
+    if task.design.n_rows > debiased.MOST_ROWS:
         return _trends(training, TOO_LARGE)
     selected, terms = strongest[: training.selected.sum()], model._terms_on(task.design).values()
     return debiased.debiased_estimates(task, training.units, selected, list(terms), training.directions[:, 0], scale)
@@ -84,7 +84,10 @@ def _for_shrunk(training: Training, scale: Array) -> Estimates:
 
 def _sparse_fit(training: Training) -> Fit:
     columns = np.flatnonzero(training.directions.any(axis=1))
-    fit = training.fitted(training.on_columns(columns, training.directions[columns] != 0), constants.FINAL_STEPS)
+    # Forced columns may be collinear, as all the indicators of a factor are.
+    kept = independent(training.task.design, columns)
+    free = training.directions[columns] != 0 if len(kept) == len(columns) else None
+    fit = training.fitted(training.on_columns(kept, free), constants.FINAL_STEPS)
     # Columns that were chosen only to make up a number have fitted noise, and would hide some of it.
     return SPARSE.refit(fit.task, fit) if training.model.n_nonzero else fit
 
@@ -98,4 +101,5 @@ def _low_rank_fit(training: Training) -> Fit:
 
 def _trends(training: Training, note: str) -> Estimates:
     null = training.fitted(SPARSE.empty(training.task), 0)
-    return trend_estimates(null, training.units, f"{note} {TRENDS}")
+    held = independent(null.task.design, np.flatnonzero(training.selected)[: int(null.task.likelihood.n) // 4])
+    return trend_estimates(null, held, training.units, f"{note} {TRENDS}")

@@ -15,7 +15,6 @@ from steinindex._design import Design
 from steinindex._design.storage import spans
 from steinindex._inference.adjustment import COLLINEAR
 from steinindex._inference.sandwich import Units, Whitened
-from steinindex._likelihoods import Multinomial
 from steinindex._linalg import block_spans
 from steinindex._search.task import Fit
 from steinindex._typing import Array
@@ -108,7 +107,7 @@ class Regression:
             "iap,ibp,i->ab", absorbed, absorbed, 1 / repeats
         )
         pooled = np.trace(np.linalg.pinv(expected) @ (scores.T / repeats) @ scores) / len(expected)
-        return max(float(pooled), 1 if isinstance(self.fit.task.likelihood, Multinomial) else 1e-18)
+        return max(float(pooled), 1 if self.fit.task.likelihood.is_of_classes else 1e-11)
 
     def floored(self, sandwich: Array, inverse_information: Array) -> Array:
         """A sandwich that rests on a few rows, as a rare column's does, is too small as often as not.

@@ -99,6 +99,11 @@ class Whitened:
             (roots * np.linalg.solve(lower, residuals[:, :, None]))[:, :, 0], upper @ slopes, upper, upper @ link
         )
 
+    def response(self, fit: Fit) -> Array:
+        """What least squares on the slopes and the constants would explain, of shape (n, outputs)."""
+        fitted = self.constants @ fit.smooth.term_eta[:, :, None]
+        return self.residuals + (fitted + self.slopes @ fit.structure.indices[:, :, None] if fit.k else fitted)[:, :, 0]
+
 
 def _observed_share(likelihood: HeavyTailed, eta: Array, weights: Array) -> float:
     """The loss's true curvature over the one that it reports, which is right only if the noise is as it assumes."""

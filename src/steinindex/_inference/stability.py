@@ -21,7 +21,13 @@ from steinindex._estimators.validation import (
     require_same_order,
 )
 from steinindex._inference.sandwich import Units
-from steinindex._inference.training import feature_labels, last_step, require_index_model, require_share
+from steinindex._inference.training import (
+    feature_labels,
+    last_step,
+    require_as_fitted,
+    require_index_model,
+    require_share,
+)
 from steinindex._linalg import weighted_covariance
 from steinindex._typing import Array
 from steinindex._warnings import NoSignalWarning
@@ -80,6 +86,7 @@ def selection_frequencies(
     require_same_order(X, y=y, sample_weight=sample_weight, groups=groups, exposure=exposure)
     model, X, names = last_step(model, X)
     require_index_model(model)
+    require_as_fitted(model, sample_weight=sample_weight, groups=groups, exposure=exposure)
     if model.rank or "low_rank" in (model.structure, getattr(model, "structure_", None)):
         raise ValueError('A low-rank fit selects no columns. Use structure="sparse" to see which entries are stable.')
     searcher = clone(model).set_params(structure="sparse", verbose=False)

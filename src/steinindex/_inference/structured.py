@@ -8,7 +8,10 @@ from steinindex._inference.adjustment import adjusted_columns
 from steinindex._inference.estimates import Estimates, Ratios, wald_statistics
 from steinindex._inference.one_step import Freed, Regression, Tangent, free_each_column
 from steinindex._inference.sandwich import Units
+from steinindex._search.constants import FINAL_STEPS
 from steinindex._search.low_rank import LowRank
+from steinindex._search.refine import refine
+from steinindex._search.sparse import Sparse, as_sparse
 from steinindex._search.task import Fit
 from steinindex._typing import Array
 from steinindex._wording import quoted
@@ -19,18 +22,25 @@ ALONE = "The only column of its index, so its coefficient is ±1 by definition."
 ANCHOR = "Held at zero to fix the rotation of the indices."
 MOST_OVERLAPS = 10**8  # of a column with a parameter, in one index; each takes about 40 bytes
 TOO_LARGE = f"Columns times indices times parameters exceed {MOST_OVERLAPS:,}, too many to test in memory."
+CLEAR = 25.0  # a test statistic that chance does not reach
+FEW_VALUES = 256  # of an index; with more, its link is smooth enough for a small step to tell
+MOST_DROP_TESTS = 20
 VAGUE = 1e3  # a standard error this many times the index's own spread comes from a singular problem
 
 
-def trend_estimates(null: Fit, units: Units, note: str) -> Estimates:
-    """Tests for a straight-line trend with each column alone, which need no index."""
-    n, n_outputs = null.smooth.eta.shape
-    tangent = Tangent(np.arange(0), [np.zeros((n, 0))] * n_outputs, [np.zeros((0, 0))] * n_outputs)
+def trend_estimates(null: Fit, held: Array, units: Units, note: str) -> Estimates:
+    """Tests for a straight-line trend with each column, which need no index. The `held` columns are held fixed."""
+    n_outputs, values = null.smooth.eta.shape[1], null.task.design.columns(held)
+    tangent = Tangent(held, [values] * n_outputs, [np.eye(len(held))] * n_outputs)
     regression = Regression.of(null, tangent, units)
     if _is_too_large(regression):
         return Estimates.none(null.task.design.n_columns, TOO_LARGE)
     freed = free_each_column(regression)
     wald = np.where(freed.aliased, np.nan, wald_statistics(freed.steps, freed.covariances))
+    if len(held):
+        wald[held] = wald_statistics(
+            regression.loadings @ regression.step, regression.covariance_of(regression.loadings)
+        )
     return Estimates(None, wald, n_outputs, regression.df, np.full((len(wald), 1), note, object))
 
 
@@ -75,7 +85,36 @@ def structured_estimates(fit: Fit, units: Units, labels: list[Any], scale: Array
     wald[lost | vague.all(axis=1)] = np.nan
     coefficients[vague | anchors | lost[:, None]] = np.nan
     lengths[0, alone], lengths[1, alone] = 0, np.nan
-    return Estimates(Ratios(coefficients / scale, variances / scale**2, *lengths), wald, fit.k, regression.df, notes)
+    is_complete = isinstance(structure, LowRank) or len(inside) + lost.sum() >= design.n_columns
+    ratios = Ratios(coefficients / scale, variances / scale**2, *lengths)
+    if not isinstance(structure, LowRank):
+        wald = _with_drop_tests(fit, inside, wald, regression.dispersion)
+    return Estimates(ratios, wald, fit.k, regression.df, notes, is_complete)
+
+
+def _with_drop_tests(fit: Fit, inside: Array, wald: Array, dispersion: float) -> Array:
+    """On an index of few values the link can make up for any small change in a coefficient, but not for its loss.
+
+    So a column in use that seems idle is dropped, with the others free to take its place, and the fit repeated.
+    """
+    structure, wald = as_sparse(fit), wald.copy()
+    idle = np.flatnonzero(~(wald[structure.columns] > CLEAR))
+    if (
+        len(structure.columns) <= fit.k
+        or len(idle) > MOST_DROP_TESTS
+        or len(np.unique(fit.structure.indices.round(9))) > FEW_VALUES * fit.k
+    ):
+        return wald
+    columns = np.union1d(inside, structure.columns)
+    coefficients, values = structure.over(columns)[0], fit.task.design.columns(columns)
+    for column in structure.columns[idle]:
+        rest = Sparse(columns, values, coefficients + 1e-9, np.ones(coefficients.shape, bool))
+        without = refine(fit.task, rest.without(np.flatnonzero(columns == column)), FINAL_STEPS)
+        loss = (without.smooth.deviance - fit.smooth.deviance) / max(
+            dispersion, without.score_dispersion
+        ) - fit.smooth.df
+        wald[column] = np.fmax(wald[column], loss) if loss > CLEAR else wald[column]
+    return wald
 
 
 def _is_too_large(regression: Regression) -> bool:

@@ -1,17 +1,22 @@
 """`infer`."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from scipy import stats
 
+from steinindex._inference.estimates import Estimates
 from steinindex._inference.method import SPARE_INDEX, estimates_for
-from steinindex._inference.terms import term_p_values
+from steinindex._inference.stand_ins import Accounts
+from steinindex._inference.terms import whole_column_p_values
 from steinindex._inference.training import Training, require_share
+from steinindex._inference.working import Working
 from steinindex._threads import one_blas_thread
 from steinindex._typing import Array
 
+NOTABLE = 0.25  # an adjusted p-value above this is no discovery, and is not worth a second search
 CONSTANT = "The column is constant."
 TERM = "The column has a term and no coefficient; p_feature tests that term."
 
@@ -72,8 +77,7 @@ def infer(
     design, k = training.task.design, max(training.model.n_components_, 1)
     with one_blas_thread():
         found = estimates_for(training, design.statistics.scale[:, None] ** (not standardize))
-        of_terms = term_p_values(training)[training.task.columns.owners]
-    p_feature = stats.f.sf(found.wald / found.n_tested, found.n_tested, found.df)
+        found, p_feature = _with_stand_ins(training, found, whole_column_p_values(training))
     numbers = np.full((5, design.n_columns, k), np.nan)
     notes = np.broadcast_to(found.notes[:, :1], numbers.shape[1:]).copy()
     if (ratios := found.ratios) is not None:
@@ -85,18 +89,46 @@ def infer(
         numbers[2:4, np.isnan(numbers[1])] = np.nan
         notes[:, :known], notes[:, known:] = found.notes, SPARE_INDEX
     elif k == 1:
-        numbers[4, :, 0] = p_feature
+        numbers[4, :, 0] = found.p_values
     constant = ~design.statistics.varies
-    numbers[:, constant], p_feature[constant], notes[constant] = np.nan, np.nan, CONSTANT
+    numbers[:, constant], notes[constant] = np.nan, CONSTANT
     notes[constant & np.isin(training.task.columns.owners, training.model._term_columns)] = TERM
-    # A column with both a coefficient and a term gets the better of its two tests, by Bonferroni.
-    p_feature = (np.fmin(p_feature, of_terms) * np.where(np.isnan(p_feature + of_terms), 1, 2)).clip(max=1)
     columns = dict(zip(("estimate", "std_error", "lower", "upper", "p_value"), numbers.mT.reshape(5, -1), strict=True))
     return pd.DataFrame(
         {"component": np.repeat(np.arange(k), design.n_columns), "feature": training.labels * k}
         | columns
         | {"p_adjusted": adjusted(columns["p_value"]), "p_feature": np.tile(p_feature, k), "note": notes.T.ravel()}
     )
+
+
+def _with_stand_ins(training: Training, found: Estimates, wholes: Array) -> tuple[Estimates, Array]:
+    """No test is let be surer than that against the best account without its column. Also returns `p_feature`.
+
+    `wholes` are the p-values of terms and factors, by input column.
+    """
+    task, owners = training.task, training.task.columns.owners
+    found = replace(found, wald=np.where(task.design.statistics.varies, found.wald, np.nan))
+    singles = found.p_values
+    doubted = (not found.is_complete) & (training.selected | (adjusted(singles) < NOTABLE)) & ~np.isnan(singles)
+    if doubted.any() or (training.free_terms and not np.isnan(wholes).all()):
+        wanted = np.flatnonzero(doubted)[np.argsort(singles[doubted], kind="stable")]
+        working = Working.of(training, wanted)
+        bounds = Accounts(working).p_values(np.union1d(owners[wanted], list(training.free_terms)))
+        for column in training.free_terms:
+            wholes[column] = np.maximum(wholes[column], bounds[working.owners == column].min(initial=1.0))
+        # A column that had no room among the variables cannot be vouched for.
+        least, is_indexed = np.where(doubted, 1.0, 0.0), working.parts >= 0
+        np.minimum.at(least, working.columns[is_indexed], bounds[is_indexed])
+        found = found.no_surer_than(least)
+        of_factors = np.ones(task.columns.count)
+        np.minimum.at(of_factors, owners, least)
+        wholes = np.maximum(wholes, of_factors * (task.columns.summed(task.design.statistics.varies) > 1))
+    singles, sizes = found.p_values, task.columns.summed(~np.isnan(found.p_values))
+    # Where no joint test was possible, or a column has both a coefficient and a term, Bonferroni joins the tests.
+    least = np.full(task.columns.count, np.nan)
+    np.fmin.at(least, owners, singles * sizes[owners])
+    least[(sizes > 1) & ~np.isnan(wholes)] = np.nan
+    return found, (np.fmin(least, wholes) * np.where(np.isnan(least + wholes), 1, 2)).clip(max=1)[owners]
 
 
 def adjusted(p_values: Array) -> Array:

@@ -1,4 +1,4 @@
-"""Tests of whole terms."""
+"""Tests of whole terms and factors."""
 
 import numpy as np
 from scipy import stats
@@ -10,18 +10,21 @@ from steinindex._linalg import block_spans, regularised
 from steinindex._search.sparse import Sparse
 from steinindex._typing import Array
 
+MOST_LEVELS = 1000  # times indices, that are fitted at once
 
-def term_p_values(training: Training) -> Array:
+
+def whole_column_p_values(training: Training) -> Array:
     """For each input column, or NaN. A Wald test of functions that are fixed in advance and fitted without a penalty.
 
     Of the sandwich variance and the model's own, it takes the one that gives the larger p-value.
     """
     task, units = training.task, training.units
     p_values = np.full(task.columns.count, np.nan)
-    if not task.terms.pieces or units.are_too_few:
+    factors = np.flatnonzero(task.columns.summed(task.design.statistics.varies) > 1)
+    if not (task.terms.pieces or len(factors)) or units.are_too_few:
         return p_values
     fit = training.fitted(Sparse.of_indices(training.indices), 0)
-    smooth, whitened, columns = fit.smooth, Whitened.of(fit), np.unique(task.terms.owners)
+    smooth, whitened, columns = fit.smooth, Whitened.of(fit), np.union1d(task.terms.owners, factors).astype(int)
     n, n_outputs = whitened.residuals.shape
 
     def whiten(values: Array, factors: Array = whitened.constants) -> Array:
@@ -29,11 +32,24 @@ def term_p_values(training: Training) -> Array:
 
     # A curve's detail would spread the test's power thin.
     is_tested = task.terms.per_function([piece.kind != "detail" for piece in task.terms.pieces])
-    tested = [_basis(whiten(task.terms.values[:, is_tested & (task.terms.owners == own)])) for own in columns]
-    is_nuisance = np.r_[np.ones(smooth.basis.size, bool), ~is_tested]
-    indexed = np.flatnonzero(training.directions.any(axis=1))
-    indexed = indexed[: len(indexed) * (ROWS_PER_PARAMETER * len(indexed) * fit.k < task.likelihood.n)]
-    moves = whiten(task.design.columns(indexed), whitened.slopes)
+    is_tested, size = is_tested.astype(bool), len(task.columns.coefficients_of(factors)) * whitened.slopes.shape[2]
+    if size > min(MOST_LEVELS, task.likelihood.n / 2):
+        columns, factors = np.unique(task.terms.owners), factors[:0]
+    if not len(columns):
+        return p_values
+
+    def functions(column: int) -> Array:
+        of_term = smooth.values[:, smooth.basis.size :][:, is_tested & (task.terms.owners == column)]
+        levels = task.design.columns(task.columns.coefficients_of(column if column in factors else []))
+        return _basis(np.hstack([whiten(of_term), whiten(levels, whitened.slopes)]))
+
+    tested = [functions(column) for column in columns]
+    # The link is held fixed, and the index is free in its stead: a link could absorb a factor that rules the index.
+    is_nuisance = np.r_[np.arange(smooth.basis.size) == 0, ~is_tested]
+    indexed = np.flatnonzero(training.directions.any(axis=1) & ~np.isin(task.columns.owners, factors))
+    values = task.design.columns(indexed) if ROWS_PER_PARAMETER * len(indexed) * fit.k < task.likelihood.n else None
+    rest = training.directions * ~np.isin(task.columns.owners, factors)[:, None]
+    moves = whiten(task.design.dot(rest) if values is None else values, whitened.slopes)
     table = np.hstack([*tested, whiten(smooth.values[:, is_nuisance]), moves])
     spans = block_spans(tested)
     penalties = np.r_[
@@ -43,11 +59,11 @@ def term_p_values(training: Training) -> Array:
     basis = table @ root.T
     if (df := task.likelihood.n - np.sum(basis**2)) < task.likelihood.n / 2:
         return p_values
-    working = (whitened.residuals + (whitened.constants @ smooth.eta[:, :, None])[:, :, 0]).ravel()
+    working = whitened.response(fit).ravel()
     step = working @ basis
     residuals, basis = (working - basis @ step).reshape(n, n_outputs), basis.reshape(n, n_outputs, -1)
     influences = units.summing @ np.einsum("io,iop->ip", units.unshrunk(basis, residuals), basis)
-    dispersion = max(np.sum(residuals**2) / (df * n_outputs), 1.0 if fit.dispersion == 1 else 1e-11)
+    dispersion = max(np.sum(residuals**2) / (df * n_outputs), 1.0 if task.likelihood.is_of_classes else 1e-11)
     for column, span in zip(columns, spans, strict=True):
         own, size = root[:, span], span.stop - span.start
         variances = (influences @ own).T @ (influences @ own), dispersion * own.T @ own

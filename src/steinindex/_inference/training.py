@@ -9,6 +9,7 @@ import numpy as np
 from sklearn.base import is_classifier
 from sklearn.pipeline import Pipeline
 
+from steinindex._design import Design
 from steinindex._design.outliers import read_again
 from steinindex._estimators.index_model import LEAST_ROWS, IndexModel
 from steinindex._estimators.planning import forced_columns, named_columns
@@ -22,7 +23,7 @@ from steinindex._estimators.validation import (
 from steinindex._inference.sandwich import Units
 from steinindex._likelihoods import HeavyTailed, Likelihood, Multinomial, Quasi, Response
 from steinindex._linalg import weighted_covariance
-from steinindex._links import TermBasis, pieces_of
+from steinindex._links import Term, TermBasis, pieces_of
 from steinindex._search import constants
 from steinindex._search.additive import knots_for
 from steinindex._search.noise import outlying_rows
@@ -30,17 +31,18 @@ from steinindex._search.refine import left_out, refine
 from steinindex._search.sparse import Sparse
 from steinindex._search.task import Fit, Structure, Task
 from steinindex._typing import Array
-from steinindex._wording import quoted
+from steinindex._wording import listed, quoted
 
 
 def last_step(model: Any, X: Any = None) -> tuple[Any, Any, Any]:
     """The estimator that ends a pipeline, X as that step sees it, and the names of its columns, or None."""
     names = None
     while isinstance(model, Pipeline):
-        if len(model) > 1:
-            X = X if X is None else model[:-1].transform(X)
-            if hasattr(model[-2], "get_feature_names_out"):
-                names = model[:-1].get_feature_names_out()
+        for _, step in model.steps[:-1]:
+            if step not in (None, "passthrough"):
+                names = getattr(step, "feature_names_in_", names)
+                names = step.get_feature_names_out(names) if hasattr(step, "get_feature_names_out") else None
+                X = X if X is None else step.transform(X)
         model = model[-1]
     return model, X, getattr(model, "feature_names_in_", names)
 
@@ -66,6 +68,12 @@ def require_index_model(model: Any) -> None:
         )
 
 
+def require_as_fitted(model: Any, **per_row: Any) -> None:
+    """Without what the fit was given, its rows would pass for independent, equal or comparable when they are not."""
+    if absent := [name for name in getattr(model, "fitted_with_", ()) if per_row[name] is None]:
+        raise ValueError(f"The model was fitted with {listed(absent)}, which must be passed here too.")
+
+
 def require_share(name: str, value: Any) -> None:
     if not isinstance(value, Real) or not 0 < float(value) < 1:
         raise ValueError(f"{name} must be a number between 0 and 1; got {value!r}.")
@@ -74,7 +82,9 @@ def require_share(name: str, value: Any) -> None:
 @dataclass(frozen=True, eq=False)
 class Training:
     model: Any
-    labels: list[Any]
+    labels: list[Any]  # of the coefficients
+    column_labels: list[Any]  # of the input columns
+    plain_design: Design  # the task's, with the columns that have only a term
     task: Task  # a heavy-tailed likelihood stands as squared error, until `fitted` sees the residuals
     units: Units
     observed: Array  # what the link predicts: y, y per unit of exposure, or an indicator of each class
@@ -86,6 +96,7 @@ class Training:
         require_same_order(X, y=y, sample_weight=sample_weight, groups=groups, exposure=exposure)
         model, X, names = last_step(model, X)
         require_index_model(model)
+        require_as_fitted(model, sample_weight=sample_weight, groups=groups, exposure=exposure)
         design, are_counts = model._design_like_training(X, sample_weight), model.weight_kind == "frequency"
         require_rows(design, LEAST_ROWS, are_counts)
         units, weights = Units.of(design.weights, are_counts, checked_groups(groups, design.n_rows))
@@ -102,27 +113,27 @@ class Training:
             units_of_link = model.link_.inverse_link, model.link_.shift, model.link_.scale
             likelihood = response.as_fitted(model.loss_, model.variance_shape_, *units_of_link)
             observed = y if exposure is None else y / exposure
-        link, forced = (
-            model.link if model.link_.basis.block_sizes else "linear",
-            forced_columns(model, design, model._columns),
-        )
-        task = _with_terms(
-            Task(design, model._columns, likelihood, link, forced, counts=weights if are_counts else None), model
-        )
-        training = cls(model, coefficient_labels(model, names), task, units, observed)
-        if (
-            response
-            and (
-                aside := outlying_rows(lambda: training.fitted(Sparse.of_indices(training.indices), 0), response)
-            ).any()
-        ):
-            return replace(training, task=task.reweighted(weights * ~aside))
-        return training
+        link = model.link if model.link_.basis.block_sizes else "linear"
+        forced, counts = forced_columns(model, design, model._columns), weights if are_counts else None
+        task = _with_terms(Task(design, model._columns, likelihood, link, forced, counts=counts), model)
+        labels = coefficient_labels(model, names), feature_labels(names, model.support_.shape)
+        training = cls(model, *labels, design, task, units, observed)
+        if response is None:
+            return training
+        aside = outlying_rows(lambda: training.fitted(Sparse.of_indices(training.indices), 0), response)
+        return replace(training, task=task.reweighted(weights * ~aside)) if aside.any() else training
 
     @cached_property
     def selected(self) -> Array:
         """Mask of the design's columns that are on the model's short list."""
         return self.model.selected_.ravel()[self.task.columns.owners] & self.task.design.statistics.varies
+
+    @cached_property
+    def free_terms(self) -> dict[int, Term]:
+        """By input column: those that the fit chose, and the user did not."""
+        adjusted = named_columns(self.model, "adjust_for", self.task.columns)
+        pairs = zip(self.model._term_columns.tolist(), self.model.terms_.values(), strict=True)
+        return {column: term for column, term in pairs if column not in adjusted}
 
     @cached_property
     def directions(self) -> Array:

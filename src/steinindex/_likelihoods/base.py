@@ -61,6 +61,11 @@ class Likelihood(ABC):
         return float(f"{self.weights.sum():.12g}")
 
     @property
+    def is_of_classes(self) -> bool:
+        """Whether y is a class, so that the dispersion is 1 and a fit can be certain of a row."""
+        return False
+
+    @property
     def n_informative(self) -> float:
         """The rows that parameters can use up. Of rare events there are only those, and as many others."""
         return self.n

@@ -23,6 +23,7 @@ class Multinomial(Likelihood):
     inverse_link: str = field(default="softmax", kw_only=True)
 
     name = "log_loss"
+    is_of_classes = True
     least_penalty = 4e-3
 
     @cached_property

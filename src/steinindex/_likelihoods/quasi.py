@@ -144,8 +144,8 @@ class Proportions(Quasi):
         return 2 * (special.rel_entr(self.y, mean) + special.rel_entr(1 - self.y, 1 - mean))
 
     def dispersion(self, deviance: float, df: float = 0.0) -> float:
-        return 1.0 if self._is_binary else super().dispersion(deviance, df)
+        return 1.0 if self.is_of_classes else super().dispersion(deviance, df)
 
     @cached_property
-    def _is_binary(self) -> bool:
+    def is_of_classes(self) -> bool:
         return not (self.y * (1 - self.y)).any()

@@ -29,7 +29,7 @@ def migrated(name: str, state: dict[str, Any]) -> tuple[str, dict[str, Any]]:
     elif kind in ("IndexRegressor", "IndexClassifier"):
         mean, names = fields["mean_"].ravel(), fields.get("feature_names_in_")
         fields |= {"adjust_for": None, "additive": "auto", "weight_kind": "sampling", "terms_": {}}
-        fields |= {"variance_shape_": 0.0, "has_exposure_": False}
+        fields |= {"variance_shape_": 0.0, "fitted_with_": ()}
         fields["columns"] = Columns(len(mean), None if names is None else tuple(names))
         fields["reading"] = Reading(
             mean, np.full(len(mean), np.inf), np.full(len(mean), WHOLE), np.zeros(len(mean), bool)

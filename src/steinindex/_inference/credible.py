@@ -1,0 +1,163 @@
+"""`credible_sets`."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy import special
+
+from steinindex._inference.stand_ins import Accounts, Moments
+from steinindex._inference.training import Training, require_share
+from steinindex._inference.working import Working
+from steinindex._search.constants import ROUGH_STEPS
+from steinindex._search.refine import refine
+from steinindex._search.sparse import as_sparse, largest
+from steinindex._threads import one_blas_thread
+from steinindex._typing import Array
+
+SPARE_EFFECTS = 2  # beyond those that forward selection finds
+EFFECT_SIZES = np.geomspace(1e-4, 1, 9)  # prior variances, as shares of the response's
+MOST_ROUNDS = 100
+LEAST_LIKENESS = 0.6  # the correlation below which a column is plainly another, however the link bends
+MOST_REFITS = 20  # for each effect
+TOLERANCE = 1e-3  # of a probability
+
+
+def credible_sets(
+    model: Any,
+    X: Any,
+    y: Any,
+    *,
+    level: float = 0.95,
+    sample_weight: Any = None,
+    groups: Any = None,
+    exposure: Any = None,
+) -> pd.DataFrame:
+    """Small sets of columns, each of which holds a column that matters, where the data cannot tell which one it is.
+
+    The model's link and likelihood are kept, and its columns are chosen anew as a sum of single effects.
+
+    Parameters
+    ----------
+    model, X, y, sample_weight, groups, exposure
+        As for `infer`.
+    level : float
+        The least probability with which each set holds a column that matters.
+
+    Returns
+    -------
+    pandas.DataFrame
+        A row for each member: its `set`, numbered from 0 with the clearest first; the `feature`, by name or position;
+        and the `probability` that it is the one. The index holds the column's position. A set of one is a column that
+        the data single out, and identical columns share their probability.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from steinindex import IndexRegressor, credible_sets
+    >>> rng = np.random.default_rng(0)
+    >>> X = rng.standard_normal((300, 50))
+    >>> X[:, 7] = X[:, 0]
+    >>> y = np.tanh(2 * X[:, 0] - X[:, 1]) + 0.2 * rng.standard_normal(300)
+    >>> credible_sets(IndexRegressor().fit(X, y), X, y).round(2).to_numpy().tolist()
+    [[0.0, 0.0, 0.5], [0.0, 7.0, 0.5], [1.0, 1.0, 1.0]]
+    """
+    require_share("level", level)
+    training = Training.of(model, X, y, sample_weight, groups, exposure)
+    if training.model.structure_ == "low_rank":
+        raise ValueError('A low-rank fit selects no columns. Use structure="sparse" to find sets of entries.')
+    with one_blas_thread():
+        effects = _effects(training) if (training.task.n_varying or training.free_terms) else []
+    sets = {frozenset(members): (members, own) for own in effects[::-1] if len(members := _members(own, level))}
+    kept = list(reversed(sets.values()))
+    positions = np.concatenate([np.zeros(0, int), *(members for members, _ in kept)])
+    columns = {
+        "set": np.repeat(np.arange(len(kept)), [len(members) for members, _ in kept]).astype(int),
+        "feature": [training.column_labels[position] for position in positions],
+        "probability": np.concatenate([np.zeros(0), *(own[members] for members, own in kept)]),
+    }
+    return pd.DataFrame(columns, pd.Index(positions, name="position"))
+
+
+def _effects(training: Training) -> list[Array]:
+    """For each single effect, the clearest first, the probability of each input column."""
+    working = Working.of(training, np.zeros(0, int))
+    if training.units.are_too_few or working.n < 1:
+        return []
+    account = Accounts(working).best(np.ones(len(working.owners), bool))
+    residuals = working.response - working.values[:, account.chosen] @ account.coefficients
+    unevenness = working.unevenness(np.sqrt(account.moments.weights) * residuals, training.units)
+    means = np.zeros((len(account.chosen) + SPARE_EFFECTS, len(working.owners)))
+    means[np.arange(len(account.chosen)), account.chosen] = account.coefficients
+    chances, evidence = _single_effects(account.moments, working, means, unevenness)
+    if training.model.structure_ == "sparse" and training.task.link != "linear":
+        _through_the_link(training, working, account.moments.gram, chances)
+    return [np.bincount(working.owners, own, training.task.columns.count) for own in chances[np.argsort(-evidence)]]
+
+
+def _single_effects(moments: Moments, working: Working, means: Array, unevenness: float) -> tuple[Array, Array]:
+    """Wang, Sarkar, Carbonetto and Stephens' iterative Bayesian stepwise selection, from these posterior means.
+
+    Returns each effect's probabilities, which leave room for its being absent, and its log Bayes factor.
+    """
+    gram, sizes = moments.gram, moments.gram.diagonal() + 1e-300
+    chances, squares, evidence = np.zeros(means.shape), means**2, np.zeros(len(means))
+    pulls, priors = means @ gram, EFFECT_SIZES[:, None] * moments.total / sizes
+    for _ in range(MOST_ROUNDS):
+        total, before = means.sum(axis=0), chances.copy()
+        rest = (
+            moments.total
+            - total @ (2 * moments.scores - pulls.sum(axis=0))
+            + (squares @ sizes).sum()
+            - np.vdot(means, pulls)
+        )
+        noise = unevenness * max(rest, 1e-11 * moments.total) / working.n + 1e-300
+        for effect in range(len(means)):
+            scores, variances = (
+                (moments.scores - pulls.sum(axis=0) + pulls[effect]) / noise,
+                1 / (sizes / noise + 1 / priors),
+            )
+            factors = (np.log(variances / priors) + variances * scores**2) / 2
+            size = int((averages := special.logsumexp(factors, axis=1)).argmax())
+            evidence[effect] = averages[size] - np.log(working.n_variables)
+            chances[effect] = special.softmax(factors[size]) * special.expit(evidence[effect])
+            means[effect] = chances[effect] * variances[size] * scores
+            squares[effect] = chances[effect] * ((variances[size] * scores) ** 2 + variances[size])
+            pulls[effect] = gram @ means[effect]
+        if np.abs(chances - before).max() < TOLERANCE:
+            break
+    return chances, evidence
+
+
+def _through_the_link(training: Training, working: Working, gram: Array, chances: Array) -> None:
+    """Share each effect's probability anew among its close correlates, by refitting the model with each in turn.
+
+    Two markers differ by a whole step in the rows where they differ at all, and no tangent follows a curve so far.
+    """
+    design, used = training.task.design, np.flatnonzero(training.directions.any(axis=1))
+    spreads, fit = np.sqrt(gram.diagonal()) + 1e-300, None
+    for own in (own for own in chances if own.sum() > 0.5):
+        lead = int(own.argmax())
+        likeness = np.abs(gram[lead]) / (spreads * spreads[lead]) * (working.parts == working.parts[lead])
+        close = largest(likeness * (likeness > LEAST_LIKENESS), MOST_REFITS)
+        present = close[np.isin(working.columns[close], used)]
+        if working.parts[lead] < 0 or len(close) < 2 or len(present) != 1:
+            continue
+        fit = fit or training.fitted(training.on_columns(used, training.directions[used] != 0), ROUGH_STEPS)
+        structure, place, costs = as_sparse(fit), np.searchsorted(used, working.columns[present[0]]), []
+        for sign, values in zip(
+            np.sign(gram[present[0], close]), design.columns(working.columns[close]).T, strict=True
+        ):
+            swapped = np.column_stack([structure.values[:, :place], sign * values, structure.values[:, place + 1 :]])
+            costs.append(
+                refine(fit.task, replace(structure, values=swapped), 2 * ROUGH_STEPS, fit.smooth.eta).smooth.cost
+            )
+        own[close] = own[close].sum() * special.softmax(-np.array(costs) / (2 * fit.unevenness))
+
+
+def _members(chances: Array, level: float) -> Array:
+    """The fewest columns that reach the level, and any that tie with the last; or none."""
+    order = np.argsort(-chances.round(6), kind="stable")
+    count = np.searchsorted(np.cumsum(chances[order]), level)
+    return order[chances[order] >= chances[order[count]] * (1 - 1e-3)] if count < len(order) else order[:0]

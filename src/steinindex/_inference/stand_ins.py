@@ -1,0 +1,121 @@
+"""Test a column against the best account of y that can be given without it.
+
+The search chose a column for looking large, perhaps in place of one that matters. A search that is barred from it
+knows nothing of what is its own, so that a test of that part holds.
+"""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from scipy import stats
+
+from steinindex._inference.working import Working
+from steinindex._typing import Array
+
+BACKGROUNDS = (0.0, 0.1, 0.3, 1.0, 3.0, 10.0, 30.0)  # variances, over that of the noise
+DISCOUNT = (
+    0.5  # on a variable's price, for those that are held fixed in a test although the evidence does not need them
+)
+MOST_DISCOUNTED = 3
+MOST_STEPS = 100
+
+
+@dataclass(frozen=True, eq=False)
+class Moments:
+    """Of the working problem, whitened for one size of background."""
+
+    gram: Array
+    scores: Array
+    total: float
+    log_volume: float
+    weights: Array
+
+    @classmethod
+    def of(cls, working: Working, background: float) -> "Moments":
+        variances = np.ones(len(working.response)) if working.spectrum is None else 1 + background * working.spectrum
+        rooted, response = working.values / np.sqrt(variances)[:, None], working.response / np.sqrt(variances)
+        return cls(
+            rooted.T @ rooted, response @ rooted, float(response @ response), np.log(variances).sum(), 1 / variances
+        )
+
+
+class Forward:
+    """Forward selection. `scores`, `information` and `rest` are what the chosen variables leave."""
+
+    def __init__(self, moments: Moments, n: float, price: float, allowed: Array) -> None:
+        self.moments, self.n, self.price, self.allowed = moments, n, price, allowed
+        self.scores, self.information, self.rest = moments.scores.copy(), moments.gram.diagonal().copy(), moments.total
+        self.chosen: list[int] = []
+        self._factor = np.zeros((0, len(self.scores)))
+        self.extend(price, MOST_STEPS)
+
+    @property
+    def cost(self) -> float:
+        return float(
+            self.n * np.log(self._floored(self.rest)) + self.moments.log_volume + self.price * len(self.chosen)
+        )
+
+    @property
+    def savings(self) -> Array:
+        is_new = self.information > 1e-8 * self.moments.gram.diagonal()
+        return is_new * self.scores**2 / np.where(is_new, self.information, 1.0).clip(1e-300)
+
+    def extend(self, price: float, most: int) -> None:
+        for _ in range(min(most, int(self.n / 3) - len(self.chosen))):
+            savings = self.savings * self.allowed
+            best = int(savings.argmax())
+            if self.n * np.log(self._floored(self.rest) / self._floored(self.rest - savings[best])) <= price:
+                return
+            root = np.sqrt(self.information[best])
+            row = (self.moments.gram[best] - self._factor[:, best] @ self._factor) / root
+            self.scores, self.information = self.scores - row * self.scores[best] / root, self.information - row**2
+            self.rest, self._factor = self.rest - savings[best], np.vstack([self._factor, row])
+            self.chosen.append(best)
+
+    @property
+    def coefficients(self) -> Array:
+        """Of the chosen variables."""
+        return np.linalg.solve(self.moments.gram[np.ix_(self.chosen, self.chosen)], self.moments.scores[self.chosen])
+
+    def p_values(self) -> Array:
+        """For each variable that is not chosen. One that was chosen may have taken its price from the noise."""
+        covariance = np.linalg.inv(self.moments.gram[np.ix_(self.chosen, self.chosen)])
+        worths = self.n * np.log1p(self.coefficients**2 / covariance.diagonal() / self._floored(self.rest))
+        spent = np.where(worths < 2 * self.price, np.minimum(worths, self.price), 1.0).sum()
+        df = max(self.n * np.exp(-(spent + 1) / self.n), 1.0)
+        return 2 * stats.t.sf(np.sqrt(self.savings * df / self._floored(self.rest - self.savings)), df)
+
+    def _floored(self, rest: Array | float) -> Array:
+        """Rounding error must not pass for signal where there is no noise."""
+        return np.maximum(rest, 1e-11 * self.moments.total + 1e-300)
+
+
+@dataclass(frozen=True, eq=False)
+class Accounts:
+    """Sparse accounts of the working response, each on the background that suits it."""
+
+    working: Working
+
+    @cached_property
+    def _moments(self) -> list[Moments]:
+        return [Moments.of(self.working, own) for own in BACKGROUNDS[: 1 if self.working.spectrum is None else None]]
+
+    def best(self, allowed: Array) -> Forward:
+        price = 2 * np.log(max(self.working.n_variables, 2))
+        return min((Forward(own, self.working.n, price, allowed) for own in self._moments), key=lambda own: own.cost)
+
+    def p_values(self, tested: Array) -> Array:
+        """For each variable, or 0 unless its input column is `tested` and has something to fear from others."""
+        owners = self.working.owners
+        whole = self._widened(np.ones(len(owners), bool))
+        p_values = np.where(np.isin(owners, tested), whole.p_values(), 0.0)
+        for column in np.intersect1d(tested, owners[whole.chosen]):
+            own = owners == column
+            p_values[own] = self._widened(~own).p_values()[own]
+        return p_values
+
+    def _widened(self, allowed: Array) -> Forward:
+        account = self.best(allowed)
+        account.extend(DISCOUNT * account.price, MOST_DISCOUNTED)
+        return account

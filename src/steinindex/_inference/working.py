@@ -1,0 +1,198 @@
+"""The model near its fit, as a linear regression in which any column may stand in for another."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+from scipy import linalg
+
+from steinindex._design import Design
+from steinindex._design.storage import spans
+from steinindex._estimators.planning import named_columns
+from steinindex._inference.adjustment import is_separated
+from steinindex._inference.one_step import ENTRIES_AT_ONCE
+from steinindex._inference.sandwich import Units, Whitened
+from steinindex._inference.training import Training
+from steinindex._links import Term
+from steinindex._search import constants
+from steinindex._search.sparse import Sparse, largest
+from steinindex._typing import Array
+
+POOL = 150  # columns that enter for each reason: their trend, what the fit leaves of it, and likeness to one in use
+MOST_POOL_ENTRIES = 2**24
+MOST_SEEDS = 40  # columns whose correlates are sought
+TERM_STAND_INS = 10  # for each term
+MOST_BACKGROUND_ROWS = 3000  # the work is an eigenproblem of this size
+
+
+@dataclass(frozen=True, eq=False)
+class Working:
+    """response = values @ effects + background + noise, once the constant and the confounders are projected out.
+
+    A variable is one column in one index, or in the place of one term. The background is a small random effect of
+    every column. Rows are rotated so that it is independent between them, with variances in proportion to `spectrum`.
+    """
+
+    response: Array
+    values: Array  # (rows, variables)
+    columns: Array  # of the design, for each variable
+    parts: Array  # the index of each, or -1 for a term
+    owners: Array  # its input column
+    spectrum: Array | None  # None if no background is needed
+    n: float  # independent rows, less what was projected out
+    n_variables: int  # with those that were left out as hopeless
+    rows: "_Rows"
+
+    @classmethod
+    def of(cls, training: Training, wanted: Array) -> Self:
+        """`wanted` are columns of the design that must be among the variables."""
+        task, rows = training.task, _Rows.of(training)
+        design, (n, n_outputs, k) = task.design, rows.slopes.shape
+        pool, is_plain, likeness = _pool(training, rows, wanted)
+        z = design.columns(pool)
+        blocks = [(rows.slopes[:, :, a, None] * z[:, None]).reshape(n * n_outputs, -1) for a in range(k)]
+        columns, parts = [np.tile(pool, k)], [np.repeat(np.arange(k), len(pool))]
+        for own, values in _term_variables(training, likeness):
+            blocks.append((rows.constants @ values).reshape(n * n_outputs, -1))
+            columns.append(own)
+            parts.append(np.full(len(own), -1))
+        table, spectrum = np.hstack([rows.response.reshape(-1, 1), *blocks]), None
+        table -= rows.nuisance @ (rows.nuisance.T @ table)
+        draws, is_wide = training.units.repeats, constants.ROWS_PER_COLUMN * task.n_varying > task.likelihood.n
+        if is_wide and not is_plain and n * n_outputs <= MOST_BACKGROUND_ROWS and draws.max() <= 1:
+            spectrum, axes = _background(design, rows, np.repeat(design.weights > 0, n_outputs))
+            rows, table = rows.rotated(axes), axes.T @ table
+        count = float(draws @ (design.weights > 0)) * n_outputs - rows.nuisance.shape[1]
+        own, numbers = np.concatenate(columns), np.concatenate(parts)
+        size = max(task.n_varying * k, len(own))
+        return cls(table[:, 0], table[:, 1:], own, numbers, task.columns.owners[own], spectrum, count, size, rows)
+
+    def unevenness(self, residuals: Array, units: Units) -> float:
+        """How much more a typical score varies than it would with equal noise in independent rows."""
+        if self.rows.axes is not None and units.groups is None and not np.ptp(self.rows.constants[:, 0, 0]):
+            return 1.0
+        some = self.values[:, :: -(-self.values.shape[1] // 50)]
+        table = np.column_stack([residuals, some])
+        table = (table if self.rows.axes is None else self.rows.axes @ table).reshape(*self.rows.response.shape, -1)
+        scores = units.summing @ np.einsum("io,iov->iv", table[:, :, 0], table[:, :, 1:])
+        return max(float(np.sum(scores**2) * self.n / (residuals @ residuals * np.sum(some**2) + 1e-300)), 1.0)
+
+
+@dataclass(frozen=True, eq=False)
+class _Rows:
+    """As in `Whitened`."""
+
+    response: Array  # (n, outputs)
+    residuals: Array
+    slopes: Array
+    constants: Array
+    confounders: Array  # the functions of `adjust_for`, (n, functions)
+    axes: Array | None = None  # of the rotation
+
+    @classmethod
+    def of(cls, training: Training) -> Self:
+        """A shrunk or separated fit has learnt its own rows by heart, so there a straight line stands in for it."""
+        task, model = training.task, training.model
+        is_adjusted = np.isin(task.terms.owners, named_columns(model, "adjust_for", task.columns))
+        confounders = task.terms.values[:, is_adjusted] if is_adjusted.any() else np.zeros((task.design.n_rows, 0))
+        if model.structure_ != "dense" or not training.has_trend:
+            fit = training.fitted(Sparse.of_indices(training.indices), 0)
+            if not is_separated(fit):
+                own = Whitened.of(fit)
+                return cls(own.response(fit), own.residuals, own.slopes, own.constants, confounders)
+        responses, weights = task.likelihood.linear_problem()
+        constants = np.sqrt(weights / weights.mean() * task.design.weights.mean())[:, None, None] * np.eye(
+            responses.shape[1]
+        )
+        responses = (constants @ responses[:, :, None])[:, :, 0]
+        return cls(responses, responses, constants, constants, confounders)
+
+    def rotated(self, axes: Array) -> Self:
+        return type(self)(self.response, self.residuals, self.slopes, self.constants, self.confounders, axes)
+
+    @cached_property
+    def nuisance(self) -> Array:
+        """Orthonormal."""
+        functions = np.column_stack([np.ones(len(self.response)), self.confounders])
+        return linalg.orth(
+            (self.constants[:, :, :, None] * functions[:, None, None]).reshape(self.response.size, -1), 1e-7
+        )
+
+
+def _pool(training: Training, rows: _Rows, wanted: Array) -> tuple[Array, bool, dict[int, Array]]:
+    """The columns worth examining; whether the fit leaves only plain noise in the others; and each term's correlates."""
+    task, model = training.task, training.model
+    design, k = task.design.unweighted(), rows.slopes.shape[2]
+    selected = np.flatnonzero(training.selected)
+    seeds = selected[np.argsort(-model.feature_importances_.ravel()[task.columns.owners[selected]])[:MOST_SEEDS]]
+    termed = [column for column in training.free_terms if column not in task.columns.levels]
+    bases = training.plain_design.columns(np.r_[seeds, task.columns.coefficients_of(termed)].astype(int))
+    centred = (own.ravel() - rows.nuisance @ (rows.nuisance.T @ own.ravel()) for own in (rows.response, rows.residuals))
+    response, residuals = (own.reshape(rows.response.shape) for own in centred)
+    scores = [np.einsum("io,ioa->ia", own, rows.slopes) for own in (response, residuals)]
+    sums, information = design.transpose_dot(
+        np.hstack([*scores, task.design.weights[:, None] * bases]), (rows.slopes**2).sum(axis=1)
+    )
+    trends, left = ((own**2 / (information + 1e-300)).sum(axis=1) for own in np.hsplit(sums[:, : 2 * k], 2))
+    likeness = np.abs(sums[:, 2 * k :]) / task.design.total_weight
+    count, dispersion = task.n_varying * k, np.sum(scores[1] ** 2) / (np.sum(rows.slopes**2) + 1e-300)
+    is_noise = abs(left.sum() / (dispersion + 1e-300) - count) < constants.LEFTOVER_LIMIT * np.sqrt(
+        2 * k * count
+    ) + len(selected)
+    is_cheap = len(selected) * task.column_price < constants.CHEAP_PRICE * task.likelihood.n_informative
+    size = int(np.clip(MOST_POOL_ENTRIES // (4 * rows.slopes.size), 10, POOL))
+    if task.n_varying <= 4 * size:
+        pool = np.flatnonzero(design.statistics.varies)
+    else:
+        reasons = trends, left, likeness.max(axis=1, initial=0.0)
+        pool = np.unique(np.concatenate([selected, wanted[: 4 * size], *(largest(own, size) for own in reasons)]))
+    close = {
+        column: largest(own, TERM_STAND_INS) for column, own in zip(termed, likeness[:, len(seeds) :].T, strict=True)
+    }
+    return pool, bool(is_noise and is_cheap and model.structure_ != "dense"), close
+
+
+def _term_variables(training: Training, close: dict[int, Array]) -> list[tuple[Array, Array]]:
+    """Each term's columns and values (n, outputs, variables): its own, and those that its correlates would give it."""
+    design, columns, found = training.plain_design, training.task.columns, []
+    to_outputs = np.linalg.pinv(training.model.link_.units)
+    for column, term in training.free_terms.items():
+        own = columns.coefficients_of(column)
+        numbers = columns.value_of(column, design.raw_columns(own))
+        others = np.setdiff1d(close.get(column, own[:0]), own)
+        variants = [numbers, *(_matched(term, numbers, other, design.weights) for other in design.columns(others).T)]
+        values = np.stack([term.at(one).reshape(len(one), -1) @ to_outputs for one in variants], axis=2)
+        found.append((np.r_[own[:1], others], values))
+    return found
+
+
+def _matched(term: Term, numbers: Array, other: Array, weights: Array) -> Array:
+    """The numbers, dealt out in the order of another column that goes with them."""
+    known = (term.known[0] <= numbers) & (numbers <= term.known[1])
+    if not known.any():
+        return numbers
+    centred = numbers[known] - np.average(numbers[known], weights=weights[known] + 1e-300)
+    other = other * np.sign((weights[known] * centred) @ other[known] + 1e-300)
+    return np.interp(other, np.sort(other[known]), np.sort(numbers[known]))
+
+
+def kernel_of(design: Design) -> Array:
+    """Z Zᵀ, divided by the number of columns that vary."""
+    kernel = np.zeros((design.n_rows, design.n_rows))
+    for span in spans(design.n_columns, ENTRIES_AT_ONCE // design.n_rows):
+        block = design.columns(np.arange(span.start, span.stop))
+        kernel += block @ block.T
+    return kernel / max(design.statistics.varies.sum(), 1)
+
+
+def _background(design: Design, rows: _Rows, kept: Array) -> tuple[Array, Array]:
+    """The variances of the background, with a mean of 1, and their axes."""
+    n_outputs, slopes = rows.response.shape[1], rows.slopes.reshape(rows.response.size, -1)
+    kernel = np.kron(kernel_of(design), np.ones((n_outputs, n_outputs))) * (slopes @ slopes.T)
+    gone = np.hstack([rows.nuisance, np.eye(len(kept))[:, ~kept]])
+    kernel -= gone @ (gone.T @ kernel)
+    kernel -= kernel @ gone @ gone.T
+    # What is projected out gets a negative eigenvalue, and is dropped.
+    spectrum, axes = np.linalg.eigh(kernel / (kernel.diagonal().mean() + 1e-300) - gone @ gone.T)
+    return spectrum[gone.shape[1] :].clip(0), axes[:, gone.shape[1] :]
