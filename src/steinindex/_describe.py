@@ -10,7 +10,7 @@ from scipy import special
 from steinindex._columns import NO_VALUE
 from steinindex._links import Term
 from steinindex._typing import Array
-from steinindex._wording import counted
+from steinindex._wording import counted, listed
 
 GRID_POINTS = 41
 GRID_TAIL = 0.02  # the share of rows left out at each end, where a link rests on few of them
@@ -130,6 +130,11 @@ def _likeliest_classes(probabilities: Array, classes: Array) -> str:
 
 def _by_index(shapes: list[str]) -> str:
     return shapes[0] if len(shapes) == 1 else "; ".join(f"(index {a}) {shape}" for a, shape in enumerate(shapes, 1))
+
+
+def members_of(probabilities: dict[str, float]) -> str:
+    """A credible set in words."""
+    return listed((f"{name} ({share:.0%})" for name, share in probabilities.items()), conjunction="or")
 
 
 def what_was_found(model: Any) -> str:

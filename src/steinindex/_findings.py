@@ -12,6 +12,7 @@ from sklearn.pipeline import Pipeline
 from steinindex._describe import link_shape, term_shape, what_was_found
 from steinindex._design import Design
 from steinindex._design.outliers import read_again
+from steinindex._inference import credible_sets
 from steinindex._typing import Array
 from steinindex._wording import counted
 
@@ -73,6 +74,21 @@ class Findings:
             shapes[column] = term_shape(term, seen, getattr(model, "classes_", None))
         order = sorted(shapes, key=lambda column: -model.feature_importances_[column])
         return {self.column_names[column]: shapes[column] for column in order}
+
+    @cached_property
+    def sets(self) -> pd.DataFrame:
+        """The credible sets in which a selected column has stand-ins."""
+        model = self.model
+        if model.structure_ == "low_rank" or not model.selected_.any():
+            return pd.DataFrame(columns=["set", "feature", "probability"])
+        table = credible_sets(model, self.X, self.y, **self.per_row)
+        table = table.assign(feature=[self.column_names[position] for position in table.index])
+        return table.groupby("set").filter(lambda own: len(own) > 1 and model.selected_.ravel()[own.index].any())
+
+    @property
+    def stand_ins(self) -> list[dict[str, float]]:
+        """For each of those sets, its members' probabilities."""
+        return [dict(zip(own["feature"], own["probability"], strict=True)) for _, own in self.sets.groupby("set")]
 
     @property
     def has_term(self) -> Array:
@@ -146,6 +162,7 @@ class Findings:
             "found": self.headline,
             "link": self.link,
             "terms": self.terms,
+            "credible_sets": self.stand_ins,
             "cross_validation": scores,
             "notes": self.notes,
         }

@@ -33,7 +33,7 @@ from steinindex._solvers.unfolding import square_unfolding
 from steinindex._typing import Array
 from steinindex._wording import quoted, shortened
 
-__all__ = ["Display", "coefficients", "heat_map", "link", "loadings", "residuals", "surface", "term"]
+__all__ = ["Display", "coefficients", "credible_sets", "heat_map", "link", "loadings", "residuals", "surface", "term"]
 
 _MOST_POINTS = 4000  # more only blot the picture
 _BINS = 12
@@ -174,6 +174,27 @@ def coefficients(table: pd.DataFrame, *, component: int = 0, top: int = 20, ax: 
     points = ax.scatter(own["estimate"], places, s=20, color="C0", zorder=3)
     ax.set_xlabel("coefficient")
     return Display(ax, points_=points, intervals_=intervals)
+
+
+def credible_sets(table: pd.DataFrame, positions: Any = None, *, ax: Axes | None = None) -> Display:
+    """From the table of `credible_sets`, each member's probability against its position, with `points_` for each set.
+
+    `positions` has one for each column of X, such as a marker's place on the genome; by default, columns are counted.
+    """
+    ax, points, names = _axes(ax), [], []
+    for number, (_, own) in enumerate(table.groupby("set")):
+        places = own.index if positions is None else np.asarray(positions)[own.index]
+        ax.vlines(places, 0, own["probability"], color=f"C{number}", linewidth=0.8, alpha=0.5)
+        points.append(ax.scatter(places, own["probability"], s=24, color=f"C{number}", zorder=3))
+        names.append(f"{own['feature'].iloc[0]}" + f" and {len(own) - 1:,} more" * (len(own) > 1))
+    if points:
+        _legend(ax, points[:_BINS], names[:_BINS])
+    if positions is not None:
+        ax.update_datalim([(np.min(positions), 0), (np.max(positions), 1)])
+        ax.autoscale_view()
+    ax.set_ylim(0, 1.05)
+    _label(ax, "position", "probability")
+    return Display(ax, points_=points)
 
 
 def heat_map(model: Any, *, component: int = 0, first: int = 0, ax: Axes | None = None) -> Display:

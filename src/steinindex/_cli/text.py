@@ -5,6 +5,7 @@ import textwrap
 import numpy as np
 import pandas as pd
 
+from steinindex._describe import members_of
 from steinindex._findings import MEASURES, Findings, Scores
 from steinindex._wording import counted, listed
 
@@ -26,6 +27,9 @@ def fit_text(findings: Findings) -> str:
         width = max(map(len, findings.terms))
         lines = [f"  {name.ljust(width)}  {shape}" for name, shape in findings.terms.items()]
         parts.append("\n".join(["Terms, the strongest first:", *lines[:MOST_ROWS], *_omitted(len(lines))]))
+    if findings.stand_ins:
+        title = "The data cannot tell these features apart. On each line one matters, with a probability of 95%:"
+        parts.append("\n".join([title, *(f"  {members_of(own)}" for own in findings.stand_ins)]))
     if findings.scores is not None:
         parts.append(_scores(findings.scores))
     return _joined(parts)

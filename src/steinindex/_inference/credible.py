@@ -68,7 +68,7 @@ def credible_sets(
     if training.model.structure_ == "low_rank":
         raise ValueError('A low-rank fit selects no columns. Use structure="sparse" to find sets of entries.')
     with one_blas_thread():
-        effects = _effects(training) if (training.task.n_varying or training.free_terms) else []
+        effects = _effects(training, level) if (training.task.n_varying or training.free_terms) else []
     sets = {frozenset(members): (members, own) for own in effects[::-1] if len(members := _members(own, level))}
     kept = list(reversed(sets.values()))
     positions = np.concatenate([np.zeros(0, int), *(members for members, _ in kept)])
@@ -80,20 +80,31 @@ def credible_sets(
     return pd.DataFrame(columns, pd.Index(positions, name="position"))
 
 
-def _effects(training: Training) -> list[Array]:
+def _effects(training: Training, level: float) -> list[Array]:
     """For each single effect, the clearest first, the probability of each input column."""
     working = Working.of(training, np.zeros(0, int))
     if training.units.are_too_few or working.n < 1:
         return []
-    account = Accounts(working).best(np.ones(len(working.owners), bool))
+    accounts, count = Accounts(working), training.task.columns.count
+    account = accounts.best(np.ones(len(working.owners), bool))
     residuals = working.response - working.values[:, account.chosen] @ account.coefficients
     unevenness = working.unevenness(np.sqrt(account.moments.weights) * residuals, training.units)
     means = np.zeros((len(account.chosen) + SPARE_EFFECTS, len(working.owners)))
     means[np.arange(len(account.chosen)), account.chosen] = account.coefficients
     chances, evidence = _single_effects(account.moments, working, means, unevenness)
+
+    def has_no_rival(own: Array) -> bool:
+        """Single effects explore one mode of the posterior. Quite another set of columns may explain y as well."""
+        shares = np.bincount(working.owners, own, count)
+        if not len(members := _members(shares, level)):
+            return False
+        lead = (accounts.best(~np.isin(working.owners, members)).cost - account.cost) / unevenness
+        return bool(lead / 2 > np.log(shares.max() / (1 - level)))
+
+    chances = chances[[effect for effect in np.argsort(-evidence) if has_no_rival(chances[effect])]]
     if training.model.structure_ == "sparse" and training.task.link != "linear":
         _through_the_link(training, working, account.moments.gram, chances)
-    return [np.bincount(working.owners, own, training.task.columns.count) for own in chances[np.argsort(-evidence)]]
+    return [np.bincount(working.owners, own, count) for own in chances]
 
 
 def _single_effects(moments: Moments, working: Working, means: Array, unevenness: float) -> tuple[Array, Array]:
@@ -137,7 +148,7 @@ def _through_the_link(training: Training, working: Working, gram: Array, chances
     """
     design, used = training.task.design, np.flatnonzero(training.directions.any(axis=1))
     spreads, fit = np.sqrt(gram.diagonal()) + 1e-300, None
-    for own in (own for own in chances if own.sum() > 0.5):
+    for own in chances:
         lead = int(own.argmax())
         likeness = np.abs(gram[lead]) / (spreads * spreads[lead]) * (working.parts == working.parts[lead])
         close = largest(likeness * (likeness > LEAST_LIKENESS), MOST_REFITS)

@@ -14,10 +14,6 @@ from steinindex._inference.working import Working
 from steinindex._typing import Array
 
 BACKGROUNDS = (0.0, 0.1, 0.3, 1.0, 3.0, 10.0, 30.0)  # variances, over that of the noise
-DISCOUNT = (
-    0.5  # on a variable's price, for those that are held fixed in a test although the evidence does not need them
-)
-MOST_DISCOUNTED = 3
 MOST_STEPS = 100
 
 
@@ -48,7 +44,7 @@ class Forward:
         self.scores, self.information, self.rest = moments.scores.copy(), moments.gram.diagonal().copy(), moments.total
         self.chosen: list[int] = []
         self._factor = np.zeros((0, len(self.scores)))
-        self.extend(price, MOST_STEPS)
+        self._select()
 
     @property
     def cost(self) -> float:
@@ -61,11 +57,11 @@ class Forward:
         is_new = self.information > 1e-8 * self.moments.gram.diagonal()
         return is_new * self.scores**2 / np.where(is_new, self.information, 1.0).clip(1e-300)
 
-    def extend(self, price: float, most: int) -> None:
-        for _ in range(min(most, int(self.n / 3) - len(self.chosen))):
+    def _select(self) -> None:
+        for _ in range(min(MOST_STEPS, int(self.n / 3))):
             savings = self.savings * self.allowed
             best = int(savings.argmax())
-            if self.n * np.log(self._floored(self.rest) / self._floored(self.rest - savings[best])) <= price:
+            if self.n * np.log(self._floored(self.rest) / self._floored(self.rest - savings[best])) <= self.price:
                 return
             root = np.sqrt(self.information[best])
             row = (self.moments.gram[best] - self._factor[:, best] @ self._factor) / root
@@ -79,11 +75,8 @@ class Forward:
         return np.linalg.solve(self.moments.gram[np.ix_(self.chosen, self.chosen)], self.moments.scores[self.chosen])
 
     def p_values(self) -> Array:
-        """For each variable that is not chosen. One that was chosen may have taken its price from the noise."""
-        covariance = np.linalg.inv(self.moments.gram[np.ix_(self.chosen, self.chosen)])
-        worths = self.n * np.log1p(self.coefficients**2 / covariance.diagonal() / self._floored(self.rest))
-        spent = np.where(worths < 2 * self.price, np.minimum(worths, self.price), 1.0).sum()
-        df = max(self.n * np.exp(-(spent + 1) / self.n), 1.0)
+        """For each variable that is not chosen."""
+        df = max(self.n - len(self.chosen) - 1, 1.0)
         return 2 * stats.t.sf(np.sqrt(self.savings * df / self._floored(self.rest - self.savings)), df)
 
     def _floored(self, rest: Array | float) -> Array:
@@ -106,16 +99,11 @@ class Accounts:
         return min((Forward(own, self.working.n, price, allowed) for own in self._moments), key=lambda own: own.cost)
 
     def p_values(self, tested: Array) -> Array:
-        """For each variable, or 0 unless its input column is `tested` and has something to fear from others."""
+        """For each variable, or 0 unless its input column is `tested`."""
         owners = self.working.owners
-        whole = self._widened(np.ones(len(owners), bool))
+        whole = self.best(np.ones(len(owners), bool))
         p_values = np.where(np.isin(owners, tested), whole.p_values(), 0.0)
         for column in np.intersect1d(tested, owners[whole.chosen]):
             own = owners == column
-            p_values[own] = self._widened(~own).p_values()[own]
+            p_values[own] = self.best(~own).p_values()[own]
         return p_values
-
-    def _widened(self, allowed: Array) -> Forward:
-        account = self.best(allowed)
-        account.extend(DISCOUNT * account.price, MOST_DISCOUNTED)
-        return account

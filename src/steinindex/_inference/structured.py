@@ -11,7 +11,7 @@ from steinindex._inference.sandwich import Units
 from steinindex._search.constants import FINAL_STEPS
 from steinindex._search.low_rank import LowRank
 from steinindex._search.refine import refine
-from steinindex._search.sparse import Sparse, as_sparse
+from steinindex._search.sparse import Sparse, as_sparse, has_few_values
 from steinindex._search.task import Fit
 from steinindex._typing import Array
 from steinindex._wording import quoted
@@ -23,7 +23,6 @@ ANCHOR = "Held at zero to fix the rotation of the indices."
 MOST_OVERLAPS = 10**8  # of a column with a parameter, in one index; each takes about 40 bytes
 TOO_LARGE = f"Columns times indices times parameters exceed {MOST_OVERLAPS:,}, too many to test in memory."
 CLEAR = 25.0  # a test statistic that chance does not reach
-FEW_VALUES = 256  # of an index; with more, its link is smooth enough for a small step to tell
 MOST_DROP_TESTS = 20
 VAGUE = 1e3  # a standard error this many times the index's own spread comes from a singular problem
 
@@ -99,11 +98,7 @@ def _with_drop_tests(fit: Fit, inside: Array, wald: Array, dispersion: float) ->
     """
     structure, wald = as_sparse(fit), wald.copy()
     idle = np.flatnonzero(~(wald[structure.columns] > CLEAR))
-    if (
-        len(structure.columns) <= fit.k
-        or len(idle) > MOST_DROP_TESTS
-        or len(np.unique(fit.structure.indices.round(9))) > FEW_VALUES * fit.k
-    ):
+    if len(structure.columns) <= fit.k or len(idle) > MOST_DROP_TESTS or not has_few_values(fit):
         return wald
     columns = np.union1d(inside, structure.columns)
     coefficients, values = structure.over(columns)[0], fit.task.design.columns(columns)

@@ -36,6 +36,7 @@ def infer(
 
     Each column is set free in turn, with the link and the columns that could confound it refitted. So an estimate
     may differ from `components_`, and is not zero for a column that was left out. Variances are of the sandwich kind.
+    A column is significant only if it adds to the best model that can be found without it.
 
     Parameters
     ----------
@@ -60,8 +61,8 @@ def infer(
         `component` counts from 0, and `feature` is a name or a position. `estimate`, `std_error`, `lower` and `upper`
         are in the units of `components_`. `p_value` tests that entry, and `p_adjusted` controls the false discovery
         rate over the table (Benjamini–Hochberg). `p_feature` tests the column in all indices at once, whatever their
-        rotation, and in its term. A factor has a row for each level but the first. NaN stands where nothing
-        valid exists, and `note` says why.
+        rotation, and in its term. A factor has a row for each level but the first, and one test. NaN stands where
+        nothing valid exists, and `note` says why.
 
     Examples
     --------

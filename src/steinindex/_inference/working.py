@@ -5,7 +5,7 @@ from functools import cached_property
 from typing import Self
 
 import numpy as np
-from scipy import linalg
+from scipy import linalg, stats
 
 from steinindex._design import Design
 from steinindex._design.storage import spans
@@ -17,6 +17,7 @@ from steinindex._inference.training import Training
 from steinindex._links import Term
 from steinindex._search import constants
 from steinindex._search.sparse import Sparse, largest
+from steinindex._search.task import Task
 from steinindex._typing import Array
 
 POOL = 150  # columns that enter for each reason: their trend, what the fit leaves of it, and likeness to one in use
@@ -59,8 +60,8 @@ class Working:
             parts.append(np.full(len(own), -1))
         table, spectrum = np.hstack([rows.response.reshape(-1, 1), *blocks]), None
         table -= rows.nuisance @ (rows.nuisance.T @ table)
-        draws, is_wide = training.units.repeats, constants.ROWS_PER_COLUMN * task.n_varying > task.likelihood.n
-        if is_wide and not is_plain and n * n_outputs <= MOST_BACKGROUND_ROWS and draws.max() <= 1:
+        draws = training.units.repeats
+        if _is_wide(task) and not is_plain and n * n_outputs <= MOST_BACKGROUND_ROWS and draws.max() <= 1:
             spectrum, axes = _background(design, rows, np.repeat(design.weights > 0, n_outputs))
             rows, table = rows.rotated(axes), axes.T @ table
         count = float(draws @ (design.weights > 0)) * n_outputs - rows.nuisance.shape[1]
@@ -92,19 +93,18 @@ class _Rows:
 
     @classmethod
     def of(cls, training: Training) -> Self:
-        """A shrunk or separated fit has learnt its own rows by heart, so there a straight line stands in for it."""
+        """A wide shrunk fit or a separated one has learnt its rows by heart, so a straight line stands in for it."""
         task, model = training.task, training.model
         is_adjusted = np.isin(task.terms.owners, named_columns(model, "adjust_for", task.columns))
         confounders = task.terms.values[:, is_adjusted] if is_adjusted.any() else np.zeros((task.design.n_rows, 0))
-        if model.structure_ != "dense" or not training.has_trend:
+        if not (model.structure_ == "dense" and _is_wide(task) and training.has_trend):
             fit = training.fitted(Sparse.of_indices(training.indices), 0)
             if not is_separated(fit):
                 own = Whitened.of(fit)
                 return cls(own.response(fit), own.residuals, own.slopes, own.constants, confounders)
         responses, weights = task.likelihood.linear_problem()
-        constants = np.sqrt(weights / weights.mean() * task.design.weights.mean())[:, None, None] * np.eye(
-            responses.shape[1]
-        )
+        roots = np.sqrt(weights / weights.mean() * task.design.weights.mean())
+        constants = roots[:, None, None] * np.eye(responses.shape[1])
         responses = (constants @ responses[:, :, None])[:, :, 0]
         return cls(responses, responses, constants, constants, confounders)
 
@@ -120,8 +120,12 @@ class _Rows:
         )
 
 
+def _is_wide(task: Task) -> bool:
+    return constants.ROWS_PER_COLUMN * task.n_varying > task.likelihood.n
+
+
 def _pool(training: Training, rows: _Rows, wanted: Array) -> tuple[Array, bool, dict[int, Array]]:
-    """The columns worth examining; whether the fit leaves only plain noise in the others; and each term's correlates."""
+    """The columns worth examining, whether the fit leaves plain noise in the others, and each term's correlates."""
     task, model = training.task, training.model
     design, k = task.design.unweighted(), rows.slopes.shape[2]
     selected = np.flatnonzero(training.selected)
@@ -161,19 +165,20 @@ def _term_variables(training: Training, close: dict[int, Array]) -> list[tuple[A
         own = columns.coefficients_of(column)
         numbers = columns.value_of(column, design.raw_columns(own))
         others = np.setdiff1d(close.get(column, own[:0]), own)
-        variants = [numbers, *(_matched(term, numbers, other, design.weights) for other in design.columns(others).T)]
+        raw = np.where(training.model._reading.are_gaps(raw := design.raw_columns(others), others), np.nan, raw)
+        variants = [numbers, *(_matched(term, numbers, other) for other in raw.T)]
         values = np.stack([term.at(one).reshape(len(one), -1) @ to_outputs for one in variants], axis=2)
         found.append((np.r_[own[:1], others], values))
     return found
 
 
-def _matched(term: Term, numbers: Array, other: Array, weights: Array) -> Array:
+def _matched(term: Term, numbers: Array, other: Array) -> Array:
     """The numbers, dealt out in the order of another column that goes with them."""
-    known = (term.known[0] <= numbers) & (numbers <= term.known[1])
+    known = (term.known[0] <= numbers) & (numbers <= term.known[1]) & ~np.isnan(other)
     if not known.any():
-        return numbers
-    centred = numbers[known] - np.average(numbers[known], weights=weights[known] + 1e-300)
-    other = other * np.sign((weights[known] * centred) @ other[known] + 1e-300)
+        return other
+    ranks = stats.rankdata([numbers[known], other[known]], axis=1) - (known.sum() + 1) / 2
+    other = other if ranks[0] @ ranks[1] >= 0 else -other
     return np.interp(other, np.sort(other[known]), np.sort(numbers[known]))
 
 

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
+import numpy as np
 import pandas as pd
 from matplotlib import style
 from matplotlib.figure import Figure
@@ -68,6 +69,12 @@ def term_pictures(findings: Findings) -> Iterator[Picture]:
         yield _picture(
             partial(plot.term, model, X, y, keys[name]), f"The term of {name}: {shape}.", height=0.8 * HEIGHT
         )
+
+
+def set_pictures(findings: Findings, first_position: int) -> Iterator[Picture]:
+    if len(sets := findings.sets):
+        positions = np.arange(len(findings.column_names)) + first_position
+        yield _picture(partial(plot.credible_sets, sets, positions), "Each feature's probability, coloured by its set.")
 
 
 def residual_pictures(findings: Findings) -> Iterator[Picture]:

@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
+from steinindex._describe import members_of
 from steinindex._findings import MEASURES, Findings, Scores
 from steinindex._inference import infer
 from steinindex._inference.table import adjusted
@@ -70,6 +71,8 @@ def report_html(findings: Findings, first_position: int = 1) -> str:
         measures=MEASURES,
         coefficient_pictures=list(figures.coefficient_pictures(findings, shown, first_position)),
         link_pictures=list(figures.link_pictures(findings)),
+        stand_ins=list(map(members_of, findings.stand_ins)),
+        set_pictures=list(figures.set_pictures(findings, first_position)),
         term_pictures=list(figures.term_pictures(findings)),
         residual_pictures=list(figures.residual_pictures(findings)),
     )

@@ -14,6 +14,7 @@ from sklearn.base import is_classifier
 from sklearn.pipeline import Pipeline
 
 from steinindex._columns import as_frame
+from steinindex._design.remote import as_dask_array, is_dask
 from steinindex._estimators.validation import checked_response
 from steinindex._findings import Findings
 from steinindex._inference.training import Training, last_step
@@ -68,7 +69,9 @@ def write_report(
     require_free([path := Path(path).expanduser()], overwrite=overwrite)
     estimator, features, names = last_step(model, X)
     design = Training.of(estimator, features, y, sample_weight, groups, exposure).task.design
-    if sparse.issparse(features):
+    if is_dask(features) and not hasattr(features, "columns"):
+        features = as_dask_array(features)
+    elif sparse.issparse(features):
         features = features.tocsr()
     elif (frame := as_frame(features)) is not None:
         features = frame
@@ -87,11 +90,11 @@ def write_report(
     per_row["target"] = str(getattr(y, "name", None) or origin.get("target", "y"))
     per_row["y"] = checked_response(estimator, y, design, None if is_classifier(estimator) else np.float64)
     kinds = {"classify": is_classifier(estimator), "are_counts": estimator.weight_kind == "frequency"}
-    dataset = Dataset("", X, features, preparer, notes, **kinds, **per_row)
     if names is not None and isinstance(features, np.ndarray):
         # In a pipeline the estimator may never have seen the names.
         features, estimator = pd.DataFrame(features, columns=names, copy=False), copy.copy(estimator)
         estimator.feature_names_in_ = np.asarray(names, dtype=object)
+    dataset = Dataset("", X, features, preparer, notes, **kinds, **per_row)
     findings = Findings(Pipeline([("model", estimator)]), features, "", notes, **per_row)
     if folds:
         require_room_for_folds(dataset, folds)

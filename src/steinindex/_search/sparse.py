@@ -138,7 +138,7 @@ def develop(
         if not (fits := _leaders(list(advancing.values()), max(2, (len(fits) + 1) // 2))):
             break
     best = min(settled + fits, key=lambda fit: fit.standing)
-    best = best if size or best.k > 1 else _pruned(best)
+    best = best if size or best.k > 1 else _without_passengers(_pruned(best))
     return refine(task, best.structure, constants.FINAL_STEPS, best.smooth.eta)
 
 
@@ -166,6 +166,12 @@ def column_worths(fit: Fit) -> Array:
     return np.bincount(structure.free.T.nonzero()[1], worth) / (fit.task.column_price * fit.dispersion * fit.unevenness)
 
 
+def has_few_values(fit: Fit) -> bool:
+    """Whether the rows share a few values of the indices, as with markers, so that a link has no slope to speak of."""
+    first = fit.structure.indices[fit.task.likelihood.weights > 0, 0]
+    return bool(len(np.unique(first.round(9))) * constants.ROWS_PER_COLUMN < fit.task.likelihood.n)
+
+
 def most_columns(task: Task) -> int:
     return max(
         min(int(task.likelihood.n_informative) // constants.ROWS_PER_COLUMN, constants.MOST_PARAMETERS // 2),
@@ -188,6 +194,21 @@ def _pruned(fit: Fit) -> Fit:
         if (best := min([fit, *trials], key=lambda fit: fit.criterion)) is fit:
             return fit
         fit = best
+
+
+def _without_passengers(fit: Fit) -> Fit:
+    """Between few values of an index the link's slopes are free, and can be set to suit a useless column.
+
+    So the slightest column must be worth its price to a fit that has never seen it, unless its worth is beyond doubt.
+    """
+    structure, task = as_sparse(fit), fit.task
+    sizes = np.where(np.isin(structure.columns, task.forced), np.inf, np.abs(structure.coefficients[:, 0]))
+    if len(sizes) < 2 or np.isinf(sizes.min()) or task.link == "linear" or not has_few_values(fit):
+        return fit
+    rest = refine(task, structure.without(sizes.argmin(keepdims=True)), constants.FINAL_STEPS, fit.smooth.eta)
+    statistic = score_statistics([rest])[0][structure.columns[sizes.argmin()], 0] / rest.score_dispersion
+    is_needed = statistic > task.column_price or rest.criterion > fit.criterion + constants.CLEAR_GAIN
+    return fit if is_needed else _without_passengers(rest)
 
 
 def _leaders(fits: list[Fit], count: int) -> list[Fit]:
