@@ -103,8 +103,8 @@ def basis_for(indices: Array, weights: Array, kind: str, n_outputs: int, blur: f
     `blur` is the indices' own standard error. Finer detail than that could only let the directions memorise rows.
     """
     k = indices.shape[1]
-    if kind == "linear" or k == 0:
-        return Basis(k)
+    if kind in ("linear", "quadratic") or k == 0:
+        return Basis(k, kind == "quadratic" and k > 0)
     seen, n = indices[weights > 0], round(float(weights.sum()), 6)
     # More outputs and more indices share one budget of coefficients.
     n_knots = int(np.clip(min(n / 4, 14 + 1.3 * n ** (1 / 3), 100 / (k * n_outputs)), 4, 48 if k == 1 else 24))

@@ -12,7 +12,7 @@ from steinindex._search.growth import LOW_RANK, SPARSE, Family, is_clear, with_o
 from steinindex._search.heldout import lead
 from steinindex._search.low_rank import LowRank
 from steinindex._search.refine import link_left_out, refine
-from steinindex._search.sparse import as_sparse
+from steinindex._search.sparse import as_sparse, has_few_values
 from steinindex._search.task import Fit, Task
 from steinindex._typing import Array
 
@@ -51,7 +51,14 @@ def first_index(task: Task, plan: Plan) -> Fit:
         # If a clear fit of another kind were sparse too, the plainest starts would show it.
         efforts = plan.efforts_for(task)[: 2 if any(is_clear(fit, null) for fit in firsts if fit.k) else None]
         firsts.append(with_one_more_index(family, null, plan.fewest_indices > 0, efforts))
-    return min(firsts, key=lambda fit: fit.criterion) if firsts else SPARSE.null_fit(task)
+    if not firsts:
+        return SPARSE.null_fit(task)
+    best = min(firsts, key=lambda fit: fit.criterion)
+    if best.k and task.link == "auto" and family_of(best) is SPARSE and has_few_values(best):
+        # A free link can join a few values in any order, which traps the search. A parabola cannot.
+        stiff = SPARSE.develop(replace(task, link="quadratic"), [best.structure])
+        return min(best, SPARSE.refit(task, stiff), key=lambda fit: fit.criterion)
+    return best
 
 
 def carried_over(fit: Fit, likelihood: Likelihood) -> Fit:

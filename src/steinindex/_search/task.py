@@ -23,7 +23,7 @@ class Task:
     design: Design
     columns: Columns
     likelihood: Likelihood
-    link: str  # "auto", "linear" or "monotone"
+    link: str  # "auto", "linear", "quadratic" or "monotone"
     forced: Array  # columns of the design that stay in the indices, unpenalised
     terms: TermBasis = NO_TERMS  # fitted beside the link
     counts: Array | None = None  # how many times each row was drawn, if not once
