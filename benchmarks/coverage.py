@@ -1,6 +1,6 @@
-"""Coverage of `infer` and `link_band`, false discoveries, and the time that `infer` takes beside a fit.
+"""Coverage of `infer`, `credible_sets` and `link_band`, false discoveries, and their time beside a fit.
 
-python benchmarks/coverage.py [--trials N] [--seed N] [--only WORD ...]
+python benchmarks/coverage.py [FILE.npz ...] [--trials N] [--seed N] [--only WORD ...]
 """
 
 import argparse
@@ -8,12 +8,15 @@ import time
 import warnings
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from pathlib import Path
 
 import numpy as np
 from scipy import special
+from sklearn.datasets import load_breast_cancer
+from sklearn.preprocessing import scale
 from threadpoolctl import threadpool_limits
 
-from steinindex import IndexClassifier, IndexRegressor, NoSignalWarning, infer, link_band
+from steinindex import IndexClassifier, IndexRegressor, NoSignalWarning, OutlierWarning, credible_sets, infer, link_band
 from steinindex.datasets import make_index_model
 
 LEVEL, FALSE_DISCOVERY_RATE = 0.95, 0.1
@@ -32,6 +35,10 @@ def outliers(rng, mean, index):
     return mean + rng.standard_normal(len(mean)) * np.where(rng.random(len(mean)) < 0.05, 50, 1)
 
 
+def lognormal(rng, mean, index):
+    return mean * np.exp(rng.standard_normal(len(mean)) - 0.5)
+
+
 def classes(rng, mean, index):
     return rng.random(len(mean)) < mean
 
@@ -46,7 +53,7 @@ def curve(u):
 
 @dataclass(frozen=True)
 class Scenario:
-    """Columns are centred Gamma(5) of unit variance. Each index has its own columns, with coefficients `sizes`."""
+    """Columns are centred Gamma(5), or those of `design`. Each index has its own columns, with coefficients `sizes`."""
 
     name: str
     n: int
@@ -56,12 +63,14 @@ class Scenario:
     noise: Callable = gaussian
     correlation: float = 0.0
     group_size: int = 1
+    is_weighted: bool = False
+    design: np.ndarray | None = None
     settings: dict = field(default_factory=dict)
     cost: int = 1  # divides the number of trials
 
     def draw(self, seed):
         rng, d, k = np.random.default_rng(seed), int(np.prod(self.shape)), self.link.__code__.co_argcount
-        X = (rng.gamma(5, 1, (self.n, d)) - 5) / 5**0.5
+        X = (rng.gamma(5, 1, (self.n, d)) - 5) / 5**0.5 if self.design is None else self.design
         for j in range(1, d if self.correlation else 0):
             X[:, j] = self.correlation * X[:, j - 1] + (1 - self.correlation**2) ** 0.5 * X[:, j]
         groups, shared = None, 0.0
@@ -78,7 +87,8 @@ class Scenario:
         truth /= np.linalg.norm(truth, axis=1, keepdims=True)
         indices = truth @ X.T
         y = self.noise(rng, self.link(*indices), indices[0]) + shared
-        return X.reshape(self.n, *self.shape), y, groups, truth
+        weights = rng.lognormal(0, 1, self.n) if self.is_weighted else None
+        return X.reshape(self.n, *self.shape), y, {"groups": groups, "sample_weight": weights}, truth
 
 
 WEAK = (1.0,) * 3 + (0.15,) * 5  # about four standard errors, which the search finds half the time
@@ -89,6 +99,8 @@ SCENARIOS = (
     Scenario("Few rows", 60, (30,), sizes=STRONG[:3]),
     Scenario("Unequal noise variance", 400, (300,), noise=unequal),
     Scenario("5% gross outliers", 400, (300,), noise=outliers),
+    Scenario("Skewed y", 400, (50,), np.exp, STRONG[:3], lognormal, cost=2),
+    Scenario("Survey weights", 400, (300,), is_weighted=True, cost=2),
     Scenario(
         "Overdispersed counts",
         400,
@@ -123,29 +135,44 @@ SCENARIOS = (
 )
 
 
+def real_designs(paths):
+    designs = {"breast_cancer": load_breast_cancer().data} | {path.stem: np.load(path)["X"] for path in paths}
+    for name, X in designs.items():
+        X = scale(X.astype(float))
+        yield Scenario(f"The X of {name}", len(X), X.shape[1:], sizes=STRONG[:3], design=X, cost=2)
+
+
+def discoveries(model, X, y, per_row, table, matters):
+    found = (table["p_adjusted"].to_numpy() < FALSE_DISCOVERY_RATE).reshape(-1, len(matters)).any(axis=0)
+    outcomes = {"power": found[matters]}
+    if not matters.all():
+        sets = credible_sets(model, X, y, level=LEVEL, **per_row).groupby("set")
+        outcomes["sets right"] = [matters[members.index].any() for _, members in sets]
+        outcomes["zeros with p < 0.05"] = table["p_feature"][: len(matters)][~matters] < 0.05
+        outcomes["false discovery rate"] = [(found & ~matters).sum() / max(found.sum(), 1)]
+    return outcomes
+
+
 def trial(scenario, seed):
     """Lists of outcomes by name, whose means over all trials are the figures."""
-    X, y, groups, truth = scenario.draw(seed)
+    X, y, per_row, truth = scenario.draw(seed)
     kind = IndexClassifier if scenario.noise is classes else IndexRegressor
-    model = kind(**scenario.settings).fit(X, y, groups=groups)
-    table = infer(model, X, y, LEVEL, groups=groups)
+    model = kind(**scenario.settings).fit(X, y, **per_row)
+    table = infer(model, X, y, LEVEL, **per_row)
+    outcomes = discoveries(model, X, y, per_row, table, truth.any(axis=0))
     if model.n_components_ != len(truth) or table["lower"].isna().all():
-        return {"no interval": [1]}
+        return outcomes | {"no interval": [1]}
     overlaps = model.components_.reshape(truth.shape) @ truth.T
     matches = np.abs(overlaps).argmax(axis=1)
     signs = np.sign(overlaps[np.arange(len(truth)), matches])
     aligned = (signs[:, None] * truth[matches]).ravel()
-    nonzero, found = aligned != 0, table["p_adjusted"].to_numpy() < FALSE_DISCOVERY_RATE
+    nonzero = aligned != 0
     weak = nonzero & (np.abs(aligned) < np.abs(aligned).max() / 2) & (len(set(scenario.sizes)) > 1)
     covered = ((table["lower"] <= aligned) & (aligned <= table["upper"])).to_numpy()
-    outcomes = {
+    outcomes |= {
         "no interval": [0],
         "covered": covered[nonzero & ~weak],
         "weak covered": covered[weak],
-        "weak selected": model.selected_.ravel()[weak] if weak.any() else [],
-        "zeros with p < 0.05": table["p_feature"][: truth.shape[1]][~truth.any(axis=0)] < 0.05,
-        "false discovery rate": [(found & ~nonzero).sum() / max(found.sum(), 1)] if not nonzero.all() else [],
-        "power": found[nonzero],
     }
     if len(truth) == 1:
         # The band is for the mean of y at a value of the fitted index, about which the true index still scatters.
@@ -154,7 +181,7 @@ def trial(scenario, seed):
         points, line = np.quantile(fitted, np.linspace(0.03, 0.97, 25)), np.polyfit(fitted, true, 1)
         means = scenario.link(np.polyval(line, points)[:, None] + true - np.polyval(line, fitted)).mean(axis=1)
         for name, simultaneous in ("link covered", False), ("whole link covered", True):
-            band = link_band(model, X, y, points, simultaneous=simultaneous, groups=groups).tail(len(points))
+            band = link_band(model, X, y, points, simultaneous=simultaneous, **per_row).tail(len(points))
             inside = (band["lower"] <= means) & (means <= band["upper"])
             if band["lower"].notna().any():
                 outcomes[name] = [inside.all()] if simultaneous else inside
@@ -169,21 +196,23 @@ def seconds(function, *arguments):
 def timing():
     X, y, _ = make_index_model(1000, 20_000, link="f2", design="gamma")
     fits = [seconds(IndexRegressor().fit, X, y) for _ in range(3)]
-    fit, inference = min(own for _, own in fits), min(seconds(infer, fits[0][0], X, y)[1] for _ in range(3))
-    print(f"n = 1000, d = 20,000: fit {fit:.2f} s, infer {inference:.2f} s, {inference / fit:.1f} fits")
+    print(f"n = 1000, d = 20,000: fit {min(own for _, own in fits):.2f} s")
+    for function in infer, credible_sets:
+        print(f"{function.__name__} {min(seconds(function, fits[0][0], X, y)[1] for _ in range(3)):.2f} s")
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("files", nargs="*", type=Path, help=".npz files, in whose X effects are planted")
     parser.add_argument("--trials", type=int, default=96)
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--only", nargs="+", default=[""], help="words in the names of the scenarios, or 'time'")
     arguments = parser.parse_args()
-    names = ["covered", "weak covered", "weak selected", "zeros with p < 0.05", "false discovery rate", "power"]
-    names += ["link covered", "whole link covered", "no interval"]
+    names = ["covered", "weak covered", "zeros with p < 0.05", "false discovery rate", "power"]
+    names += ["sets right", "link covered", "whole link covered", "no interval"]
     print("| Scenario | n × d | Trials |", " | ".join(map(str.capitalize, names)), "|")
     print("| --- |" + " ---: |" * (len(names) + 2))
-    for scenario in SCENARIOS:
+    for scenario in *SCENARIOS, *real_designs(arguments.files):
         if any(word in scenario.name for word in arguments.only):
             seeds = 10_000 * arguments.seed + np.arange(max(arguments.trials // scenario.cost, 1))
             trials = [trial(scenario, seed) for seed in seeds]
@@ -197,5 +226,7 @@ def main():
 
 
 if __name__ == "__main__":
-    with threadpool_limits(1), warnings.catch_warnings(action="ignore", category=NoSignalWarning):
+    for category in NoSignalWarning, OutlierWarning:
+        warnings.simplefilter("ignore", category)
+    with threadpool_limits(1):
         main()

@@ -20,7 +20,7 @@ SPARE_EFFECTS = 2  # beyond those that forward selection finds
 EFFECT_SIZES = np.geomspace(1e-4, 1, 9)  # prior variances, as shares of the response's
 MOST_ROUNDS = 100
 LEAST_LIKENESS = 0.6  # the correlation below which a column is plainly another, however the link bends
-MOST_REFITS = 20  # for each effect
+MOST_REFITS = 40  # for each effect
 TOLERANCE = 1e-3  # of a probability
 
 
@@ -103,7 +103,7 @@ def _effects(training: Training, level: float) -> list[Array]:
 
     chances = chances[[effect for effect in np.argsort(-evidence) if has_no_rival(chances[effect])]]
     if training.model.structure_ == "sparse" and training.task.link != "linear":
-        _through_the_link(training, working, account.moments.gram, chances)
+        _through_the_link(training, working, chances)
     return [np.bincount(working.owners, own, count) for own in chances]
 
 
@@ -141,26 +141,25 @@ def _single_effects(moments: Moments, working: Working, means: Array, unevenness
     return chances, evidence
 
 
-def _through_the_link(training: Training, working: Working, gram: Array, chances: Array) -> None:
+def _through_the_link(training: Training, working: Working, chances: Array) -> None:
     """Share each effect's probability anew among its close correlates, by refitting the model with each in turn.
 
     Two markers differ by a whole step in the rows where they differ at all, and no tangent follows a curve so far.
     """
     design, used = training.task.design, np.flatnonzero(training.directions.any(axis=1))
-    spreads, fit = np.sqrt(gram.diagonal()) + 1e-300, None
+    values, fit = design.columns(working.columns), None
     for own in chances:
         lead = int(own.argmax())
-        likeness = np.abs(gram[lead]) / (spreads * spreads[lead]) * (working.parts == working.parts[lead])
+        correlations = design.weights * values[:, lead] @ values / design.total_weight
+        likeness = np.abs(correlations) * (working.parts == working.parts[lead])
         close = largest(likeness * (likeness > LEAST_LIKENESS), MOST_REFITS)
         present = close[np.isin(working.columns[close], used)]
         if working.parts[lead] < 0 or len(close) < 2 or len(present) != 1:
             continue
         fit = fit or training.fitted(training.on_columns(used, training.directions[used] != 0), ROUGH_STEPS)
         structure, place, costs = as_sparse(fit), np.searchsorted(used, working.columns[present[0]]), []
-        for sign, values in zip(
-            np.sign(gram[present[0], close]), design.columns(working.columns[close]).T, strict=True
-        ):
-            swapped = np.column_stack([structure.values[:, :place], sign * values, structure.values[:, place + 1 :]])
+        for column in (np.sign(correlations[close] * correlations[present]) * values[:, close]).T:
+            swapped = np.column_stack([structure.values[:, :place], column, structure.values[:, place + 1 :]])
             costs.append(
                 refine(fit.task, replace(structure, values=swapped), 2 * ROUGH_STEPS, fit.smooth.eta).smooth.cost
             )

@@ -205,7 +205,7 @@ def _without_passengers(fit: Fit) -> Fit:
     sizes = np.where(np.isin(structure.columns, task.forced), np.inf, np.abs(structure.coefficients[:, 0]))
     if len(sizes) < 2 or np.isinf(sizes.min()) or task.link == "linear" or not has_few_values(fit):
         return fit
-    rest = refine(task, structure.without(sizes.argmin(keepdims=True)), constants.FINAL_STEPS, fit.smooth.eta)
+    rest = refine(task, structure.without(np.array([sizes.argmin()])), constants.FINAL_STEPS, fit.smooth.eta)
     statistic = score_statistics([rest])[0][structure.columns[sizes.argmin()], 0] / rest.score_dispersion
     is_needed = statistic > task.column_price or rest.criterion > fit.criterion + constants.CLEAR_GAIN
     return fit if is_needed else _without_passengers(rest)
