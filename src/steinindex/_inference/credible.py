@@ -20,6 +20,7 @@ SPARE_EFFECTS = 2  # beyond those that forward selection finds
 EFFECT_SIZES = np.geomspace(1e-4, 1, 9)  # prior variances, as shares of the response's
 MOST_ROUNDS = 100
 LEAST_LIKENESS = 0.6  # the correlation below which a column is plainly another, however the link bends
+LEAST_KINSHIP = 0.3  # and that below which it may not pad out a set that falls short of its level
 MOST_REFITS = 40  # for each effect
 TOLERANCE = 1e-3  # of a probability
 
@@ -92,6 +93,9 @@ def _effects(training: Training, level: float) -> list[Array]:
     means = np.zeros((len(account.chosen) + SPARE_EFFECTS, len(working.owners)))
     means[np.arange(len(account.chosen)), account.chosen] = account.coefficients
     chances, evidence = _single_effects(account.moments, working, means, unevenness)
+    gram, leads = account.moments.gram, chances.argmax(axis=1)
+    is_kin = gram[leads] ** 2 > LEAST_KINSHIP**2 * np.outer(gram.diagonal()[leads], gram.diagonal())
+    chances *= is_kin | (working.owners == working.owners[leads, None])
 
     def has_no_rival(own: Array) -> bool:
         """Single effects explore one mode of the posterior. Quite another set of columns may explain y as well."""
