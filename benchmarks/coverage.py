@@ -99,7 +99,7 @@ SCENARIOS = (
     Scenario("Few rows", 60, (30,), sizes=STRONG[:3]),
     Scenario("Unequal noise variance", 400, (300,), noise=unequal),
     Scenario("5% gross outliers", 400, (300,), noise=outliers),
-    Scenario("Skewed y", 400, (50,), np.exp, STRONG[:3], lognormal, cost=2),
+    Scenario("Skewed y", 400, (50,), lambda u: np.exp(u), STRONG[:3], lognormal, cost=2),
     Scenario("Survey weights", 400, (300,), is_weighted=True, cost=2),
     Scenario(
         "Overdispersed counts",
