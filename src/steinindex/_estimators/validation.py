@@ -13,7 +13,7 @@ from sklearn.utils.validation import validate_data
 
 from steinindex._columns import Columns, as_frame
 from steinindex._design import Design
-from steinindex._design.remote import as_dask_array, is_dask
+from steinindex._design.remote import as_dask_array, is_dask, require_fixed_order
 from steinindex._typing import Array
 from steinindex._wording import counted
 
@@ -99,7 +99,12 @@ def _stand_in(X: Any, names: Any) -> Any:
 
 def checked_per_row(values: Any, name: str, n_rows: int, dtype: Any = np.float64) -> Array:
     """One finite value for each row of X."""
-    values = _unmasked(values.compute() if is_dask(values) else values)
+    if is_dask(values):
+        require_fixed_order(values, name)
+        values = values.compute()
+    values = _unmasked(values)
+    if dtype is None and getattr(getattr(values, "dtype", None), "kind", "") in ("i", "u"):
+        values = np.asarray(values)  # scikit-learn would pass nullable integers through floats, and merge large ones
     if getattr(getattr(values, "dtype", None), "kind", "") in ("m", "M") and (gaps := pd.isna(values)).any():
         raise ValueError(f"{name} contains NaT, first in row {np.argmax(gaps)}.")
     values = check_array(values, ensure_2d=False, dtype=dtype, input_name=name)
