@@ -206,6 +206,39 @@ def test_a_frame_keeps_its_names_and_needs_no_known_lengths():
         model.predict(lazy)
 
 
+REORDERED = {
+    "merge": lambda left, right: left.merge(right, on="key"),
+    "broadcast merge": lambda left, right: left.merge(right, on="key", broadcast=True),
+    "shuffle": lambda left, right: left.shuffle("key"),
+    "shuffle by tasks": lambda left, right: left.shuffle("key", shuffle_method="tasks"),
+    "sort": lambda left, right: left.sort_values("key"),
+}
+
+
+@pytest.mark.parametrize("scheduler", ["threads", "dask.distributed"])
+@pytest.mark.parametrize("step", REORDERED)
+def test_rows_without_a_fixed_order_are_refused_until_persisted(step, scheduler, client):
+    rng = np.random.default_rng(0)
+    frame = pd.DataFrame(rng.normal(size=(200, 2)), columns=["a", "b"]).assign(key=rng.permutation(200))
+    frame["y"] = 2 * frame.a + 0.01 * rng.normal(size=200)
+    model = IndexRegressor(1, link="linear", structure="sparse")
+    with dask.config.set(scheduler=scheduler):
+        lazy = REORDERED[step](dd.from_pandas(frame, npartitions=3), dd.from_pandas(frame[["key"]], npartitions=2))
+        X = lazy[["a", "b"]]
+        for given, name in (X, "X"), (X.to_dask_array(), "X"), (frame[["a", "b"]], "y"):
+            with pytest.raises(ValueError, match=f"{name} comes from a Dask merge.*persist"):
+                model.fit(given, lazy.y)
+        lazy = lazy.persist()
+        assert model.fit(lazy[["a", "b"]], lazy.y).score(frame[["a", "b"]], frame.y) > 0.999
+
+
+def test_an_array_with_its_rows_rearranged_is_accepted(on_cluster):
+    X, y, _ = vectors()
+    order = np.random.default_rng(0).permutation(len(X))
+    lazy = da.from_array(X, chunks=(200, 20))[order].rechunk((300, 40), method="p2p")
+    assert_allclose(FirstOrderStein().fit(lazy, y[order]).components_, FirstOrderStein().fit(X, y).components_)
+
+
 def test_bad_input_is_named(on_cluster):
     X, y, _ = vectors()
     X[450, 31] = np.inf

@@ -9,7 +9,7 @@ import threading
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from contextvars import copy_context
 from functools import cache
 from typing import Any, TypeVar
@@ -20,6 +20,29 @@ MOST_THREADS = 8  # each holds a block of X, and all share one interpreter lock
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
+
+
+class SharedSetting:
+    """A setting of the whole process, which the first thread in makes and the last one out undoes.
+
+    If each thread saved and restored it alone, one could save what another had set, and so leave that behind.
+    """
+
+    def __init__(self, setting: Callable[[], AbstractContextManager[Any]]) -> None:
+        self._setting, self._undo = setting, ExitStack()
+        self._lock, self._holders = threading.Lock(), 0
+
+    def __enter__(self) -> None:
+        with self._lock:
+            if not self._holders:
+                self._undo.enter_context(self._setting())
+            self._holders += 1
+
+    def __exit__(self, *error: object) -> None:
+        with self._lock:
+            self._holders -= 1
+            if not self._holders:
+                self._undo.close()
 
 
 class _Hold:

@@ -13,10 +13,13 @@ import dask.array as da
 import numpy as np
 
 from steinindex._design.storage import ALL, Columns, Entrywise, Storage, added, local_storage, spans, widest
+from steinindex._threads import SharedSetting
 from steinindex._typing import Array
 
 FAN_IN = 4  # results that one task combines; they may be d × d
 LOCAL_ENTRIES = 2**22  # a set of columns up to this size is worth fetching, to spare its passes the scheduler
+# Weights and residuals ride in the graph on purpose: scattered data would be lost with its worker.
+_LARGE_GRAPHS = SharedSetting(lambda: dask.config.set({"distributed.admin.large-graph-warning-threshold": "1TB"}))
 
 
 class DaskStorage(Storage):
@@ -107,8 +110,7 @@ def _combined(combine: Callable[[list[Any]], Any], tasks: Any) -> Any:
 
 
 def _computed(tasks: list[Any]) -> list[Any]:
-    # Weights and residuals ride in the graph on purpose: scattered data would be lost with its worker.
-    with dask.config.set({"distributed.admin.large-graph-warning-threshold": "1TB"}):
+    with _LARGE_GRAPHS:
         return dask.delayed(tasks).compute()
 
 

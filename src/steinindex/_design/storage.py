@@ -1,8 +1,9 @@
 """Ways to hold X. Each reads it a small tile at a time, and never copies or densifies the whole."""
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from itertools import chain
+from itertools import chain, pairwise
 from typing import Any
 
 import numpy as np
@@ -54,7 +55,7 @@ class Storage(ABC):
 
     def __init__(self, X: Any, threaded: bool = True) -> None:
         self.X, self._threaded = X, threaded
-        self.shape: tuple[int, int] = X.shape
+        self.shape: tuple[int, int] = X.shape[0], math.prod(X.shape[1:])
 
     @abstractmethod
     def column_sums(self, entrywise: Entrywise, factors: Sequence[Array]) -> list[Array]:
@@ -162,7 +163,7 @@ class DenseStorage(Storage):
 
     def extremes(self, kept: Array) -> tuple[Array, Array]:
         def run(part: tuple[slice, slice]) -> tuple[Array, Array]:
-            values = self.X[part] if kept[part[0]].all() else self.X[part][kept[part[0]]]
+            values = self._part(*part) if kept[part[0]].all() else self._part(*part)[kept[part[0]]]
             return values.min(axis=0), values.max(axis=0)
 
         parts = [part for part in self._parts() if kept[part[0]].any()]
@@ -172,7 +173,20 @@ class DenseStorage(Storage):
         return low, high
 
     def take(self, rows: Columns, columns: Columns) -> Array:
-        return np.asarray(self.X[rows, columns], dtype=np.float64)
+        return np.asarray(self._part(rows, columns), dtype=np.float64)
+
+    def _part(self, rows: Columns, columns: Columns) -> Array:
+        return self.X[rows, columns]
+
+
+class TensorStorage(DenseStorage):
+    """Matrix or tensor samples that only a copy could flatten, such as those in Fortran order."""
+
+    def _part(self, rows: Columns, columns: Columns) -> Array:
+        if not isinstance(rows, slice):
+            return self.X[rows].reshape(len(rows), self.shape[1])[:, columns]
+        entries = np.arange(*columns.indices(self.shape[1])) if isinstance(columns, slice) else columns
+        return self.X[rows, *np.unravel_index(entries, self.X.shape[1:])]
 
 
 def _evenly(whole: slice, most: int) -> list[slice]:
@@ -261,4 +275,7 @@ def local_storage(X: Any, threaded: bool = True) -> Storage:
     """Wrap an array or a sparse matrix, with each sample flattened to a row."""
     if sparse.issparse(X):
         return SparseStorage(X if X.format == "csc" else X.tocsr(), threaded)
+    axes = [(size, stride) for size, stride in zip(X.shape[1:], X.strides[1:], strict=True) if size > 1]
+    if any(outer != size * inner for (_, outer), (size, inner) in pairwise(axes)):
+        return TensorStorage(X, threaded)
     return DenseStorage(X.reshape(len(X), -1), threaded)

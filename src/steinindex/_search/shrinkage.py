@@ -14,7 +14,10 @@ from steinindex._search import constants
 from steinindex._search.heldout import Folds
 from steinindex._search.sparse import largest
 from steinindex._search.task import Fit
+from steinindex._threads import SharedSetting
 from steinindex._typing import Array
+
+_UNCONVERGED_IS_FINE = SharedSetting(lambda: warnings.catch_warnings(action="ignore", category=ConvergenceWarning))
 
 
 @dataclass(frozen=True, eq=False)
@@ -193,7 +196,7 @@ def _lasso_path(features: Array, responses: Array, penalties: Array, start: Arra
     """Of shape (columns, outputs, penalties). Several outputs share their support."""
     single = responses.shape[1] == 1
     # A path that has not quite converged is still judged fairly, by its held-out error.
-    with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
+    with _UNCONVERGED_IS_FINE:
         _, path, _ = lasso_path(
             np.asfortranarray(features),
             np.asfortranarray(responses[:, 0] if single else responses),
