@@ -40,6 +40,7 @@ class Findings:
     groups: Array | None = None
     exposure: Array | None = None
     scores: Scores | None = None
+    names: list[str] | None = None  # of the columns of an X that is no frame
 
     @property
     def model(self) -> Any:
@@ -102,7 +103,7 @@ class Findings:
         """Entries of matrices and tensors are named by their place, counted from 1."""
         if isinstance(self.X, pd.DataFrame):
             return list(map(str, self.X.columns))
-        return [f"[{','.join(str(i + 1) for i in place)}]" for place in np.ndindex(self.X.shape[1:])]
+        return self.names or [f"[{','.join(str(i + 1) for i in place)}]" for place in np.ndindex(self.X.shape[1:])]
 
     @cached_property
     def coefficients(self) -> pd.DataFrame:
