@@ -215,14 +215,14 @@ REORDERED = {
 }
 
 
-@pytest.mark.parametrize("scheduler", ["threads", "dask.distributed"])
+@pytest.mark.parametrize(("scheduler", "method"), [("threads", "disk"), ("dask.distributed", "p2p")])
 @pytest.mark.parametrize("step", REORDERED)
-def test_rows_without_a_fixed_order_are_refused_until_persisted(step, scheduler, client):
+def test_rows_without_a_fixed_order_are_refused_until_persisted(step, scheduler, method, client):
     rng = np.random.default_rng(0)
     frame = pd.DataFrame(rng.normal(size=(200, 2)), columns=["a", "b"]).assign(key=rng.permutation(200))
     frame["y"] = 2 * frame.a + 0.01 * rng.normal(size=200)
     model = IndexRegressor(1, link="linear", structure="sparse")
-    with dask.config.set(scheduler=scheduler):
+    with dask.config.set({"scheduler": scheduler, "dataframe.shuffle.method": method}):
         lazy = REORDERED[step](dd.from_pandas(frame, npartitions=3), dd.from_pandas(frame[["key"]], npartitions=2))
         X = lazy[["a", "b"]]
         for given, name in (X, "X"), (X.to_dask_array(), "X"), (frame[["a", "b"]], "y"):

@@ -17,6 +17,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import io as matlab
 from scipy import sparse
 
+from steinindex._scoring import require_room_to_fit
 from steinindex._tables import ReadOptions, Roles, Spelling, csv_text, dataset_from, read_table
 from steinindex._tables.cells import quantity
 from steinindex._tables.names import match_names, unique_names
@@ -370,8 +371,8 @@ def test_arrays(read, tmp_path):
 def test_jobs_beyond_memory_are_refused(read, monkeypatch):
     table = read(pd.DataFrame({"name": [f"n{i}" for i in range(3000)], "y": rng.normal(size=3000)}))
     monkeypatch.setattr("psutil.virtual_memory", lambda: SimpleNamespace(available=200_000))
-    with pytest.raises(MemoryError, match="needs about 360.0 MB.*'name' alone has 3,000 categories"):
-        prepared(table, keep=["name"])
+    with pytest.raises(MemoryError, match="needs about.*'name' alone has 3,000 categories"):
+        require_room_to_fit(prepared(table, keep=["name"]))
     with pytest.raises(MemoryError, match="Reading .* needs about"):
         read(None)
     with pytest.raises(MemoryError, match="needs more than"):
@@ -389,7 +390,7 @@ def test_formulas_stay_text():
 @given(st.floats(-1e12, 1e12), st.sampled_from([",.", ".,", " ,", "'.", "\xa0,"]))
 def test_any_grouping_gives_the_number(value, marks):
     text = f"{value:,.4f}".translate(str.maketrans(",.", marks))
-    assert quantity(text, Spelling(decimal=marks[1])) == (float(f"{value:.4f}"), "")
+    assert quantity(text, Spelling(decimal=marks[1])) == (float(f"{value:.4f}"), "", "")
 
 
 @settings(derandomize=True, deadline=None)

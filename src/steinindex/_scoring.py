@@ -21,6 +21,9 @@ from steinindex._tables.memory import require_memory
 from steinindex._typing import Array
 
 ENTRIES_FOR_THREADS = 10**6  # smaller fits spend their time in Python, where threads only wait for each other
+FAR_RATIO, FAR_MARGIN = 1.1, 0.02  # of held-out errors, as 1 − R² or as log loss
+# The peak of `steinindex fit`. The link's basis and the candidates cost by the row, however few the columns are.
+BYTES_PER_ROW, BYTES_PER_CELL = 15_000, 40
 
 
 def fitted(model: Any, dataset: Dataset) -> Any:
@@ -28,15 +31,27 @@ def fitted(model: Any, dataset: Dataset) -> Any:
     return model.fit(dataset.encoded, **{name: values for name, values in per_row.items() if values is not None})
 
 
+def require_room_to_fit(dataset: Dataset) -> None:
+    """An array is read in place, and a table is copied as numbers."""
+    n_rows, needed, advice = len(np.asarray(dataset.y)), BYTES_PER_ROW, "Use fewer rows or columns."
+    if dataset.preparer is not None:
+        sizes = {name: len(own) for name, own in (dataset.preparer.levels or {}).items()}
+        width = len(dataset.preparer.columns) + sum(sizes.values()) - len(sizes)
+        needed += BYTES_PER_CELL * width
+        if width > 2 * len(dataset.preparer.columns):
+            advice += f" {max(sizes, key=sizes.__getitem__)!r} alone has {max(sizes.values()):,} categories."
+    require_memory(n_rows * needed, f"A fit to {n_rows:,} rows", advice)
+
+
 def require_room_for_folds(dataset: Dataset, folds: int) -> None:
-    """Tables were checked as they were prepared. An array may be a memory map, of which a fold is a copy."""
+    """`require_room_to_fit` allows for those of a table. An array may be a memory map, of which a fold is a copy."""
     if folds and not isinstance(dataset.encoded, pd.DataFrame) and not sparse.issparse(dataset.encoded):
         require_memory(2 * dataset.encoded.nbytes, "Cross-validation", "Give --folds 0 to fit without it.")
 
 
 def cross_validate(model: Any, dataset: Dataset, folds: int, seed: int, advance: Callable[[], Any]) -> Scores | None:
     """Each fold learns everything again, the filling of gaps included. None, with a note, if that fails."""
-    models, threads = [model, _linear(model)], 1 + (dataset.encoded.size >= ENTRIES_FOR_THREADS)
+    models, threads = [model, linear_like(model)], 1 + (dataset.encoded.size >= ENTRIES_FOR_THREADS)
     classes, predicted, tests = np.unique(np.asarray(dataset.y)), [], []
     try:
         with warnings.catch_warnings(), threadpool_limits(1), Parallel(threads, backend="threading") as together:
@@ -56,7 +71,14 @@ def cross_validate(model: Any, dataset: Dataset, folds: int, seed: int, advance:
     return Scores(len(tests), dataset.groups is not None, _measures(ours, dataset), _measures(linear, dataset))
 
 
-def _linear(model: Any) -> Any:
+def trails_linear(scores: Scores, model: Any) -> bool:
+    """Whether the held-out error is far above the linear model's. A constant trails only one that beats the mean."""
+    ours, linear = (1 - own["r2"] if "r2" in own else own["log_loss"] for own in (scores.model, scores.linear))
+    is_far = ours > max(FAR_RATIO * linear, linear + FAR_MARGIN)
+    return is_far and (model.support_.any() or scores.linear.get("r2", 1.0) > 0)
+
+
+def linear_like(model: Any) -> Any:
     """The same estimator with a straight link, as a blend of ridge and lasso."""
     kept = {
         name: value

@@ -44,6 +44,6 @@ def _one_line(error: Exception) -> str:
     if isinstance(error, OSError) and error.filename:
         return f"{error.filename}: {error.strerror}."
     message = " ".join(str(error).split())
-    if isinstance(error, ValueError | OSError | MemoryError):
+    if isinstance(error, ValueError | OSError | MemoryError | ImportError):
         return message or "Out of memory."
     return f"unexpected {type(error).__name__}: {message} (--traceback shows where)"

@@ -4,6 +4,7 @@ import argparse
 import difflib
 import math
 import re
+import sys
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NoReturn
@@ -11,7 +12,10 @@ from typing import Any, NoReturn
 SEPARATORS = {"comma": ",", "semicolon": ";", "tab": "\t", "\\t": "\t", "whitespace": " ", "space": " "}
 DECIMALS = {"point": ".", "comma": ",", ".": ".", ",": ","}
 LOSSES = ("auto", "squared_error", "robust", "poisson", "negative_binomial", "tweedie", "binomial")
-TABLE_HELP = "CSV, TSV or white-space text (perhaps compressed), a workbook, Parquet, .npy, .npz or .mat"
+TABLE_HELP = (
+    "CSV, TSV or white-space text (perhaps compressed), a workbook, Parquet (a file or a folder), Stata, SPSS, SAS, R, "
+    "ARFF, AnnData, PLINK .bed, .npy, .npz or .mat"
+)
 COLUMNS_HELP = "COLUMNS are names, positions from 1, or patterns with *, separated by commas."
 
 
@@ -35,7 +39,7 @@ def parse(argv: Sequence[str] | None) -> argparse.Namespace:
         command.add_argument("--overwrite", action="store_true", help="let --out replace an earlier result")
         command.add_argument("--traceback", action="store_true", help="show where an error arose")
 
-    arguments, unknown = parser.parse_known_args(argv)
+    arguments, unknown = parser.parse_known_args(_with_codes_attached(sys.argv[1:] if argv is None else argv))
     if arguments.version:
         from importlib.metadata import version
 
@@ -49,7 +53,22 @@ def parse(argv: Sequence[str] | None) -> argparse.Namespace:
         command.error(f"did not expect {unknown[0]!r}." + "".join(f" Did you mean {option}?" for option in close))
     if arguments.command == "fit" and arguments.target is None and arguments.target_file is None:
         command.error("say what to explain, with --target COLUMN or --target-file FILE")
+    if arguments.samples and not arguments.transpose:
+        command.error("--samples chooses among the columns of a table with variables in rows; give --transpose too")
+    if arguments.command == "fit" and arguments.groups and arguments.independent:
+        command.error("give --groups or --independent, not both")
     return arguments
+
+
+def _with_codes_attached(words: Sequence[str]) -> list[str]:
+    """argparse takes -999 for a value, but -1e30 and -9,9 for options."""
+    joined: list[str] = []
+    for word in words:
+        if joined[-1:] == ["--missing"] and re.match(r"-[^-]", word):
+            joined[-1] += f"={word}"
+        else:
+            joined.append(word)
+    return joined
 
 
 def _fit(parser: argparse.ArgumentParser) -> None:
@@ -60,6 +79,10 @@ def _fit(parser: argparse.ArgumentParser) -> None:
     _results(parser)
     columns = _columns(parser)
     columns.add_argument("--groups", metavar="COLUMN", help="rows with one value here are never split between folds")
+    columns.add_argument(
+        "--independent", action="store_true", help="shuffle rows into folds, whatever identifiers or time order suggest"
+    )
+    columns.add_argument("--keep-codes", action="store_true", help="a target of -9, 999 or the like is a real value")
     columns.add_argument(
         "--exposure", metavar="COLUMN", help="the time or size behind each count; implies Poisson loss"
     )
@@ -93,6 +116,7 @@ def _predict(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--exposure", metavar="COLUMN", help="turns predicted rates into counts (default: as in the fit)"
     )
+    _add_columns(parser, "--drop", "with --transpose, columns that are not samples")
     parser.add_argument("--out", type=_path, metavar="FILE", help="write here, and not to standard output")
     parser.add_argument("--json", action="store_true", help="one JSON object, with a list for each column, and not CSV")
 
@@ -115,7 +139,7 @@ def _results(parser: argparse.ArgumentParser) -> None:
 
 def _columns(parser: argparse.ArgumentParser) -> Any:
     group = parser.add_argument_group("columns", COLUMNS_HELP)
-    _add_columns(group, "--drop", "leave these out")
+    _add_columns(group, "--drop", "leave these out; with --transpose, also columns that are not samples")
     _add_columns(group, "--only", "use no others")
     _add_columns(group, "--keep", "use these, though they would be left out as identifiers or the like")
     _add_columns(group, "--categorical", "take these for categories, though they look like numbers or dates")
@@ -135,13 +159,16 @@ def _add_columns(group: Any, option: str, summary: str) -> None:
 def _reading(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("reading the table", "Each is worked out from the file unless given.").add_argument
     add("--transpose", action="store_true", help="samples are in columns, or along an array's last axis")
+    samples = 'with --transpose, the columns that are samples, such as "LFQ intensity *"'
+    add("--samples", action="extend", nargs="+", default=[], metavar="COLUMNS", help=samples)
     add("--sheet", metavar="NAME", help="a workbook's sheet, by name or position")
-    add("--variable", metavar="NAME", help="the array of covariates in an .npz or .mat file")
+    add("--variable", metavar="NAME", help="the covariates in an .npz, .mat or R file, or a layer of AnnData")
     add("--header", type=_header, metavar="ROW", help="the row with the column names, from 1, or 'none'")
     add("--names", type=_names, default=(), metavar="A,B,...", help="names for all the columns, in order")
     add("--separator", type=_separator, metavar="SEP", help="comma, semicolon, tab, whitespace, or one character")
     add("--decimal", choices=DECIMALS, metavar="{point,comma}", help="the decimal mark")
     add("--dates", choices=["day-first", "month-first"], help="how to read 01/02/2024")
+    add("--first-year", type=_year, metavar="YEAR", help="the earliest year that two digits may stand for")
     add("--missing", action="append", default=[], metavar="WORD", help="another word or number for a missing value")
     add("--encoding", type=_encoding, metavar="NAME", help="needed only beyond UTF-8, UTF-16 and Windows-1252")
 
@@ -159,6 +186,10 @@ def _count(text: str) -> int:
 
 def _seed(text: str) -> int:
     return _whole(text, 0, 2**32 - 1)
+
+
+def _year(text: str) -> int:
+    return _whole(text, 1700, 2100)
 
 
 def _folds(text: str) -> int:

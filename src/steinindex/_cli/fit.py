@@ -10,13 +10,23 @@ from tqdm import tqdm
 
 import steinindex
 from steinindex._cli.inputs import read_options, require_writable, roles_of
+from steinindex._cli.naming import with_feature_names
 from steinindex._cli.results import COMMON_FILES, Files, csv_bytes, deliver, findings_of, warnings_as_notes
 from steinindex._cli.text import fit_text
-from steinindex._findings import Findings
-from steinindex._scoring import cross_validate, fitted, require_room_for_folds
-from steinindex._tables import Dataset, ReadOptions, dataset_from, read_table
+from steinindex._dependence import blocked_in_time, grouped_by_identifier
+from steinindex._findings import MEASURES, Findings, Scores
+from steinindex._scoring import (
+    cross_validate,
+    fitted,
+    linear_like,
+    require_room_for_folds,
+    require_room_to_fit,
+    trails_linear,
+)
+from steinindex._tables import Dataset, ReadOptions, Table, dataset_from, read_table
+from steinindex._wording import listed
 
-MODEL_OPTIONS = ("n_components", "n_nonzero", "rank", "structure", "link", "loss")
+FORM_OPTIONS = ("n_components", "n_nonzero", "rank", "structure", "link")
 
 
 def _coefficients(findings: Findings) -> bytes:
@@ -49,35 +59,76 @@ def run(arguments: Namespace) -> None:
         require_writable(outputs, [arguments.table, arguments.target_file], overwrite=arguments.overwrite)
     # disable=None shows the bar on a terminal alone, and the delay spares quick jobs.
     with tqdm(desc="Reading", total=2 + arguments.folds, disable=None, delay=0.5, leave=False, unit="step") as bar:
-        dataset = _dataset(arguments)
+        table, dataset = _dataset(arguments)
+        require_room_to_fit(dataset)
         require_room_for_folds(dataset, arguments.folds)
         bar.set_description("Fitting", refresh=False)
         bar.update()
-        with warnings_as_notes(dataset.notes):
-            model = fitted(_estimator(arguments, dataset), dataset)
+        dataset, model, notes = _fitted_with_groups(arguments, dataset, table)
         bar.set_description("Cross-validating", refresh=False)
         bar.update()
         scores = (
             cross_validate(model, dataset, arguments.folds, arguments.seed, bar.update) if arguments.folds else None
         )
-    findings = replace(findings_of(dataset, model), scores=scores)
-    deliver(findings, fit_text(findings), FILES, arguments)
+        if scores and trails_linear(scores, model):
+            model, scores, notes = _linear_instead(arguments, dataset, model, scores, notes)
+    dataset.notes.extend(notes)
+    findings, files = with_feature_names(replace(findings_of(dataset, model), scores=scores), FILES, table.features)
+    deliver(findings, fit_text(findings), files, arguments)
 
 
-def _dataset(arguments: Namespace) -> Dataset:
+def _fitted_noting(estimator: Any, dataset: Dataset) -> tuple[Any, list[str]]:
+    """With its warnings, which are shown only if this is the model that is kept."""
+    notes: list[str] = []
+    with warnings_as_notes(notes):
+        return fitted(estimator, dataset), notes
+
+
+def _fitted_with_groups(arguments: Namespace, dataset: Dataset, table: Table) -> tuple[Dataset, Any, list[str]]:
+    """The fit's own choices are made on held-out rows too, so they need the groups even with --folds 0."""
+    if dataset.groups is None and not arguments.independent:
+        dataset = grouped_by_identifier(dataset, table)
+    model, notes = _fitted_noting(_estimator(arguments, dataset), dataset)
+    if dataset.groups is None and not arguments.independent:
+        with warnings_as_notes([]):
+            dataset = blocked_in_time(dataset, table, model, arguments.folds)
+        if dataset.groups is not None:
+            model, notes = _fitted_noting(_estimator(arguments, dataset), dataset)
+    return dataset, model, notes
+
+
+def _linear_instead(
+    arguments: Namespace, dataset: Dataset, model: Any, scores: Scores, notes: list[str]
+) -> tuple[Any, Scores, list[str]]:
+    """A model whose form the user has fixed is kept all the same."""
+    measure = "r2" if "r2" in scores.model else "log_loss"
+    gap = f"{MEASURES[measure]} {scores.model[measure]:.3f} against {scores.linear[measure]:.3f}"
+    if fixed := [name for name in FORM_OPTIONS if getattr(arguments, name) not in (None, "auto")]:
+        options = listed(f"--{name.replace('_', '-')}" for name in fixed)
+        notes.append(f"This model predicts held-out rows far worse than the linear one ({gap}); try without {options}.")
+        return model, scores, notes
+    model, notes = _fitted_noting(linear_like(model), dataset)
+    notes.append(
+        f"The model that the search chose predicted held-out rows far worse than the linear one ({gap}), "
+        "so the linear one is shown and saved."
+    )
+    return model, replace(scores, model=scores.linear), notes
+
+
+def _dataset(arguments: Namespace) -> tuple[Table, Dataset]:
     expected = [arguments.target if arguments.target_file is None else None, arguments.id]
-    options = read_options(arguments, expected, verbatim=[arguments.id, arguments.groups])
+    options = read_options(arguments, expected, verbatim=[arguments.id, arguments.groups, *arguments.categorical])
     table, target_table = read_table(arguments.table, options), None
     if arguments.target_file is not None:
         plain = ReadOptions(encoding=options.encoding, spelling=options.spelling, verbatim=options.verbatim)
         if table.spelling.decimal == ",":  # or one column of 1,5 and 2,5 would be two
             plain = replace(plain, separators=plain.separators.replace(",", ""))
         target_table = read_table(arguments.target_file, replace(plain, expected=(arguments.target or "",)))
-    return dataset_from(table, roles_of(arguments), target_table)
+    return table, dataset_from(table, roles_of(arguments), target_table)
 
 
 def _estimator(arguments: Namespace, dataset: Dataset) -> Any:
-    settings = {name: value for name in MODEL_OPTIONS if (value := getattr(arguments, name)) is not None}
+    settings = {name: value for name in (*FORM_OPTIONS, "loss") if (value := getattr(arguments, name)) is not None}
     if dataset.classify and (arguments.loss or arguments.exposure):
         raise ValueError(f"--loss and --exposure are for regression, but {dataset.target!r} holds classes; see --task.")
     if arguments.exposure:

@@ -20,7 +20,11 @@ def read_options(arguments: Namespace, expected: Iterable[str | None], verbatim:
         header=arguments.header,
         names=arguments.names,
         transpose=arguments.transpose,
-        spelling=Spelling(DECIMALS.get(arguments.decimal), day_first, tuple(arguments.missing)),
+        samples=arguments.samples,
+        drop=arguments.drop,
+        spelling=Spelling(
+            DECIMALS.get(arguments.decimal), day_first, tuple(arguments.missing), first_year=arguments.first_year
+        ),
         expected=tuple(filter(None, expected)),
         verbatim=tuple(filter(None, verbatim)),
     )

@@ -7,6 +7,7 @@ import pandas as pd
 
 import steinindex
 from steinindex._cli.inputs import read_options, require_writable, roles_of
+from steinindex._cli.naming import with_feature_names
 from steinindex._cli.predict import component_columns
 from steinindex._cli.results import COMMON_FILES, Files, csv_bytes, deliver, findings_of, warnings_as_notes
 from steinindex._cli.text import pca_text
@@ -30,7 +31,9 @@ def run(arguments: Namespace) -> None:
     files: Files = COMMON_FILES | {"loadings.csv": _loadings, "scores.csv": scores}
     if arguments.out is not None:
         require_writable([arguments.out / name for name in files], [arguments.table], overwrite=arguments.overwrite)
-    table = read_table(arguments.table, read_options(arguments, [arguments.id], verbatim=[arguments.id]))
+    table = read_table(
+        arguments.table, read_options(arguments, [arguments.id], verbatim=[arguments.id, *arguments.categorical])
+    )
     dataset = dataset_from(table, roles_of(arguments))
     X = dataset.encoded
     if isinstance(X, pd.DataFrame) and (spreads := X.std()).max() > UNLIKE_SPREADS * np.quantile(spreads, 0.25):
@@ -39,4 +42,5 @@ def run(arguments: Namespace) -> None:
     with warnings_as_notes(dataset.notes):
         model.fit(X, sample_weight=dataset.weights)
     findings = findings_of(dataset, model)
+    findings, files = with_feature_names(findings, files, table.features)
     deliver(findings, pca_text(findings), files, arguments)

@@ -14,7 +14,9 @@ from steinindex._cli.results import csv_bytes, json_text, warnings_as_notes
 from steinindex._likelihoods import SCALING_LOSSES
 from steinindex._model_files import load
 from steinindex._tables import Table, TablePreparer, csv_text, read_table
-from steinindex._tables.new_rows import covariates_for, exposures_in, identifiers_in, name_by_order, plain_covariates
+from steinindex._tables.dataset import per_row_values
+from steinindex._tables.names import match_names
+from steinindex._tables.new_rows import covariates_for, name_by_order, plain_covariates
 from steinindex._typing import Array
 from steinindex._writing import write_together
 
@@ -28,7 +30,8 @@ def run(arguments: Namespace) -> None:
         model, preparer = model[1:], model[0]
     origin = (preparer and preparer.origin) or {}
 
-    options = read_options(arguments, preparer.columns[:20] if preparer else [], [arguments.id or origin.get("id")])
+    verbatim = [arguments.id or origin.get("id"), *((preparer and preparer.levels) or ())]
+    options = read_options(arguments, preparer.columns[:20] if preparer else [], verbatim)
     if preparer and preparer.spelling:
         missing = (*options.spelling.missing, *preparer.spelling.missing)
         options = replace(options, spelling=replace(options.spelling, missing=missing))
@@ -40,7 +43,9 @@ def run(arguments: Namespace) -> None:
         results = _results(model, covariates_for(table, preparer) if preparer else plain_covariates(table, model))
     if exposure := arguments.exposure or origin.get("exposure"):
         _to_counts(results, table, exposure, model)
-    if (identifiers := identifiers_in(table, arguments.id, origin.get("id"))) is not None:
+    usual = origin.get("id") if preparer else table.identifier
+    if arguments.id or (usual and match_names([usual], table.names)):
+        identifiers = table.identifiers(table.find(arguments.id or str(usual), "--id"))
         results.insert(0, "id" if identifiers.name in results else identifiers.name, identifiers.to_numpy())
 
     if arguments.out is None:
@@ -69,4 +74,4 @@ def _to_counts(results: pd.DataFrame, table: Table, exposure: str, model: Any) -
     if getattr(model[-1] if isinstance(model, Pipeline) else model, "loss_", None) not in SCALING_LOSSES:
         raise ValueError("--exposure is for a model of counts, fitted with --exposure or --loss poisson.")
     results["rate"] = results["prediction"]
-    results["prediction"] *= exposures_in(table, exposure)
+    results["prediction"] *= per_row_values(table, table.find(exposure, "--exposure"), "exposure")

@@ -20,8 +20,9 @@ def require_fixed_order(values: Any, name: str) -> None:
     """Rows are paired by position, within X from pass to pass and with y, so each compute must give one order."""
     from dask.core import istask
 
-    # What has been persisted keeps the name of the task that made it, but is no longer one.
-    if any(_SHUFFLES.search(str(key)) and istask(task) for key, task in values.__dask_graph__().items()):
+    moves = (task for key, task in values.__dask_graph__().items() if _SHUFFLES.search(str(key)))
+    # What has been persisted keeps the name of the task that made it, but is data or an alias of data.
+    if any(istask(task) and type(task).__name__ != "Alias" for task in moves):
         raise ValueError(
             f"{name} comes from a Dask merge, shuffle, sort or groupby, whose rows may arrive in another order each "
             "time. Fix the order before taking X and y from the frame: frame = frame.persist(), or write it with "

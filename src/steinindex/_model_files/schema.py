@@ -86,9 +86,9 @@ SCHEMA: dict[str, Kind] = {
     "table": Kind(
         "steinindex._tables",
         "TablePreparer",
-        "columns levels dates units spelling numeric standardize origin fill_? scale_?",
+        "columns levels dates first_years units spelling numeric standardize origin range_? fill_? scale_?",
     ),
-    "spelling": Kind("steinindex._tables", "Spelling", "decimal day_first missing"),
+    "spelling": Kind("steinindex._tables", "Spelling", "decimal day_first missing percent first_year"),
     "score_curves": Kind("steinindex.densities._estimated", "Curves", "mean scale coefficients"),
     **{f"density.{name}": Kind("steinindex.densities", name, listing) for name, listing in _DENSITIES.items()},
     **{f"sklearn.{name}": Kind("sklearn.model_selection", name, "", True) for name in _SPLITTERS.split()},

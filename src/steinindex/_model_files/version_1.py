@@ -7,6 +7,7 @@ import numpy as np
 from steinindex._columns import Columns
 from steinindex._design.reading import WHOLE, Reading
 
+FIRST_YEAR = 1977  # version 1 read two digits as within fifty years of the day's date, which was in 2027
 RENAMED = {
     "link.Link": "link",
     "link.Basis": "basis",
@@ -26,6 +27,9 @@ def migrated(name: str, state: dict[str, Any]) -> tuple[str, dict[str, Any]]:
         fields |= {"support": (-np.inf, np.inf), "ceiling": np.inf, "has_terms": False}
     elif kind == "table":
         fields["numeric"] = True  # the estimator after it was fitted to indicators and filled values
+        fields["first_years"] = dict.fromkeys(fields["dates"] or (), FIRST_YEAR)
+    elif kind == "spelling":
+        fields |= {"percent": 1.0, "first_year": None}  # 47% was 47
     elif kind in ("IndexRegressor", "IndexClassifier"):
         mean, names = fields["mean_"].ravel(), fields.get("feature_names_in_")
         fields |= {"adjust_for": None, "additive": "auto", "weight_kind": "sampling", "terms_": {}}

@@ -1,4 +1,4 @@
-"""What one cell says: nothing, a number (perhaps with a unit), or text."""
+"""What one cell says: nothing, a number (perhaps with a unit, or as a bound), or text."""
 
 import math
 import re
@@ -17,11 +17,14 @@ MISSING_AMONG_NUMBERS = frozenset(
     + ["#DIV/0!", "#VALUE!", "#REF!", "#NUM!", "#NAME?", "#NULL!"]
 )
 
-_LOOKALIKES = str.maketrans("−–－＋．，’", "---+.,'")
+_LOOKALIKES = str.maketrans("−–－＋．，’≤≥＜＞", "---+.,'<><>")
 _NUMBER = re.compile(
-    r"(?P<bracket>\()?(?P<sign>[+-])?(?:(?P<currency>[$€£¥]) ?(?P<late_sign>-)?)?"
+    r"(?:(?P<bound>[<>])=? ?)?(?P<bracket>\()?(?P<sign>[+-])?(?:(?P<currency>[$€£¥]) ?(?P<late_sign>-)?)?"
     r"(?P<digits>[.,]?\d(?:[.,' ]?\d)*\.?)(?P<exponent>[eE][+-]?\d+)?(?P<end_sign>-)?(?(bracket)\))"
     r" ?(?P<unit>(?:[^\W\d_]|[%‰°℃$€£¥])\S{0,11})?"
+)
+_UNDETECTED = re.compile(
+    r"(< ?=? ?|b|below )(l?lo[dqr]|[mr]?dl|[lq][ldq]|m?rl)|n\.? ?d\.?|(not |non-?|un)detect(ed)?", re.I
 )
 _DIGITS = {
     mark: re.compile(rf"(?:\d*|[1-9]\d{{0,2}}(?:[{group}' ]\d{{2,3}})*[{group}' ]\d{{3}})(?:[{mark}]\d*)?")
@@ -36,23 +39,27 @@ class Spelling:
     decimal: str | None = None
     day_first: bool | None = None
     missing: tuple[str, ...] = ()
+    percent: float = 0.01  # what 1% is: a workbook holds the cell that it shows as 47% as 0.47
+    first_year: int | None = None  # of the hundred years that two digits stand for
 
 
 class Quantity(NamedTuple):
     value: float
-    unit: str
+    unit: str = ""
+    bound: str = ""  # "<" or ">" if the value is a limit of detection, which is NaN where the cell does not state it
 
 
 def cell_text(cell: Any) -> str:
     """A cell as it would be shown, without stray spaces or control characters."""
-    if not isinstance(cell, str):
+    if isinstance(cell, bytes):
+        cell = cell.decode(errors="backslashreplace")
+    elif not isinstance(cell, str):
         if pd.isna(cell):
             return ""
         cell = str(int(cell)) if isinstance(cell, float) and cell.is_integer() and abs(cell) < 1e16 else str(cell)
     if not (cell.isascii() and cell.isprintable()):
-        cell = unicodedata.normalize(
-            "NFC", re.sub(r"\x1b\[[\d;]*m|[\x00-\x08\x0e-\x1b\x7f-\x9f\u200b\ufeff]", "", cell)
-        )
+        cell = re.sub(r"\x1b\[[\d;]*m|[\x00-\x08\x0e-\x1b\x7f-\x9f\u200b\ufeff]", "", cell)
+        cell = unicodedata.normalize("NFC", cell)
     return " ".join(cell.split())
 
 
@@ -63,14 +70,14 @@ def is_missing(text: str, spelling: Spelling, *, among_numbers: bool) -> bool:
 def readings(text: str) -> dict[str, Quantity]:
     """The quantity that a text stands for, under each decimal mark that makes sense of it."""
     if not (parts := _NUMBER.fullmatch(text.translate(_LOOKALIKES))):
-        return {}
+        return dict.fromkeys(_DIGITS, Quantity(math.nan, "", "<")) if _UNDETECTED.fullmatch(text) else {}
     sign = -1 if parts["bracket"] or "-" in (parts["sign"], parts["late_sign"], parts["end_sign"]) else 1
     unit = (parts["currency"] or "") + (parts["unit"] or "")
     found = {}
     for mark, pattern in _DIGITS.items():
         if pattern.fullmatch(parts["digits"]):
             digits = re.sub(rf"[^\d{mark}]", "", parts["digits"]).replace(",", ".")
-            found[mark] = Quantity(sign * float(digits + (parts["exponent"] or "")), unit)
+            found[mark] = Quantity(sign * float(digits + (parts["exponent"] or "")), unit, parts["bound"] or "")
     return found
 
 
@@ -83,9 +90,9 @@ def quantity(cell: Any, spelling: Spelling) -> Quantity | None:
     """The cell's number, which is NaN if it is missing, or None if it holds anything else."""
     text = cell_text(cell)
     if is_missing(text, spelling, among_numbers=True):
-        return Quantity(math.nan, "")
+        return Quantity(math.nan)
     if pd.api.types.is_number(cell) and not pd.api.types.is_complex(cell):
-        return Quantity(float(cell), "")
+        return Quantity(float(cell))
     if spelling.decimal is None and "," in text and is_doubtful(text):
         return None
     return readings(text).get(spelling.decimal or ".")

@@ -1,24 +1,25 @@
 """Giving the columns of a table their roles: target, weights, groups and covariates."""
 
+import re
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from steinindex._tables.formats import NO_CALL
 from steinindex._tables.joining import join_target
 from steinindex._tables.memory import require_memory
 from steinindex._tables.names import find_name
-from steinindex._tables.planning import Wishes, plan_columns
+from steinindex._tables.planning import ColumnPlan, has_identifier_name
 from steinindex._tables.preparer import TablePreparer
 from steinindex._tables.table import Table
 from steinindex._tables.values import as_labels, as_numbers, holds_dates, number_unit, place, refuse
 from steinindex._typing import Array
 from steinindex._wording import counted, listed, quoted
 
-# The features, their filled copy, a fold's share of both, and the fit's own work.
-COPIES_WHILE_FITTING = 5
+_CODE = re.compile(r"-?(9+[678]?|77+|88+)(\.9+|\.0)|-?[\d.]+e\+\d+|-32768\.0")  # as repr writes it
 
 
 @dataclass(frozen=True)
@@ -39,11 +40,12 @@ class Roles:
     always_include: Sequence[str] = ()
     incomplete: str = "fill"
     standardize: bool = False
+    keep_codes: bool = False
 
 
 @dataclass(frozen=True)
 class Dataset:
-    """The rows to fit. Without a `preparer`, `raw` and `encoded` are one array of tensors or sparse rows."""
+    """The rows to fit. Without a `preparer`, `encoded` is an array of tensors, sparse rows or genotypes."""
 
     source: str
     raw: Any  # what the pipeline takes: the table's covariate columns
@@ -59,53 +61,67 @@ class Dataset:
     exposure: Array | None = None
     are_counts: bool = False  # whether the weights are
     always_include: tuple[str, ...] = ()
+    labels: list[str] = field(default_factory=list)  # the columns that identify rows or subjects, and are not fitted
+    used: Array | None = None  # mask of the table's rows
 
 
 def dataset_from(table: Table, roles: Roles, target_table: Table | None = None) -> Dataset:
     """Without a target, as for principal components, only columns of numbers are used unless others are asked for."""
     named = _named_roles(table, roles, target_table)
-    notes, used = list(table.notes), np.ones(len(table.frame), dtype=bool)
-    per_row: dict[str, Array] = {}
+    notes, used, per_row = list(table.notes), np.ones(len(table.frame), dtype=bool), dict[str, Array]()
     classify, target = False, named.get("--target")
     if target is not None:
-        per_row["y"], classify = _response(table, target, roles.task)
-        used = ~pd.isna(per_row["y"])
-        if not used.any():
+        per_row["y"], classify = _response(table, target, roles, notes)
+        if not (used := ~pd.isna(per_row["y"])).any():
             raise ValueError(f"The target {target!r} has no values.")
-        if not used.all():
-            notes.append(_dropping(table, ~used, f"no value of {target!r}", refused=roles.incomplete == "refuse"))
+        notes += _dropping(table, ~used, f"no value of {target!r}", roles)
     if "--weights" in named and "--counts" in named:
         raise ValueError("Give --weights for sampling weights or --counts for repeats of a row, not both.")
     for role in "weights", "counts", "exposure", "groups":
         if (name := named.get(f"--{role}")) is not None:
             per_row[role.replace("counts", "weights")] = per_row_values(table, name, role, used)
 
+    labels = [name for name in table.names if has_identifier_name(name) or name == named.get("--id")]
     if table.samples is not None:
         if roles.only or roles.drop or roles.keep or roles.categorical or roles.always_include or roles.standardize:
-            raise ValueError(f"{table.source} holds matrices, tensors or sparse rows, whose entries cannot be named.")
-        preparer, always = None, tuple[str, ...]()
-        raw = encoded = table.samples if used.all() else _rows_of(table.samples, used)
+            raise ValueError(f"{table.source} holds tensors, sparse rows or genotypes, which are fitted whole.")
+        if not used.all():
+            require_memory(getattr(table.samples, "nbytes", 0), "Dropping the samples without a target")
+        raw = encoded = with_calls_filled(table, table.samples if used.all() else table.samples[used], notes)
+        preparer, always = None, list[str]()
     else:
-        preparer, always = _preparer(table, roles, named, used, notes)
+        preparer, always, identifying = _preparer(table, roles, named, used, notes)
+        labels = [name for name in dict.fromkeys(labels + identifying) if name not in preparer.columns]
         encoded = preparer.parse(table.frame[used])
-        if roles.incomplete != "fill":
-            complete = _complete_rows(table, encoded)
-            if not complete.all():
-                gaps = np.zeros_like(used)
-                gaps[used] = ~complete
-                notes.append(_dropping(table, gaps, "a missing value", refused=roles.incomplete == "refuse"))
-                used, encoded = used & ~gaps, encoded[complete]
+        if roles.incomplete != "fill" and not (complete := encoded.notna().all(axis=1).to_numpy()).all():
+            if not complete.any():
+                raise ValueError(f"Every row of {table.source} has a gap. Give --incomplete fill, or --drop columns.")
+            gaps = table.frame.index.isin(encoded.index[~complete])
+            notes += _dropping(table, gaps, "a missing value", roles)
+            used, encoded = used & ~gaps, encoded[complete]
         notes += preparer.gap_notes(encoded)
         origin = {option[2:]: name for option, name in named.items()} | {"columns": list(table.frame), "notes": notes}
         raw = table.frame.loc[used, preparer.columns]
-        encoded = preparer.set_params(origin=origin).fit(raw).finished(encoded)
+        encoded = preparer.set_params(origin=origin).fit_parsed(encoded).finished(encoded)
 
-    per_row = {role: values[used] for role, values in per_row.items()}
+    given: dict[str, Any] = {role: values[used] for role, values in per_row.items()}
     if target is not None:
-        per_row["y"] = _checked_response(per_row["y"], target, classify)
-    identifiers = table.column(named["--id"])[used] if "--id" in named else None
-    dataset = Dataset(table.source, raw, encoded, preparer, notes, identifiers, target)
-    return replace(dataset, classify=classify, are_counts="--counts" in named, always_include=always, **per_row)  # type: ignore[arg-type]
+        given["y"] = _checked_response(given["y"], target, classify)
+    given |= {"are_counts": "--counts" in named, "always_include": tuple(always), "used": used}
+    given["labels"] = [name for name in labels if name == named.get("--id") or name not in named.values()]
+    identifiers = table.identifiers(named["--id"])[used] if "--id" in named else None
+    return Dataset(table.source, raw, encoded, preparer, notes, identifiers, target, classify=classify, **given)
+
+
+def with_calls_filled(table: Table, samples: Any, notes: list[str], means: Array | None = None) -> Any:
+    """A byte has no NaN, so a missing genotype becomes the nearest to its marker's mean, or to the fitted `means`."""
+    count = 0
+    for marker, calls in enumerate(samples.T if table.source.lower().endswith(".bed") else ()):
+        if (absent := calls == NO_CALL).any():
+            calls[absent] = round(calls[~absent].sum() / max((~absent).sum(), 1) if means is None else means[marker])
+            count += int(absent.sum())
+    notes += [f"Filled {counted(count, 'missing genotype')} with the marker's mean, rounded."] * bool(count)
+    return samples
 
 
 def _named_roles(table: Table, roles: Roles, target_table: Table | None) -> dict[str, str]:
@@ -117,14 +133,8 @@ def _named_roles(table: Table, roles: Roles, target_table: Table | None) -> dict
     if target_table is not None:
         named["--target"], key = join_target(table, target_table, roles.target, roles.identifier)
         named |= {"--id": key} if key else {}
-    typed = {
-        "--target": roles.target,
-        "--id": roles.identifier,
-        "--weights": roles.weights,
-        "--counts": roles.counts,
-        "--groups": roles.groups,
-        "--exposure": roles.exposure,
-    }
+    typed = {f"--{role}": getattr(roles, role) for role in ("target", "weights", "counts", "groups", "exposure")}
+    typed["--id"] = roles.identifier
     named |= {option: table.find(name, option) for option, name in typed.items() if name and option not in named}
     for option in "--id", "--weights", "--counts", "--groups", "--exposure":
         if option in named and named[option] == named.get("--target"):
@@ -134,17 +144,42 @@ def _named_roles(table: Table, roles: Roles, target_table: Table | None) -> dict
     return named
 
 
-def _response(table: Table, name: str, task: str | None) -> tuple[Array, bool]:
+def _response(table: Table, name: str, roles: Roles, notes: list[str]) -> tuple[Array, bool]:
     """The target, with NaN or None where it is missing, and whether it is one of classes."""
-    column, spelling = table.column(name), table.spelling_of(name)
-    unit = number_unit(column, spelling)
+    column, spelling, task = table.column(name), table.spelling_of(name), roles.task
+    unit = None if column.dtype == "category" and task is None else number_unit(column, spelling)
     if unit is None and task != "classification" and holds_dates(column, spelling):
         raise ValueError(f"The target {name!r} holds dates. Give it as a number, such as a count of days.")
     if task == "regression" or (unit is not None and task is None) or column.dtype.kind in "iuf":
-        values = as_numbers(column, spelling, unit or "")
+        values, plan = as_numbers(column, spelling, unit or ""), ColumnPlan(spelling)
+        plan.add_remarks(column, unit or "")
+        notes += plan.notes
+        values = values if roles.keep_codes else _without_codes(values, name, notes)
         return values, task == "classification" or (task is None and len(np.unique(values[~np.isnan(values)])) == 2)
     labels = as_labels(column, spelling)
     return np.where(labels == "", None, labels), True  # type: ignore[call-overload]
+
+
+def _without_codes(y: Array, name: str, notes: list[str]) -> Array:
+    """Values such as -9 and 999 are missing if they stand apart from all others. Any other that does so is named."""
+    distinct, counts = np.unique(y[~np.isnan(y)], return_counts=True)
+    ends = np.flatnonzero((np.arange(len(distinct)) < 3) | (np.arange(len(distinct))[::-1] < 3))
+    coded = [at for at in ends if _CODE.fullmatch(repr(float(f"{distinct[at]:.7g}")))]
+    for places in [coded, *([at] for at in ends[[0, -1]] if distinct[at] and at not in coded)] if len(ends) else []:
+        if len(rest := np.delete(distinct, places)) < 2:
+            continue
+        own, reach = distinct[places], np.ptp(rest) * (1 if places is coded else 5)
+        apart = (np.maximum(rest[0] - own, own - rest[-1]) >= reach) & (counts[places] > 1)
+        if places is coded and len(codes := own[apart | ((own <= -9) & (rest[0] >= 0))]):
+            notes.append(
+                f"Took {listed(map('{:.7g}'.format, codes))} in {name!r} for missing (--keep-codes overrides)."
+            )
+            return _without_codes(np.where(np.isin(y, codes), np.nan, y), name, notes)
+        if apart.any():
+            notes.append(
+                f"{own[0]:g} recurs in {name!r}, far from all else. If it means no value, give it as --missing."
+            )
+    return y
 
 
 def _checked_response(y: Array, name: str, classify: bool) -> Array:
@@ -168,10 +203,8 @@ def per_row_values(table: Table, name: str, role: str, used: Array | bool = True
         values, kind = as_labels(column, spelling).astype(str), "a group in every row"
         wrong = values == ""
     else:
-        values, kind = (
-            as_numbers(column, spelling),
-            "positive numbers" if role == "exposure" else "numbers of 0 or more",
-        )
+        kind = "positive numbers" if role == "exposure" else "numbers of 0 or more"
+        values = as_numbers(column, spelling)
         wrong = ~(values > 0 if role == "exposure" else values >= 0)
         if role == "counts":
             kind, wrong = f"whole {kind}", wrong | (values % 1 != 0)
@@ -180,23 +213,17 @@ def per_row_values(table: Table, name: str, role: str, used: Array | bool = True
     return values
 
 
-def _dropping(table: Table, rows: Array, reason: str, *, refused: bool) -> str:
-    if refused:
+def _dropping(table: Table, rows: Array, reason: str, roles: Roles) -> list[str]:
+    if rows.any() and roles.incomplete == "refuse":
         raise ValueError(f"In {table.source}, {place(table.frame, int(rows.argmax()))} has {reason}.")
     places = f"{table.frame.index.name} {listed(table.frame.index[rows])}"
-    return f"Dropped {counted(int(rows.sum()), 'row')} with {reason} (in the file, {places})."
-
-
-def _rows_of(samples: Any, rows: Array) -> Any:
-    if isinstance(samples, np.ndarray):
-        require_memory(samples.nbytes, "Dropping the samples without a target")
-    return samples[rows]
+    return [f"Dropped {counted(int(rows.sum()), 'row')} with {reason} (in the file, {places})."] * bool(rows.any())
 
 
 def _preparer(
     table: Table, roles: Roles, named: dict[str, str], used: Array, notes: list[str]
-) -> tuple[TablePreparer, tuple[str, ...]]:
-    """The unfitted preparer, and the columns that must stay in the model."""
+) -> tuple[TablePreparer, list[str], list[str]]:
+    """The unfitted preparer, the columns that must stay in the model, and those left out as identifiers."""
     only, drop = table.find_all(roles.only, "--only"), table.find_all(roles.drop, "--drop")
     always = table.find_all(roles.always_include, "--always-include")
     categorical = table.find_all(roles.categorical, "--categorical")
@@ -210,26 +237,12 @@ def _preparer(
     allowed = {*only, *keep} if only else set(table.frame.columns)
     candidates = [name for name in table.frame.columns if name in allowed and name not in barred]
 
-    wishes = Wishes(keep, categorical, "--target" not in named, table.has_names, fill=roles.incomplete == "fill")
-    plan = plan_columns(table.frame.loc[used, candidates], table.spelling, wishes)
+    plan = ColumnPlan(table.spelling, keep, categorical, "--target" not in named, table.has_names)
+    plan.add(table.frame.loc[used, candidates])
+    plan.remarks["gaps"] *= roles.incomplete == "fill"
     notes += [f"Left out {quoted(drop, 10)}, as asked."] * bool(drop) + plan.notes
     if not plan.columns:
         raise ValueError(" ".join([f"{table.source} has no columns left to fit.", *plan.notes]))
-    preparer = TablePreparer(
-        plan.columns,
-        levels=plan.levels,
-        dates=plan.dates,
-        units=plan.units,
-        spelling=table.spelling,
-        numeric="--target" not in named,
-        standardize=roles.standardize,
-    )
-    preparer.require_room(int(used.sum()), COPIES_WHILE_FITTING)
-    return preparer, tuple(column for column in plan.columns if column in always)
-
-
-def _complete_rows(table: Table, parsed: pd.DataFrame) -> Array:
-    complete = parsed.notna().all(axis=1).to_numpy()
-    if not complete.any():
-        raise ValueError(f"Every row of {table.source} has a missing value. Give --incomplete fill, or --drop columns.")
-    return complete
+    settings = {name: getattr(plan, name) for name in ("levels", "dates", "first_years", "units", "spelling")}
+    preparer = TablePreparer(plan.columns, **settings, numeric=plan.numbers_only, standardize=roles.standardize)
+    return preparer, [column for column in plan.columns if column in always], plan.remarks["identifier"]

@@ -5,6 +5,7 @@ import csv
 import gzip
 import io
 import lzma
+import re
 import zipfile
 from collections import Counter
 from collections.abc import Callable, Iterator
@@ -17,9 +18,9 @@ import clevercsv
 import pandas as pd
 
 from steinindex._tables.cells import MISSING, readings
-from steinindex._tables.layout import HEAD_ROWS, assemble, filled_width, find_layout
+from steinindex._tables.layout import HEAD_COLUMNS, HEAD_ROWS, assemble, filled_width, find_layout
 from steinindex._tables.memory import available_bytes, require_memory
-from steinindex._tables.names import find_name, unique_names
+from steinindex._tables.names import expand, find_name, unique_names
 from steinindex._tables.table import ReadOptions, Table
 from steinindex._wording import counted, quoted
 
@@ -28,6 +29,7 @@ ENCODINGS = ("ascii", "utf-8", "utf-8-sig", "utf-16", "cp1252")
 WHITE_SPACE_SUFFIXES = {".dat", ".data", ".prn"}  # in these, a tab is white space like any other
 SNIFFED_CHARACTERS = 300_000
 MEMORY_PER_BYTE = 10
+REMARK = re.compile(r'\s*"?![A-Za-z]+_\w')
 
 
 class Record(NamedTuple):
@@ -39,18 +41,20 @@ class Record(NamedTuple):
 
 def read_delimited(path: Path, options: ReadOptions) -> Table:
     data, notes = _contents(path), []
-    encoding = (
-        options.encoding or chardet.detect(data, max_bytes=len(data) + 1, include_encodings=ENCODINGS)["encoding"]
-    )
+    if (encoding := options.encoding) is None:
+        encoding = chardet.detect(data, max_bytes=len(data) + 1, include_encodings=ENCODINGS)["encoding"]
     try:
         lines = io.TextIOWrapper(io.BytesIO(data), encoding or "utf-8").readlines()
     except UnicodeError as error:
-        raise ValueError(
-            f"{path} is not {error.args[0]} text. Check its extension, or give --encoding (such as cp1251 or gbk)."
-        ) from error
+        advice = "Check its extension, or give --encoding (such as cp1251 or gbk)."
+        raise ValueError(f"{path} is not {error.args[0]} text. {advice}") from error
     del data
     if not options.encoding and "1252" in (encoding or ""):
         notes.append("Read the text as Windows-1252; give --encoding if letters look wrong.")
+    # The lines around the table of a GEO series matrix may be as wide as it is. Empty ones keep the rows' numbers.
+    if (count := sum(bool(REMARK.match(line)) for line in lines)) > 1:
+        lines = ["\n" if REMARK.match(line) else line for line in lines]
+        notes.append(f"Skipped {count:,} lines that start with '!'.")
 
     separator = options.separator or _separator(lines, path, options.separators)
     if separator == " ":
@@ -70,20 +74,17 @@ def read_delimited(path: Path, options: ReadOptions) -> Table:
 
     width = max(record.length for record in records)
     names = unique_names(options.names or [*(header or []), *[""] * width][:width])
-    verbatim = names[:1] if options.transpose else [find_name(name, names) for name in options.verbatim]
+    wanted = names[:1] if options.transpose else [find_name(name, names) for name in expand(options.verbatim, names)]
+    verbatim = {names.index(name): str for name in wanted if name}
     text = "".join(line for record in records for line in lines[record.lines]).replace("\0", "").encode()
     del lines
-    body = pd.read_csv(
-        io.BytesIO(text),
-        **dialect,
-        names=range(width),
-        converters={position: str for position, name in enumerate(names) if name in verbatim},
-        decimal=layout.spelling.decimal or ".",
-        na_values=MISSING,
-        keep_default_na=False,
-        skip_blank_lines=False,
-        low_memory=False,
-    )
+    dialect |= {"names": range(width), "decimal": layout.spelling.decimal or ".", "na_values": MISSING}
+    dialect |= {"keep_default_na": False, "skip_blank_lines": False, "low_memory": False}
+    body = pd.read_csv(io.BytesIO(text), **dialect, converters=verbatim)
+    floats = body.iloc[:, :HEAD_COLUMNS].select_dtypes(float)
+    if large := [own for own in floats.columns[floats.abs().max() >= 2**53] if floats[own].abs().max() < 2**64]:
+        # One gap turns whole numbers into floats, which cannot tell long identifiers apart.
+        body = pd.read_csv(io.BytesIO(text), **dialect, converters=verbatim | dict.fromkeys(large, str))
     body.index = pd.Index([record.number for record in records], name="row")
     if layout.header and header and len(header) > len(head[layout.header]) and not body[0].is_unique:
         raise ValueError(f"The header of {path} is one name short of its rows. Add the name, or give --header none.")
@@ -103,16 +104,11 @@ OPENERS: dict[str, Callable[[Path], Any]] = {".gz": gzip.open, ".bz2": bz2.open,
 
 def _contents(path: Path) -> bytes:
     require_memory(MEMORY_PER_BYTE * path.stat().st_size, f"Reading {path}")
-    most, blocks, size = available_bytes() // MEMORY_PER_BYTE, [], 0
     with OPENERS.get(path.suffix.lower(), lambda path: path.open("rb"))(path) as file:
-        while size <= most and (block := file.read(1 << 20)):
-            blocks.append(block)
-            size += len(block)
-    if size > most:  # a compressed file does not say how large it will be
-        raise MemoryError(
-            f"Unpacked, {path} needs more than the {most * MEMORY_PER_BYTE / 1e9:,.1f} GB of free memory."
-        )
-    return b"".join(blocks)
+        data = file.read(available_bytes() // MEMORY_PER_BYTE)
+        if file.read(1):  # a compressed file does not say how large it will be
+            raise MemoryError(f"Unpacked, {path} needs more than the {available_bytes() / 1e9:,.1f} GB that is free.")
+    return data
 
 
 def _separator(lines: list[str], path: Path, offered: str) -> str:

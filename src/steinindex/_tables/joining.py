@@ -1,33 +1,48 @@
 """A second file with the target, matched to the table's rows."""
 
+import re
+from os.path import commonprefix
+
 import pandas as pd
 
+from steinindex._tables.cells import cell_text
 from steinindex._tables.names import find_name
 from steinindex._tables.table import Table
-from steinindex._tables.values import as_texts, is_numeric, level_key, number_unit, place
+from steinindex._tables.values import as_texts, level_key, number_unit, place
 from steinindex._wording import counted, quoted
 
 
 def join_target(table: Table, other: Table, target: str | None, identifier: str | None) -> tuple[str, str | None]:
     """Offer the columns of `other` as extras of `table`. Returns the target's name, and the column matched on."""
     chosen = None if target is None else other.find(target, "--target")
+    _shorten_names(table, other)
     keys = _shared_key(table, other, chosen, identifier)
     spare = [name for name in other.names if not keys or name != keys[1]]
     if chosen is None:
         if len(spare) != 1:
-            raise ValueError(
-                f"{other.source} has the columns {quoted(spare)}. Give it as --target-file, and one as --target."
-            )
+            raise ValueError(f"{other.source} has {quoted(spare)}. Give it as --target-file, and one as --target.")
         chosen = spare[0]
     table.notes += [f"In {other.source}: {note}" for note in other.notes if other.has_names]
     rows = _rows_by_key(table, other, *keys) if keys else _rows_in_order(table, other)
     for name in spare:
         renamed = name if other.has_names or name != chosen else "target"
         if name == chosen or renamed not in table.frame:
-            column = other.column(name).reindex(rows)
+            column = other.column(name)  # a row without a match must not turn whole numbers into floats
+            column = (column.convert_dtypes() if column.dtype.kind in "iu" else column).reindex(rows)
             table.extras[renamed] = column.rename(renamed).rename_axis(f"{other.source}, row")
             table.spellings[renamed] = other.spelling
     return chosen if other.has_names else "target", keys[0] if keys else None
+
+
+def _shorten_names(table: Table, other: Table) -> None:
+    """Call the samples "LFQ intensity A1", "LFQ intensity B2" by what tells them apart, if the other file does."""
+    if table.frame.index.name == "column" and table.identifier:
+        names, listed = table.frame[table.identifier], set(map(cell_text, other.frame.to_numpy().ravel()))
+        head = re.sub(r"[^\W_]*$", "", commonprefix(list(names)))
+        tail = re.sub(r"[^\W_]*$", "", commonprefix([name[::-1] for name in names]))[::-1]
+        starts = [0, *(mark.end() for mark in re.finditer(r"[\W_]", head))]
+        forms = [names.str[start:].str.removesuffix(end) for start in starts for end in ("", tail)]
+        table.frame[table.identifier] = max(forms, key=lambda form: form.isin(listed).sum())
 
 
 def _keys(table: Table, name: str) -> pd.Index:
@@ -44,15 +59,11 @@ def _shared_key(table: Table, other: Table, target: str | None, identifier: str 
         if (same := find_name(ours[0], theirs)) is not None:
             return ours[0], same
     else:
-        ours = [
-            name
-            for position, (name, dtype) in enumerate(table.frame.dtypes.items())
-            if position == 0 or (name in theirs and table.has_names) or _is_text(table, name, dtype)
-        ]
+        shared = theirs if table.has_names else []
+        ours = [name for at, name in enumerate(table.frame) if at == 0 or name in shared or _is_text(table, name)]
     labelled = []
     for mine in ours:
-        keys = _keys(table, mine)
-        text = _is_text(table, mine, table.column(mine).dtype)
+        keys, text = _keys(table, mine), _is_text(table, mine)
         if 2 * keys.nunique() <= len(keys) and identifier is None:
             continue
         for name in theirs[:50]:
@@ -60,14 +71,14 @@ def _shared_key(table: Table, other: Table, target: str | None, identifier: str 
             if comparable and (others := _keys(other, name)).is_unique:
                 if 2 * len(keys.intersection(others)) > min(keys.nunique(), len(others)):
                     return mine, name
-                if text and _is_text(other, name, other.column(name).dtype):
+                if text and _is_text(other, name):
                     labelled.append((mine, name))
     # Both files name their rows, but differently: the order is no safe guide, and matching says what is wrong.
     return labelled[0] if labelled else None
 
 
-def _is_text(table: Table, name: str, dtype: object) -> bool:
-    return not is_numeric(dtype) and number_unit(table.column(name), table.spelling) is None
+def _is_text(table: Table, name: str) -> bool:
+    return number_unit(table.column(name), table.spelling) is None
 
 
 def _rows_by_key(table: Table, other: Table, mine: str, theirs: str) -> list[int]:

@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 
 from steinindex._tables.cells import MISSING, Spelling, cell_text, decimal_mark, is_doubtful, is_missing, readings
-from steinindex._tables.names import name_by_position, name_key, unique_names
+from steinindex._tables.names import expand, match_names, name_by_position, name_key, suggestion, unique_names
 from steinindex._tables.table import ReadOptions, Table
 from steinindex._tables.values import is_numeric, number_unit, place
 from steinindex._wording import counted, listed, quoted
@@ -55,8 +55,8 @@ def find_layout(head: dict[int, Any], source: str, options: ReadOptions, *, semi
         body = [number for number in rows if number > header]
     above = [number for number in rows if number < (header or body[0])]
     notes = [f"Skipped {counted(len(above), 'row')} above the table, from {_opening(rows[above[0]])}."] if above else []
-    while header and len(body) > 1 and not options.transpose and kinds.is_units(rows[body[0]]):
-        notes.append(f"Skipped row {body[0]}, below the header, which has no numbers: {_opening(rows[body.pop(0)])}.")
+    while header and len(body) > 1 and not options.transpose and kinds.describes_columns(rows[body[0]]):
+        notes.append(f"Skipped row {body[0]}, below the header, as units or codes: {_opening(rows[body.pop(0)])}.")
     if not body:
         raise ValueError(f"{source} has column names but no rows of data.")
     if header is None and not options.names and not options.transpose:
@@ -86,7 +86,7 @@ class _CellKinds:
 
     def __init__(self, rows: Rows, spelling: Spelling) -> None:
         self._spelling = spelling
-        lower = list(rows.values())[len(rows) // 2 :][-30:]
+        self._lower = lower = list(rows.values())[len(rows) // 2 :][-30:]
         self.width = max(Counter(map(len, lower)).items(), key=lambda item: item[::-1])[0]
         self.filled = max(sum(map(bool, cells)) for cells in lower)
         balance = Counter[int]()
@@ -114,25 +114,36 @@ class _CellKinds:
     def is_title(self, cells: list[str]) -> bool:
         return 2 * sum(map(bool, cells)) <= self.filled and not self.numbers(cells)
 
-    def is_units(self, cells: list[str]) -> bool:
+    def describes_columns(self, cells: list[str]) -> bool:
+        """Whether a row holds units, or else whole-number codes behind a label that is unlike the cells below it."""
+        if (codes := self.numbers(cells)) and self._is_word(cells[0]) and not re.search(r"\d", cells[0]):
+            are_dated = all(re.match(r"([A-Za-z]{3,9}\W)?\d", own[0]) for own in self._lower)
+            are_measured = any(value % 1 > 0 for own in self._lower for value in self.numbers(own))
+            has_colon = cells[0].endswith(":") and not self._lower[-1][0].endswith(":")
+            return all(code % 1 == 0 for code in codes) and (has_colon or (are_dated and are_measured))
         if not set(cells).isdisjoint(filter(None, MISSING)):
             return False
         dashes = set(cells) <= {"", "-"}  # the units of pure numbers
-        return (dashes or self.words(cells) > 0) and len(self.numeric) > 1 and not self.numbers(cells)
+        return (dashes or self.words(cells) > 0) and len(self.numeric) > 1 and not codes
 
     def is_data(self, cells: list[str]) -> bool:
         return not self.words(cells) and 2 * len(self.numbers(cells)) > len(self.numeric)
 
     def is_numbering(self, cells: list[str], below: list[str]) -> bool:
-        """Whether numbers are names: evenly spaced, as wavelengths are, or whole above fractions."""
+        """Whether numbers are names: years, evenly spaced as wavelengths are, or whole above fractions."""
+        if _are_years(self.numbers(cells)) and not any(_are_years(self.numbers(own)) for own in self._lower):
+            return True
         values, following = np.array(self.numbers(cells)), np.array(self.numbers(below))
         if min(len(values), len(following)) < 3 or len(set(values)) < len(values):
             return False
         whole = len(values) >= 8 and (values % 1 == 0).all() and np.mean(following % 1 != 0) > 0.8
         counting = np.array_equal(values, np.arange(len(values)))
-        return bool(
-            whole or ((counting or len(values) >= 6) and _evenly_spaced(values) and not _evenly_spaced(following))
-        )
+        spaced = (counting or len(values) >= 6) and _evenly_spaced(values) and not _evenly_spaced(following)
+        return bool(whole or spaced)
+
+
+def _are_years(values: list[float]) -> bool:
+    return len(set(values)) == len(values) > 1 and all(value in range(1750, 2151) for value in values)
 
 
 def _evenly_spaced(values: np.ndarray) -> bool:
@@ -175,15 +186,14 @@ def assemble(
     if header is None:  # positions are all that names these columns, so inner ones stay
         used[used.argmax() : len(used) - used[::-1].argmax()] = True
     body, cells = body.loc[:, used], [cell for cell, keep in zip(cells, used, strict=True) if keep]
-    has_names = header is not None
     if options.transpose:
-        body, cells, has_names = _transposed(body, cells if has_names else None, layout.spelling, notes)
+        table = _transposed(body.set_axis(unique_names(cells), axis=1), header is not None, source, layout, options)
+        return replace(table, notes=notes + table.notes)
     frame = named(body, cells, source, options, notes)
-    if not options.transpose and _ends_with_totals(frame):
+    if _ends_with_totals(frame):
         notes.append(f"Skipped {place(frame, -1)}, which holds the totals or means of the rows above it.")
         frame = frame.iloc[:-1]
-    identifier = frame.columns[0] if options.transpose and header is not None else None
-    return Table(source, frame, layout.spelling, notes, has_names or bool(options.names), identifier)
+    return Table(source, frame, layout.spelling, notes, header is not None or bool(options.names))
 
 
 def named(
@@ -197,27 +207,32 @@ def named(
     return body.set_axis(unique_names(cells), axis=1)
 
 
-def _transposed(
-    body: pd.DataFrame, header: list[str] | None, spelling: Spelling, notes: list[str]
-) -> tuple[pd.DataFrame, list[str], bool]:
-    """Samples in rows, their variables' names, and whether the file gave those names."""
-    labels = 0
-    while labels < body.shape[1] - 1 and number_unit(body.iloc[:, labels], spelling) is None:
-        labels += 1
-    first = body.iloc[:, 0]
-    if not labels and header and first.dtype.kind in "iu" and first.is_unique:
-        labels = 1  # numbers as names, such as Entrez identifiers
-    if labels > 1:
-        notes.append(
-            f"Took the names from the first column, and skipped {counted(labels - 1, 'text column')} after it."
-        )
-    names = list(first) if labels else [name_by_position(position) for position in range(len(body))]
-    values = body.iloc[:, labels:].to_numpy().T
-    flipped = pd.DataFrame(values, pd.RangeIndex(labels + 1, body.shape[1] + 1), dtype=values.dtype)
-    if header:
-        flipped.insert(0, "sample", header[labels:])
-        names = ["sample", *names]
-    return flipped.rename_axis("column"), names, bool(labels)
+def _transposed(body: pd.DataFrame, has_header: bool, source: str, layout: Layout, options: ReadOptions) -> Table:
+    """The first column that is not dropped names the variables, unless it is a sample."""
+    header, notes = list(body.columns), list[str]()
+    dropped = [header[position] for position in match_names(expand(options.drop, header), header).values()]
+    found = match_names(wanted := expand(options.samples, header), header)
+    if absent := [name for name in wanted if name not in found]:
+        raise ValueError(f"--samples: no column of {source} matches {absent[0]!r}. {suggestion(absent[0], header)}")
+    kept = [name for name in header if name not in dropped]
+    if wanted:
+        samples = [header[position] for position in sorted(found.values()) if header[position] not in dropped]
+    else:
+        labels = next((at for at, name in enumerate(kept) if number_unit(body[name], layout.spelling) is not None), -1)
+        texts = body[kept[0]].map(cell_text)
+        are_names = has_header and texts.is_unique and texts.str.isdecimal().all()  # such as Entrez identifiers
+        samples = kept[labels or int(are_names) :]
+    has_names = kept[0] not in samples
+    if others := sorted(set(header).difference(samples, kept[:1]), key=header.index):
+        notes.append(f"Did not take {quoted(others)} for samples (--samples and --drop override).")
+    names = list(body[kept[0]]) if has_names else [name_by_position(position) for position in range(len(body))]
+    values, places = body[samples].to_numpy().T, pd.Index(body.columns.get_indexer(samples) + 1, name="column")
+    flipped = pd.DataFrame(values, places, dtype=values.dtype)
+    if has_header:
+        flipped.insert(0, "sample", samples)
+    frame = named(flipped, ["sample"] * has_header + names, source, options, notes)
+    table = Table(source, frame, layout.spelling, notes, has_names or bool(options.names), annotations=dropped)
+    return replace(table, identifier=frame.columns[0] if has_header else None)
 
 
 def _ends_with_totals(frame: pd.DataFrame) -> bool:
@@ -228,7 +243,7 @@ def _ends_with_totals(frame: pd.DataFrame) -> bool:
     label = next(filter(None, map(cell_text, corner.iloc[-1])), "")
     if re.fullmatch(r"(grand )?(totals?|sum):?", label, re.I) and corner.isin([label]).sum().sum() == 1:
         return True
-    values = corner.loc[:, [is_numeric(dtype) for dtype in corner.dtypes]].to_numpy(dtype=float)
+    values = corner.loc[:, [is_numeric(dtype) for dtype in corner.dtypes]].to_numpy(dtype=float, na_value=np.nan)
     above, last = np.nan_to_num(values[:-1], posinf=0, neginf=0), values[-1]
     telling = np.isfinite(last) & (np.count_nonzero(above, axis=0) >= LEAST_SUMMANDS)
     if re.fullmatch(r"(mean|average):?", label, re.I) and telling.any():

@@ -15,8 +15,5 @@ def available_bytes() -> int:
 
 def require_memory(needed: float, job: str, advice: str = "Use fewer rows or columns, or a larger machine.") -> None:
     if needed > (available := available_bytes()):
-        raise MemoryError(f"{job} needs about {_size(needed)} of memory, and {_size(available)} is free. {advice}")
-
-
-def _size(n_bytes: float) -> str:
-    return f"{n_bytes / 1e9:,.1f} GB" if n_bytes >= 1e9 else f"{n_bytes / 1e6:,.1f} MB"
+        needs, free = (f"{own / 1e9:,.1f} GB" if own >= 1e9 else f"{own / 1e6:,.1f} MB" for own in (needed, available))
+        raise MemoryError(f"{job} needs about {needs} of memory, and {free} is free. {advice}")

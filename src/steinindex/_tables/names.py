@@ -5,6 +5,7 @@ import re
 import unicodedata
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
+from fnmatch import fnmatchcase
 
 from steinindex._tables.cells import cell_text
 from steinindex._wording import quoted
@@ -53,6 +54,16 @@ def find_name(wanted: str, present: Sequence[str]) -> str | None:
     return present[int(wanted) - 1] if wanted.isdecimal() and 1 <= int(wanted) <= len(present) else None
 
 
+def expand(wanted: Iterable[str], present: Sequence[str]) -> list[str]:
+    """Lists with commas as their parts, and patterns with * as the names that match, if any do."""
+    found: list[str] = []
+    for entry in wanted:
+        for part in [entry] if find_name(entry, present) else filter(None, map(str.strip, entry.split(","))):
+            is_pattern = "*" in part and part not in present
+            found += [name for name in present if is_pattern and fnmatchcase(name, part)] or [part]
+    return found
+
+
 def did_you_mean(wanted: str, present: Sequence[str]) -> str:
     """Empty if no name is close."""
     by_key = {name_key(name): name for name in present}
@@ -61,6 +72,10 @@ def did_you_mean(wanted: str, present: Sequence[str]) -> str:
 
 
 def suggestion(wanted: str, present: Sequence[str], noun: str = "columns") -> str:
-    if not present:
-        return f"It has no {noun}."
-    return did_you_mean(wanted, present) or f"Its {noun} are {quoted(present, 10)}."
+    return did_you_mean(wanted, present) or (f"Its {noun} are {quoted(present, 10)}." if present else "It has none.")
+
+
+def require_name(wanted: str, present: Sequence[str], owner: str, noun: str) -> str:
+    if (name := find_name(wanted, present)) is None:
+        raise ValueError(f"{owner} has no {noun} {wanted!r}. {suggestion(wanted, present, noun + 's')}")
+    return name

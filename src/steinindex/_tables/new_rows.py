@@ -6,12 +6,11 @@ import pandas as pd
 from sklearn.pipeline import Pipeline
 
 from steinindex._tables.cells import cell_text
-from steinindex._tables.dataset import per_row_values
+from steinindex._tables.dataset import with_calls_filled
 from steinindex._tables.names import match_names
-from steinindex._tables.preparer import TablePreparer
+from steinindex._tables.preparer import TablePreparer, positions_of
 from steinindex._tables.table import Table
-from steinindex._tables.values import holds_dates, is_numeric
-from steinindex._typing import Array
+from steinindex._tables.values import holds_dates
 from steinindex._wording import counted, quoted
 
 
@@ -35,49 +34,34 @@ def name_by_order(table: Table, preparer: TablePreparer) -> None:
 def covariates_for(table: Table, preparer: TablePreparer) -> pd.DataFrame:
     """The features of the rows. What was filled is added to the table's notes."""
     if table.samples is not None:
-        raise ValueError(f"The model was fitted to a table, but {table.source} holds matrices or sparse rows.")
+        raise ValueError(
+            f"The model was fitted to a table, but {table.source} holds tensors, sparse rows or genotypes."
+        )
     if table.frame.shape[1] and table.frame.iloc[:, 0].isin(preparer.columns).sum() > max(1, len(preparer.columns) / 2):
         raise ValueError(f"The model's columns are rows in {table.source}. Give --transpose.")
-    preparer.require_room(len(table.frame), copies=2)
     parsed = preparer.parse(table.frame, table.spelling)
     table.notes += preparer.gap_notes(parsed)
     return preparer.finished(parsed)
 
 
 def plain_covariates(table: Table, model: Any) -> Any:
-    """The rows for a model that was fitted in Python, and so has no preparer."""
-    if table.samples is not None:
-        return table.samples
-    names = getattr(model, "feature_names_in_", None)
+    """The rows for a model without a preparer: one fitted in Python, or to an array."""
+    names, first = getattr(model, "feature_names_in_", None), model[0] if isinstance(model, Pipeline) else model
+    if (samples := table.samples) is not None:
+        if names is not None and table.features:
+            samples = samples[:, positions_of(list(names), table.features)]
+            del first.feature_names_in_  # they have been matched, and an array cannot carry them
+        return with_calls_filled(table, samples, table.notes, getattr(first, "mean_", None))
     if names is None and table.frame.shape[1] != model.n_features_in_:
         raise ValueError(
             f"The model was fitted to an array without names, whose samples are not rows of {table.frame.shape[1]:,} "
             f"numbers as in {table.source}. Give the same columns in the same order, and no others."
         )
     columns = list(table.frame.columns if names is None else map(cell_text, names))
-    first = model[0] if isinstance(model, Pipeline) else model
     factors = first._columns.levels if hasattr(first, "_columns") else {}
     levels = {columns[j]: [str(level) for level in own if level is not None] for j, own in factors.items()}
-    dates = dict.fromkeys(
-        name
-        for name, position in match_names(columns, list(table.frame.columns)).items()
-        if name not in levels and _holds_dates(table.frame.iloc[:, position], table)
-    )
+    texts = table.frame.select_dtypes(exclude="number")
+    found = match_names([name for name in columns if name not in levels], list(texts.columns))
+    dates = dict.fromkeys(name for name, at in found.items() if holds_dates(texts.iloc[:, at], table.spelling))
     parsed = TablePreparer(columns, levels=levels, dates=dates).parse(table.frame, table.spelling)
     return parsed.set_axis(range(len(columns)) if names is None else names, axis=1)
-
-
-def _holds_dates(column: pd.Series, table: Table) -> bool:
-    return not is_numeric(column.dtype) and holds_dates(column, table.spelling)
-
-
-def identifiers_in(table: Table, asked: str | None, fitted: str | None) -> pd.Series | None:
-    """The column asked for, or else the one that named the fitted rows, if it is here."""
-    if asked is None and (fitted is None or not match_names([fitted], table.names)):
-        return None
-    column = table.column(table.find(asked or str(fitted), "--id"))
-    return column.astype(object).map(lambda cell: cell if isinstance(cell, str) else cell_text(cell))
-
-
-def exposures_in(table: Table, name: str) -> Array:
-    return per_row_values(table, table.find(name, "--exposure"), "exposure")

@@ -8,43 +8,47 @@ from dataclasses import dataclass, field
 import numpy as np
 import pandas as pd
 
+from steinindex._tables import values
 from steinindex._tables.cells import Spelling
 from steinindex._tables.names import name_by_position
-from steinindex._tables.values import (
-    as_labels,
-    as_numbers,
-    as_texts,
-    date_order,
-    holds_dates,
-    is_numeric,
-    level_key,
-    number_unit,
-    plain_numbers,
-)
 from steinindex._typing import Array
 from steinindex._wording import quoted
 
-_IDENTIFIER = re.compile(r"(?i:(.*[ _.-])?id|id[ _].*|(sample|subject|patient|row|case|record)id)|.*[a-z](Id|ID)")
+SUBJECT = re.compile(
+    r"(patient|u?subj(ect)?|participant|person|individual|respondent|donor|animal|mouse)[ _.-]?(id|no|nr|num(ber)?|code"
+    r"|name)?|[fip]id|seqn|mrn",
+    re.I,
+)
+_IDENTIFIER = re.compile(r"(?i:(.*[ _.-])?(uu)?id|id[ _].*|(sample|row|case|record|user)id)|.*[a-z](Id|ID)")
 _ROW_INDEX = re.compile(r"index|row|rownames|row[ ._]?(names?|number)|level_0|unnamed: \d+|\.\.\.1", re.I)
-
 NOTES = {
     "constant": "Left out {}, with one value or none.",
-    "identifier": "Left out {} as identifying rows (--keep overrides; --groups uses one that marks repeated subjects).",
+    "identifier": "Left out {} as identifying rows or subjects (--keep overrides).",
     "not numbers": "Left out {}, holding text or dates (--keep overrides).",
     "categories": "Read {} as categories (--drop overrides).",
     "gaps": "In {}, a missing value is a category of its own (--incomplete drop overrides).",
     "merged": "In {}, spellings that differ only in case were taken for one category.",
-    "unmerged": "In {}, short codes that differ only in case were kept apart.",
+    "unmerged": "In {}, codes that differ only in case or in zeros were kept apart.",
     "dates": "Read {} as dates, counted in days (--drop overrides).",
+    "bounds": "In {}, a value below a detection limit counts as half of the limit, ND or <LOD as half of the least "
+    "value or limit in the column, and a value above a limit as the limit (--missing WORD overrides).",
+    "%": "Read the percentages in {} as fractions, so that 47% is 0.47.",
+    "years": "In {}, a two-digit year is in the century that keeps the dates together (--first-year overrides).",
     "units": "Read {} as numbers, without the unit written beside them (--categorical overrides).",
 }
 
 
 @dataclass
 class ColumnPlan:
+    spelling: Spelling
+    keep: Collection[str] = ()
+    categorical: Collection[str] = ()
+    numbers_only: bool = False  # leave out text and dates that are not asked for
+    has_names: bool = True
     columns: list[str] = field(default_factory=list)
     levels: dict[str, list[str]] = field(default_factory=dict)
     dates: dict[str, bool | None] = field(default_factory=dict)
+    first_years: dict[str, int] = field(default_factory=dict)
     units: dict[str, str] = field(default_factory=dict)
     remarks: dict[str, list[str]] = field(default_factory=lambda: defaultdict(list))  # columns, by key of NOTES
 
@@ -52,91 +56,88 @@ class ColumnPlan:
     def notes(self) -> list[str]:
         return [note.format(quoted(self.remarks[key], 10)) for key, note in NOTES.items() if self.remarks[key]]
 
+    def add(self, frame: pd.DataFrame) -> None:
+        numeric = np.array([values.is_numeric(dtype) for dtype in frame.dtypes], dtype=bool)
+        block = frame.loc[:, numeric].to_numpy(dtype=float, na_value=np.nan).T
+        for name, is_numeric, row in zip(frame.columns, numeric, np.cumsum(numeric) - 1, strict=True):
+            asked = name in self.keep or name in self.categorical
+            if not asked and has_identifier_name(name) and _may_identify(frame[name]):
+                fault: str | None = "identifier"
+            elif is_numeric and name not in self.categorical:
+                fault = self._fault_of_numbers(name, block[row])
+            else:
+                fault = self._add_cells(frame[name], name, asked, block)
+            (self.remarks[fault] if fault else self.columns).append(name)
 
-@dataclass(frozen=True)
-class Wishes:
-    keep: Collection[str]
-    categorical: Collection[str]
-    numbers_only: bool  # leave out text and dates that are not asked for
-    has_names: bool
-    fill: bool
+    def add_remarks(self, column: pd.Series, unit: str) -> None:
+        """On how a column of numbers is read."""
+        self.remarks["bounds"] += [str(column.name)] * values.has_bounds(column, self.spelling)
+        self.remarks["%" if unit == "%" else "units"] += [str(column.name)] * bool(unit)
 
+    def _add_cells(self, column: pd.Series, name: str, asked: bool, numbers: Array) -> str | None:
+        """Record how to read a column that is not plainly numbers, or say why it is left out."""
+        if column.dtype == object and any(isinstance(cell, list | dict | np.ndarray) for cell in column.array[:20]):
+            raise ValueError(
+                f"Column {name!r} holds lists or records. Give --drop {name!r}, or spread it over columns."
+            )
+        spelling, is_wanted = self.spelling, asked or not self.numbers_only
+        if name not in self.categorical and not isinstance(column.dtype, pd.CategoricalDtype):
+            if (plain := values.plain_numbers(column, spelling)) is not None:
+                return self._fault_of_numbers(name, plain)
+            if (unit := values.number_unit(column, spelling)) is not None:
+                if not (fault := self._fault_of_numbers(name, values.as_numbers(column, spelling, unit))):
+                    self.units |= {name: unit} if unit else {}
+                    self.add_remarks(column, unit)
+                return fault
+            if is_wanted and values.holds_dates(column, spelling):
+                self.dates[name] = values.date_order(column) if spelling.day_first is None else spelling.day_first
+                self.first_years[name] = spelling.first_year or values.first_year(column, spelling)
+                self.remarks["dates"].append(name)
+                self.remarks["years"] += [name] * (not spelling.first_year and values.has_short_years(column))
+                return None
 
-def plan_columns(frame: pd.DataFrame, spelling: Spelling, wishes: Wishes) -> ColumnPlan:
-    plan = ColumnPlan()
-    numeric = np.array([is_numeric(dtype) for dtype in frame.dtypes], dtype=bool)
-    block = frame.loc[:, numeric].to_numpy(dtype=float, na_value=np.nan).T
-    for position, (name, row) in enumerate(zip(frame.columns, np.cumsum(numeric) - 1, strict=True)):
-        if numeric[position] and name not in wishes.categorical:
-            fault = _fault_of_numbers(name, block[row], wishes)
-        else:
-            fault = _plan_column(frame[name], plan, spelling, wishes)
-        (plan.remarks[fault] if fault else plan.columns).append(name)
-    return plan
+        levels = sorted(set(labels := values.as_labels(column, spelling)))
+        if len(levels) < 2:
+            return "constant"
+        if not asked and _name_subjects(labels, numbers):
+            return "identifier"
+        if not is_wanted:
+            return "not numbers"
+        self.levels[name] = levels
+        self.remarks["categories"].append(name)
+        self.remarks["gaps"] += [name] * ("" in levels)
+        self.remarks["merged"] += [name] * bool((labels != values.as_texts(column, spelling)).any())
+        self.remarks["unmerged"] += [name] * (len(set(map(values.level_key, levels))) < len(levels))
+        return None
 
-
-def _plan_column(column: pd.Series, plan: ColumnPlan, spelling: Spelling, wishes: Wishes) -> str | None:
-    """Record how to read a column that is not plainly numbers, or say why it is left out."""
-    name = str(column.name)
-    asked = name in wishes.keep or name in wishes.categorical
-    if column.dtype == object and any(isinstance(cell, list | dict | np.ndarray) for cell in column.to_numpy()[:20]):
-        raise ValueError(f"Column {name!r} holds lists or records. Give --drop {name!r}, or spread it over columns.")
-    if not asked and _is_named_identifier(column):
-        return "identifier"
-    if name not in wishes.categorical and not isinstance(column.dtype, pd.CategoricalDtype):
-        if (values := plain_numbers(column, spelling)) is not None:
-            return _fault_of_numbers(name, values, wishes)
-        if (unit := number_unit(column, spelling)) is not None:
-            fault = _fault_of_numbers(name, as_numbers(column, spelling, unit), wishes)
-            if unit and not fault:
-                plan.units[name] = unit
-                plan.remarks["units"].append(name)
-            return fault
-        if holds_dates(column, spelling):
-            if wishes.numbers_only and not asked:
-                return "not numbers"
-            plan.dates[name] = date_order(column) if spelling.day_first is None else spelling.day_first
-            plan.remarks["dates"].append(name)
+    def _fault_of_numbers(self, name: str, numbers: Array) -> str | None:
+        numbers = numbers[~np.isnan(numbers)]
+        if not len(numbers) or (numbers.min() == numbers.max() and name not in self.keep):
+            return "constant"
+        if name in self.keep or not np.isfinite(numbers).all() or (numbers != np.round(numbers)).any():
             return None
-
-    labels = as_labels(column, spelling)
-    levels = sorted(set(labels))
-    named = len(levels) - ("" in levels)
-    if len(levels) < 2:
-        return "constant"
-    if not asked and named > max(2, np.count_nonzero(labels) / 2):
-        return "identifier"
-    if wishes.numbers_only and not asked:
-        return "not numbers"
-    plan.levels[name] = levels
-    plan.remarks["categories"].append(name)
-    if "" in levels and wishes.fill:
-        plan.remarks["gaps"].append(name)
-    if (labels != as_texts(column, spelling)).any():
-        plan.remarks["merged"].append(name)
-    if len(set(map(level_key, levels))) < len(levels):
-        plan.remarks["unmerged"].append(name)
-    return None
+        if _ROW_INDEX.fullmatch(name) or (self.has_names and name == name_by_position(0)):
+            return "identifier" if len(np.unique(numbers)) == len(numbers) else None
+        return "identifier" if len(numbers) >= 10 and numbers[0] in (0, 1) and (np.diff(numbers) == 1).all() else None
 
 
-def _is_named_identifier(column: pd.Series) -> bool:
-    """Such a column may mix numbers and words. With fractions it is a measurement, whatever its name."""
-    if not _IDENTIFIER.fullmatch(str(column.name)) or column.nunique() <= 2:
-        return False
-    return not column.astype(str).str.fullmatch(r"-?\d+[.,]\d*[1-9]\d*").any()
+def has_identifier_name(name: str) -> bool:
+    return bool(_IDENTIFIER.fullmatch(name) or SUBJECT.fullmatch(name))
 
 
-def _fault_of_numbers(name: str, values: Array, wishes: Wishes) -> str | None:
-    values = values[~np.isnan(values)]
-    if name in wishes.keep and len(values):
-        return None
-    if not len(values) or values.min() == values.max():
-        return "constant"
-    if not np.isfinite(values).all() or (values != np.round(values)).any():
-        return None
-    if _IDENTIFIER.fullmatch(name) and len(np.unique(values)) > 2:
-        return "identifier"
-    if _ROW_INDEX.fullmatch(name) or (wishes.has_names and name == name_by_position(0)):
-        return "identifier" if len(np.unique(values)) == len(values) else None
-    counts_rows = len(values) >= 10 and values[0] in (0, 1) and (np.diff(values) == 1).all()
-    return "identifier" if counts_rows else None
+def _may_identify(column: pd.Series) -> bool:
+    """With fractions a column is a measurement, whatever its name. "animal" with a few words is a category."""
+    texts = pd.Series(column.dropna().map(str).unique(), dtype=str)
+    is_coded = _IDENTIFIER.fullmatch(str(column.name)) or texts.str.contains(r"\d").all()
+    return len(texts) > (2 if is_coded else 9) and not texts.str.fullmatch(r"-?\d+[.,]\d*[1-9]\d*").any()
+
+
+def _name_subjects(labels: Array, numbers: Array) -> bool:
+    """Whether text is mostly distinct, or has many values whose rows are few, or alike, or listed under a code."""
+    codes, levels = pd.factorize(labels[labels != ""])
+    if len(levels) < 20:
+        return len(levels) > max(2, len(codes) / 2)
+    own = pd.DataFrame(numbers[:50, labels != ""].T)
+    are_alike = (own.groupby(codes).var().mean() / own.var()).dropna().lt(0.5).mean() > 0.5
+    are_listed = (np.diff(codes) >= 0).all() and all(re.fullmatch(r"[\w-]*\d[\w-]*", level) for level in levels)
+    return bool(len(codes) < 3 * len(levels) or are_alike or are_listed)

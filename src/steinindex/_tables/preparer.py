@@ -1,6 +1,7 @@
 """The first step of a pipeline fitted to a table: from cells as they were written to numbers and categories."""
 
 from collections.abc import Sequence
+from dataclasses import KW_ONLY, dataclass, replace
 from typing import Any, Self
 
 import numpy as np
@@ -13,66 +14,42 @@ from steinindex._columns import Columns, as_frame
 from steinindex._tables.cells import Spelling
 from steinindex._tables.memory import require_memory
 from steinindex._tables.names import did_you_mean, match_names, name_by_position, unique_names
-from steinindex._tables.values import as_days, as_numbers, as_texts, is_numeric, level_key, missing_codes
+from steinindex._tables.values import as_days, as_numbers, as_texts, is_numeric, level_key, missing_codes, number_unit
 from steinindex._typing import Array
 from steinindex._wording import counted, listed, quoted
 
 
+@dataclass(eq=False, repr=False)
 class TablePreparer(TransformerMixin, BaseEstimator):
     """Picks columns by name, and reads their cells as numbers, days or categories, with NaN for missing values.
 
-    Parameters
-    ----------
-    columns : list of str
-        The columns to use. They hold numbers, unless `levels` or `dates` names them.
-    levels : dict, optional
-        The categories of each text column. "" among them makes a missing value a category of its own.
-    dates : dict, optional
-        For each column of dates, whether the day comes first in those that do not show it, or None.
-    units : dict, optional
-        The unit that may stand beside the numbers of a column.
-    spelling : Spelling, optional
-        How numbers, dates and missing values are written in cells that are still text.
-    numeric : bool, default=False
-        Whether to make indicators and fill gaps too, for an estimator that takes only numbers.
-    standardize : bool, default=False
-        Whether then to divide each feature by its standard deviation.
-    origin : dict, optional
-        The table that was fitted: its "columns", "notes" on what was done to it, and the column that had each
-        role, such as "target" and "id".
-
-    Attributes
-    ----------
-    fill_ : ndarray of shape (n_features,)
-        If `numeric`, what replaces a missing value: the median, or for an indicator the share of its category.
-    scale_ : ndarray of shape (n_features,)
-        If `numeric`, what each feature is divided by.
+    `columns` hold numbers, perhaps in `units`, unless `levels` gives their categories ("" for a missing value) or
+    `dates` says whether their day comes first (None if unknown), with two-digit years counted from `first_years`.
+    If `numeric`, categories become indicators, gaps get `fill_` (the median, or a category's share), and features are
+    divided by `scale_`, which is 1 unless `standardize`. `range_` has each column's least and greatest fitted number.
+    `origin` has the fitted table's "columns", "notes" on what was done to it, and the column that had each role.
     """
 
-    def __init__(
-        self,
-        columns: list[str],
-        *,
-        levels: dict[str, list[str]] | None = None,
-        dates: dict[str, bool | None] | None = None,
-        units: dict[str, str] | None = None,
-        spelling: Spelling | None = None,
-        numeric: bool = False,
-        standardize: bool = False,
-        origin: dict[str, Any] | None = None,
-    ) -> None:
-        self.columns = columns
-        self.levels = levels
-        self.dates = dates
-        self.units = units
-        self.spelling = spelling
-        self.numeric = numeric
-        self.standardize = standardize
-        self.origin = origin
+    columns: list[str]
+    _: KW_ONLY
+    levels: dict[str, list[str]] | None = None
+    dates: dict[str, bool | None] | None = None
+    first_years: dict[str, int] | None = None
+    units: dict[str, str] | None = None
+    spelling: Spelling | None = None
+    numeric: bool = False
+    standardize: bool = False
+    origin: dict[str, Any] | None = None
 
     def fit(self, X: Any, y: Any = None) -> Self:
+        self.__dict__.pop("range_", None)
+        return self.fit_parsed(self.parse(X))
+
+    def fit_parsed(self, parsed: pd.DataFrame) -> Self:
+        numbers = parsed.select_dtypes("number")
+        self.range_ = np.array([own.reindex(self.columns) for own in (numbers.min(), numbers.max())], float)
         if self.numeric:
-            encoded = pd.DataFrame(self._encoded(self.parse(X)))
+            encoded = pd.DataFrame(self._encoded(parsed))
             is_indicator = np.isin(self._encoding.owners, list(self._encoding.levels))
             self.fill_ = np.nan_to_num(np.where(is_indicator, encoded.mean(), encoded.median()))
             spread = encoded.std().to_numpy() if self.standardize else np.ones(len(is_indicator))
@@ -98,20 +75,21 @@ class TablePreparer(TransformerMixin, BaseEstimator):
         return not self.numeric or hasattr(self, "fill_")
 
     def parse(self, X: Any, spelling: Spelling | None = None) -> pd.DataFrame:
-        """Nothing here is learnt from the rows."""
-        frame, spelling = self._select(X), spelling or self.spelling or Spelling()
+        """`spelling` is that of a new file. What its cells do not say of themselves is as in the fitted one."""
+        frame, fitted = self._select(X), self.spelling or Spelling()
+        spelling = replace(spelling or fitted, percent=fitted.percent)
         levels, dates, units = self.levels or {}, self.dates or {}, self.units or {}
-        plain = np.array(
-            [is_numeric(t) and name not in levels and name not in dates for name, t in frame.dtypes.items()]
-        )
+        special = {*levels, *dates, *units}
+        plain = np.array([is_numeric(dtype) and name not in special for name, dtype in frame.dtypes.items()])
         numbers = np.zeros(frame.shape)
         numbers[:, plain] = frame.loc[:, plain].to_numpy(dtype=float, na_value=np.nan)
-        plain &= ~(np.isinf(numbers) | np.isin(numbers, missing_codes(spelling))).any(axis=0)
-        for position in np.flatnonzero(~plain):
+        plain &= ~(np.isinf(numbers) | np.isin(numbers, missing_codes(spelling, single=True))).any(axis=0)
+        for position in np.flatnonzero(~plain).tolist():
             if (column := frame.iloc[:, position]).name in dates:
-                numbers[:, position] = as_days(column, spelling, dates[column.name])
+                first = spelling.first_year or (self.first_years or {}).get(column.name)
+                numbers[:, position] = as_days(column, replace(spelling, first_year=first), dates[column.name])
             elif column.name not in levels:
-                numbers[:, position] = as_numbers(column, spelling, units.get(column.name, ""))
+                numbers[:, position] = self._numbers(column, position, spelling)
         parsed = pd.DataFrame(numbers, frame.index, self.columns, copy=False)
         for name, own in levels.items():
             parsed[name] = _categories(frame[name], own, spelling)
@@ -134,43 +112,51 @@ class TablePreparer(TransformerMixin, BaseEstimator):
         filling = "median" if self.numeric else "mean"
         return [f"Filled {counted(counts.sum(), 'missing value')} with the {filling} of the fitted rows: {where}."]
 
-    def require_room(self, n_rows: int, copies: int) -> None:
-        """Refuse if so many copies of the features would not fit in memory."""
-        width, levels, advice = len(self._encoding.owners), self.levels or {}, "Use fewer rows or columns."
-        if width > 2 * len(self.columns):
-            widest = max(levels, key=lambda name: len(levels[name]))
-            advice += f" {widest!r} alone has {len(levels[widest]):,} categories."
-        require_memory(8 * copies * n_rows * width, f"Work on {n_rows:,} rows of {width:,} features", advice)
+    def _numbers(self, column: pd.Series, position: int, spelling: Spelling) -> Array:
+        unit = (self.units or {}).get(column.name, "")
+        if not hasattr(self, "range_"):
+            return as_numbers(column, spelling, unit)
+        (low, high), shown = self.range_[:, position], number_unit(column, spelling)
+        if {unit, shown} != {"", "%"}:
+            return as_numbers(column, spelling, unit, low)
+        # A workbook's percentages come as bare fractions. Other bare numbers may be a hundred times those.
+        values = as_numbers(column, spelling, shown or "", low)
+        as_read, scaled = (((low <= own) & (own <= high)).sum() for own in (values, values * (100 if shown else 0.01)))
+        if scaled > as_read:
+            raise ValueError(
+                f"Column {column.name!r} was fitted from {low:.3g} to {high:.3g}, where 47% counts as 0.47, "
+                f"and these are a hundredfold off. Write them {'without' if shown else 'with'} the % sign."
+            )
+        return values
 
     @property
     def _encoding(self) -> Columns:
         """No level is a baseline, so that a sparse component can pick any."""
-        levels = {
-            self.columns.index(name): tuple(one or None for one in own) for name, own in (self.levels or {}).items()
-        }
+        place = self.columns.index
+        levels = {place(name): tuple(one or None for one in own) for name, own in (self.levels or {}).items()}
         return Columns(len(self.columns), tuple(self.columns), levels, baselines=False)
 
     def _encoded(self, parsed: pd.DataFrame) -> Array:
+        require_memory(32 * len(parsed) * len(self._encoding.owners), f"Encoding {len(parsed):,} rows")
         encoded = self._encoding.encode(parsed)
         return encoded.toarray() if sparse.issparse(encoded) else encoded
 
     def _select(self, given: Any) -> pd.DataFrame:
         if (X := as_frame(given)) is None:
-            raise TypeError(
-                f"This model finds its columns by name, so it needs a data frame; got {type(given).__name__}."
-            )
+            raise TypeError(f"This model finds columns by name, so it needs a data frame; got {type(given).__name__}.")
         # pandas numbers the columns of a file without a header from 0.
         numbered = pd.api.types.is_integer_dtype(X.columns) and not self.columns[0].isdecimal()
         present = unique_names(map(name_by_position, X.columns) if numbered else X.columns)
-        found = match_names(self.columns, present)
-        if absent := [name for name in self.columns if name not in found]:
-            used = set(found.values())
-            spare = [name for position, name in enumerate(present) if position not in used]
-            raise ValueError(
-                f"The table lacks {counted(len(absent), 'column')} that the model was fitted to: {quoted(absent, 12)}. "
-                + did_you_mean(absent[0], spare)
-            )
-        return X.iloc[:, [found[name] for name in self.columns]].set_axis(self.columns, axis=1)
+        return X.iloc[:, positions_of(self.columns, present)].set_axis(self.columns, axis=1)
+
+
+def positions_of(fitted: Sequence[str], present: Sequence[str]) -> list[int]:
+    found = match_names(fitted, present)
+    if absent := [name for name in fitted if name not in found]:
+        hint = did_you_mean(absent[0], np.delete(present, list(found.values())).tolist())
+        lack = f"{counted(len(absent), 'column')} that the model was fitted to: {quoted(absent, 12)}"
+        raise ValueError(f"The table lacks {lack}. {hint}")
+    return [found[name] for name in fitted]
 
 
 def _categories(column: pd.Series, levels: Sequence[str], spelling: Spelling) -> pd.Categorical:

@@ -7,66 +7,52 @@ from itertools import islice
 from pathlib import Path
 
 import pandas as pd
-import pyarrow
-import pyarrow.parquet
-import python_calamine
+import python_calamine as calamine
 
-from steinindex._tables.arrays import read_arrays
-from steinindex._tables.delimited import read_delimited
-from steinindex._tables.layout import HEAD_ROWS, Layout, assemble, filled_width, find_layout
+from steinindex._tables.contents import table_in
+from steinindex._tables.delimited import REMARK, read_delimited
+from steinindex._tables.formats import FORMATS
+from steinindex._tables.layout import HEAD_ROWS, assemble, filled_width, find_layout
 from steinindex._tables.memory import require_memory
-from steinindex._tables.names import did_you_mean, find_name, suggestion
+from steinindex._tables.names import did_you_mean, require_name
 from steinindex._tables.table import ReadOptions, Table
 from steinindex._wording import quoted
 
-DAMAGE = (
-    EOFError,
-    OSError,
-    lzma.LZMAError,
-    zipfile.BadZipFile,
-    zlib.error,
-    pd.errors.ParserError,
-    pyarrow.ArrowInvalid,
-    python_calamine.CalamineError,
-)
+WORKBOOKS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
+DAMAGE = (EOFError, OSError, lzma.LZMAError, zipfile.BadZipFile, zlib.error, pd.errors.ParserError)
 
 
 def read_table(path: Path, options: ReadOptions) -> Table:
     if not path.exists():
         neighbours = [other.name for other in path.parent.glob("*")]
         raise FileNotFoundError(f"There is no file {path}. {did_you_mean(path.name, neighbours)}")
-    if path.is_dir():
-        raise IsADirectoryError(f"{path} is a folder; give the file that holds the table.")
     if path.is_file() and not path.stat().st_size:
         raise ValueError(f"{path} is empty.")
-    reader = READERS.get(path.suffix.lower(), read_delimited)
-    for option, value, served in (
-        ("--sheet", options.sheet, _read_workbook),
-        ("--variable", options.variable, read_arrays),
-    ):
-        if value is not None and reader is not served:
-            raise ValueError(f"{option} does not apply to a file like {path}.")
+    suffix = ".parquet" if path.is_dir() else path.suffix.lower()
+    if (options.sheet and suffix not in WORKBOOKS) or (options.variable and suffix not in FORMATS):
+        raise ValueError(f"{'--sheet' if options.sheet else '--variable'} does not apply to a file like {path}.")
+    load, kind = FORMATS.get(suffix, (None, "the kind of file that its name says"))
     try:
-        return reader(path, options)
-    except DAMAGE as error:
-        if getattr(error, "errno", None):  # the system's own complaint, and not a decompressor's
+        if load is None:
+            return (_read_workbook if suffix in WORKBOOKS else read_delimited)(path, options)
+        contents = load(path)
+    except Exception as error:  # each library has errors of its own for a file that it cannot parse
+        is_clear = isinstance(error, ImportError | MemoryError) or getattr(error, "errno", None)
+        if is_clear or not (load or isinstance(error, (*DAMAGE, calamine.CalamineError))):
             raise
-        raise ValueError(f"{path} is damaged, or is not the kind of file that its name says ({error}).") from error
+        raise ValueError(f"{path} is damaged, or is not {kind} ({str(error)[:200]}).") from error
+    return table_in(contents, path, options)
 
 
 def _read_workbook(path: Path, options: ReadOptions) -> Table:
     if zipfile.is_zipfile(path):
         with zipfile.ZipFile(path) as archive:
             require_memory(4 * sum(member.file_size for member in archive.infolist()), f"Reading {path}")
-    with path.open("rb") as file, python_calamine.load_workbook(file) as book:
-        visible_first = sorted(
-            book.sheets_metadata, key=lambda s: s.visible != python_calamine.SheetVisibleEnum.Visible
-        )
-        names = [s.name for s in visible_first if s.typ == python_calamine.SheetTypeEnum.WorkSheet]
-        sheets = {
-            name: book.get_sheet_by_name(name, load_merged_cells=False)
-            for name in _sheets_wanted(names, options.sheet, path)
-        }
+    with path.open("rb") as file, calamine.load_workbook(file) as book:
+        visible_first = sorted(book.sheets_metadata, key=lambda s: s.visible != calamine.SheetVisibleEnum.Visible)
+        names = [s.name for s in visible_first if s.typ == calamine.SheetTypeEnum.WorkSheet]
+        wanted = [require_name(options.sheet, names, f"--sheet: {path}", "sheet")] if options.sheet else names
+        sheets = {name: book.get_sheet_by_name(name, load_merged_cells=False) for name in wanted}
         filled = [name for name, sheet in sheets.items() if sheet.height] or list(sheets)
         # A notes sheet often stands before the data, and is told from it by having a single column.
         name = next((name for name in filled if sheets[name].width > 1), filled[0])
@@ -76,39 +62,8 @@ def _read_workbook(path: Path, options: ReadOptions) -> Table:
         source = f"{path} (sheet {name!r}; --sheet chooses {quoted(others, conjunction='or')})"
 
     rows = {number: cells for number, cells in enumerate(grid, 1) if filled_width(cells)}
+    rows = {number: cells for number, cells in rows.items() if not REMARK.match(str(cells[0]))}
     layout = find_layout(dict(islice(rows.items(), HEAD_ROWS)), source, options)
     data = {number: [None if c == "" else c for c in cells] for number, cells in rows.items() if number >= layout.start}
     body = pd.DataFrame(list(data.values()), index=pd.Index(list(data), name="row"))
     return assemble(body, rows[layout.header] if layout.header else None, source, layout, options)
-
-
-def _sheets_wanted(names: list[str], wanted: str | None, path: Path) -> list[str]:
-    if wanted is None:
-        return names
-    if (name := find_name(wanted, names)) is None:
-        raise ValueError(f"--sheet: {path} has no sheet {wanted!r}. {suggestion(wanted, names, 'sheets')}")
-    return [name]
-
-
-def _read_parquet(path: Path, options: ReadOptions) -> Table:
-    with path.open("rb") as file:
-        stored = pyarrow.parquet.ParquetFile(file)
-        require_memory(24 * stored.metadata.num_rows * stored.metadata.num_columns, f"Reading {path}")
-        body = stored.read().to_pandas()
-    if body.empty:
-        raise ValueError(f"{path} has no rows of data.")
-    for name in body.select_dtypes("timedelta"):
-        body[name] /= pd.Timedelta(days=1)
-    if indexed := any(body.index.names) or not pd.api.types.is_integer_dtype(body.index):
-        body = body.reset_index(allow_duplicates=True)
-    body.index = pd.RangeIndex(1, len(body) + 1, name="row")
-    table = assemble(body, list(body.columns), str(path), Layout(None, 1, 1, options.spelling, []), options)
-    table.identifier = table.identifier or (table.frame.columns[0] if indexed else None)
-    return table
-
-
-READERS = {
-    **dict.fromkeys([".xlsx", ".xlsm", ".xlsb", ".xls", ".ods"], _read_workbook),
-    **dict.fromkeys([".parquet", ".pq"], _read_parquet),
-    **dict.fromkeys([".npy", ".npz", ".mat"], read_arrays),
-}

@@ -2,13 +2,12 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from fnmatch import fnmatchcase
 from typing import Any
 
 import pandas as pd
 
-from steinindex._tables.cells import Spelling
-from steinindex._tables.names import find_name, suggestion
+from steinindex._tables.cells import Spelling, cell_text
+from steinindex._tables.names import expand, find_name, suggestion
 
 
 @dataclass(frozen=True)
@@ -23,9 +22,11 @@ class ReadOptions:
     header: int | None = None  # the row of names, from 1; 0 for none
     names: tuple[str, ...] = ()
     transpose: bool = False
+    samples: Sequence[str] = ()  # of a table to transpose: the columns that are samples,
+    drop: Sequence[str] = ()  # and those that are not
     spelling: Spelling = Spelling()
     expected: tuple[str, ...] = ()  # names that help to tell the header from a title
-    verbatim: tuple[str, ...] = ()  # columns in which 007 is not 7
+    verbatim: tuple[str, ...] = ()  # columns, lists or patterns of them, in which 007 is not 7
 
 
 @dataclass
@@ -38,7 +39,9 @@ class Table:
     notes: list[str] = field(default_factory=list)
     has_names: bool = True
     identifier: str | None = None  # a column that the file's own form marks as naming the rows
-    samples: Any = None  # covariates that are no table, (n, d₁, d₂, …) or sparse; `frame` then has no columns
+    samples: Any = None  # covariates that are no table: tensors, sparse rows or genotypes; `frame` then has no columns
+    features: list[str] = field(default_factory=list)  # the names of the columns of `samples`, if they have any
+    annotations: list[str] = field(default_factory=list)  # columns that were dropped before transposing
     extras: dict[str, pd.Series] = field(default_factory=dict)  # columns that can be named, but are not covariates
     spellings: dict[str, Spelling] = field(default_factory=dict)  # of the extras that come from another file
 
@@ -61,15 +64,15 @@ class Table:
 
     def find_all(self, wanted: Sequence[str], option: str) -> list[str]:
         """The columns meant by names, by lists of them with commas, and by patterns with *."""
-        found: list[str] = []
-        for entry in wanted:
-            for part in [entry] if find_name(entry, self.names) else filter(None, map(str.strip, entry.split(","))):
-                matches = [name for name in self.names if fnmatchcase(name, part)] if "*" in part else []
-                found += matches if matches and part not in self.names else [self.find(part, option)]
-        return list(dict.fromkeys(found))
+        names = expand(wanted, self.names + self.annotations)
+        kept = (name for name in names if name.isdecimal() or not find_name(name, self.annotations))
+        return list(dict.fromkeys(self.find(name, option) for name in kept))
 
     def column(self, name: str) -> pd.Series:
         return self.extras[name] if name in self.extras else self.frame[name]
+
+    def identifiers(self, name: str) -> pd.Series:
+        return self.column(name).astype(object).map(lambda cell: cell if isinstance(cell, str) else cell_text(cell))
 
     def spelling_of(self, name: str) -> Spelling:
         return self.spellings.get(name, self.spelling)

@@ -14,12 +14,14 @@ from steinindex._tables.cells import MISSING_AMONG_NUMBERS, Spelling, cell_text,
 from steinindex._typing import Array
 from steinindex._wording import quoted
 
+FIRST_YEAR = 1940  # two-digit years are centred on one of the hundred from here
 _MONTH = r"(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
 _TIME = r"(?:[ T]\d{1,2}:\d\d.*)?"
 _YEAR_LAST = re.compile(rf"(\d\d?)([-/.])(\d\d?)\2(?:\d{{4}}|\d\d){_TIME}")
 _PLAIN_DATE = re.compile(
     rf"(?:\d{{4}}([-/.])\d\d?\1\d\d?|\d\d?\.?[- ]{_MONTH}[- ](?:\d{{4}}|\d\d)|{_MONTH} \d\d?,? \d{{4}}){_TIME}", re.I
 )
+_SHORT_YEAR = re.compile(r"^(\d\d?\W+\w+\W+)(\d\d)(?!\d)")
 
 
 def place(column: pd.Series | pd.DataFrame, position: int) -> str:
@@ -40,10 +42,6 @@ def _distinct(column: pd.Series, read: Callable[[Any], Any]) -> tuple[Array, lis
     """Each row's code, and `read` of the cell that each code stands for, in order of first appearance."""
     codes, cells = pd.factorize(column.to_numpy(dtype=object), use_na_sentinel=False)
     return codes, [read(cell) for cell in cells]
-
-
-def _first_row(codes: Array, code: int) -> int:
-    return int(np.argmax(codes == code))
 
 
 def plain_numbers(column: pd.Series, spelling: Spelling) -> Array | None:
@@ -69,10 +67,11 @@ def number_unit(column: pd.Series, spelling: Spelling) -> str | None:
     codes, texts = _distinct(column, cell_text)
     rows, distinct = Counter[str | None](), Counter[str | None]()
     for text, count in zip(texts, np.bincount(codes), strict=True):
-        if not is_missing(text, spelling, among_numbers=True):
-            unit = next((found.unit for found in readings(text).values()), None)
-            rows[unit] += count
-            distinct[unit] += 1
+        found = next(iter(readings(text).values()), None)
+        # Bounds count for neither side, since "<18" is as likely to stand beside "18-65" as beside numbers.
+        if not is_missing(text, spelling, among_numbers=True) and not (found and found.bound):
+            rows[found.unit if found else None] += count
+            distinct[found.unit if found else None] += 1
     units = [unit for unit, _ in distinct.most_common() if unit]
     # Labels such as 1st, 2nd, 3rd or 2a, 2b also start with a digit, but rarely differ in it alone.
     measured = sum(distinct[unit] for unit in units if distinct[unit] > 1)
@@ -81,34 +80,49 @@ def number_unit(column: pd.Series, spelling: Spelling) -> str | None:
     return "" if rows[""] and (2 * rows[""] >= rows.total() or 2 * distinct[""] > distinct.total()) else None
 
 
-def as_numbers(column: pd.Series, spelling: Spelling, unit: str = "") -> Array:
-    """Floats, with NaN for missing values."""
+def as_numbers(column: pd.Series, spelling: Spelling, unit: str = "", undetected: float = np.nan) -> Array:
+    """Floats, with NaN for missing values. "<4" is 2, and "ND" is `undetected`, or else lower than any other value."""
+    absent = missing_codes(spelling, column.dtype in (np.float32, "Float32"))
     if (values := plain_numbers(column, spelling)) is None:
-        codes, quantities = _distinct(column, lambda cell: quantity(cell, spelling))
-        for code, found in enumerate(quantities):
-            if found is None or found.unit not in ("", unit):
-                row = _first_row(codes, code)
+        codes, cells = _distinct(column, lambda cell: quantity(cell, spelling))
+        for code, found in enumerate(cells):
+            # Among percentages a bare 47 could be 47% or 4700%.
+            is_bare = found and unit == "%" and spelling.percent != 1 and abs(found.value) > 0
+            if found is None or found.unit not in ((unit,) if is_bare and found.value not in absent else ("", unit)):
+                row = int(np.argmax(codes == code))
                 raise refuse(column, row, f"numbers{f' in {unit}' * bool(unit)}", _advice(cell_text(column.iloc[row])))
-        values = np.array([found.value for found in quantities])[codes]
+        values, units, bounds = map(np.array, zip(*cells, strict=True))
+        wordy = np.isnan(values) & (bounds == "<")
+        values = np.where(np.isin(values, absent), np.nan, values * np.where(units == "%", spelling.percent, 1))
+        if wordy.any() and np.isnan(undetected):
+            least = np.fmin.reduce(values)
+            undetected = min(least, least / 2)
+        values = np.where(wordy, undetected, np.where((bounds == "<") & (values > 0), values / 2, values))[codes]
     if (infinite := np.isinf(values)).any():
         raise refuse(column, int(infinite.argmax()), "finite numbers", "Correct that cell, or empty it.")
-    return np.where(np.isin(values, missing_codes(spelling)), np.nan, values)
+    return np.where(np.isin(values, absent), np.nan, values)
 
 
-def missing_codes(spelling: Spelling) -> list[float]:
-    """The numbers, such as -999, that the user has declared to mean a missing value."""
-    mark = spelling.decimal or "."
-    return [found[mark].value for word in spelling.missing if mark in (found := readings(word))]
+def has_bounds(column: pd.Series, spelling: Spelling) -> bool:
+    cells = _distinct(column, lambda cell: quantity(cell, spelling))[1] if column.dtype.kind == "O" else []
+    return any(found and found.bound for found in cells)
+
+
+def missing_codes(spelling: Spelling, single: bool) -> list[float]:
+    """The numbers, such as -999, that the user has declared missing. If `single`, also as float32 rounds them."""
+    found = (readings(word).get(spelling.decimal or ".") for word in spelling.missing)
+    codes = [own.value for own in found if own and not own.bound]
+    return codes + [float(np.float32(code)) for code in codes if single and abs(code) < 3.5e38]
 
 
 def _advice(text: str) -> str:
-    if any(not found.unit for found in readings(text).values()):
+    if len(found := set(readings(text).values())) == 1 and not set(text) & set(".,"):
+        return "Write all its numbers in one unit."
+    if any(not own.unit for own in found):
         return "The decimal mark is in doubt: write all numbers one way, and give --decimal point or --decimal comma."
     if " " in text and all(map(readings, text.split())):
         return "If spaces separate the columns, give --separator whitespace."
-    return (
-        "Correct it, or give --missing WORD if it means no value (when fitting, also --categorical or --drop COLUMN)."
-    )
+    return "Correct it, or give --missing WORD if it means no value (when fitting, also --categorical or --drop)."
 
 
 def holds_dates(column: pd.Series, spelling: Spelling) -> bool:
@@ -124,17 +138,31 @@ def date_order(column: pd.Series) -> bool | None:
     return None
 
 
+def has_short_years(column: pd.Series) -> bool:
+    return any(_distinct(column, lambda cell: _SHORT_YEAR.match(cell_text(cell)))[1])
+
+
+def first_year(column: pd.Series, spelling: Spelling) -> int:
+    """The start of the hundred years that have these dates in the middle, so that 68 and 77 share a century."""
+    days = as_days(column, spelling)
+    years = np.unique((days[~np.isnan(days)].astype("datetime64[D]").astype("datetime64[Y]").astype(int) + 70) % 100)
+    gaps = np.diff(years, append=years[0] + 100)
+    return int(years[gaps.argmax()] + gaps.max() // 2 + 50 - FIRST_YEAR) % 100 + FIRST_YEAR - 50
+
+
 def as_days(column: pd.Series, spelling: Spelling, usual_order: bool | None = None) -> Array:
     """Days since 1970. `usual_order` says whether the day is first when neither user nor column does."""
     day_first = next((one for one in (spelling.day_first, date_order(column), usual_order) if one is not None), None)
     codes, texts = _distinct(column, cell_text)
-    spelt = pd.Series("", index=range(len(texts)), dtype=object)
+    spelt, first = pd.Series("", index=range(len(texts)), dtype=object), spelling.first_year or FIRST_YEAR
     absent = np.array([is_missing(text, spelling, among_numbers=True) for text in texts])
     for code, text in enumerate(texts):
+        # pandas would choose the century by today's date.
+        text = _SHORT_YEAR.sub(lambda short: f"{short[1]}{first + (int(short[2]) - first) % 100}", text)
         if parts := _YEAR_LAST.fullmatch(text):
             if day_first is None and int(parts[1]) != int(parts[3]):
                 advice = "Day and month could be either way round: give --dates day-first or --dates month-first."
-                raise refuse(column, _first_row(codes, code), "clear dates", advice)
+                raise refuse(column, int(np.argmax(codes == code)), "clear dates", advice)
             day, month = (parts[1], parts[3]) if day_first else (parts[3], parts[1])
             if int(month) <= 12:  # pandas would swap the two in silence
                 spelt[code] = f"{month}/{day}/{text[parts.end(3) + 1 :]}"
@@ -143,8 +171,7 @@ def as_days(column: pd.Series, spelling: Spelling, usual_order: bool | None = No
     moments = pd.to_datetime(spelt, format="mixed", errors="coerce", utc=True)
     days = ((moments - pd.Timestamp(0, tz="UTC")) / pd.Timedelta(days=1)).to_numpy(dtype=float)
     if (stray := np.isnan(days) & ~absent).any():
-        advice = "Write all its dates one way, such as 2024-01-31."
-        raise refuse(column, _first_row(codes, int(stray.argmax())), "dates", advice)
+        raise refuse(column, int(stray[codes].argmax()), "dates", "Write all its dates one way, such as 2024-01-31.")
     return np.where(absent, np.nan, days)[codes]
 
 
@@ -156,19 +183,16 @@ def as_texts(column: pd.Series, spelling: Spelling) -> Array:
 
 def level_key(text: str) -> str:
     """What all spellings of a category share: 1 is 1.0, and Male is male."""
-    if re.fullmatch(r"-?\d{1,15}(\.\d+)?", text):
-        return cell_text(float(text))
+    if re.fullmatch(r"-?\d{1,15}([.,]\d+)?", text):
+        return cell_text(float(text.replace(",", ".")))
     return unicodedata.normalize("NFKC", text).casefold()
 
 
 def as_labels(column: pd.Series, spelling: Spelling) -> Array:
-    """`as_texts`, with each category in its commonest spelling."""
-    texts = as_texts(column, spelling)
-    counts = Counter(texts)
+    """`as_texts`, with each category in its commonest letter case. Codes such as 1.1 and 1.10 stay apart."""
+    counts = Counter(texts := as_texts(column, spelling))
     if all(len(text) <= 2 for text in counts):  # in short codes, such as the genotypes AA, Aa and aa, case has meaning
         return texts
-    usual: dict[str, str] = {}
-    for text in sorted(counts, key=lambda text: (-counts[text], text)):
-        usual.setdefault(level_key(text), text)
-    respelt = {text: usual[level_key(text)] for text in counts}
+    usual, ranked = dict[str, str](), sorted(counts, key=lambda text: (-counts[text], text))
+    respelt = {text: usual.setdefault(unicodedata.normalize("NFKC", text).casefold(), text) for text in ranked}
     return np.array([respelt[text] for text in texts], dtype=object)

@@ -1,0 +1,108 @@
+"""Which rows of a table must be held out together, when the user has not said: one subject's, or neighbours in time."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy import sparse, stats
+
+from steinindex._tables import Dataset, Table
+from steinindex._tables.planning import SUBJECT
+from steinindex._tables.values import as_days, as_labels, holds_dates
+from steinindex._typing import Array
+from steinindex._wording import quoted
+
+FEWEST_SUBJECTS, FEWEST_OTHERS = 3, 5  # below these, an "id" is the code of a treatment or a site
+FEWEST_OUTER = 10  # of the groups, such as families, that take the place of those inside them
+FEWEST_BLOCKS = 5
+DATED, UNDATED = 0.25, 0.5  # the autocorrelation that counts, in the order of dates and in that of the file
+ROWS_PER_FEATURE = 20  # with fewer, a fit can absorb the dependence that its residuals would show
+SEARCHED_COLUMNS = 50
+
+
+def grouped_by_identifier(dataset: Dataset, table: Table) -> Dataset:
+    """With the groups that an identifier marks by repeating. A row without a value is a group of its own."""
+    found: dict[str, Array] = {}
+    for name in dataset.labels:
+        column, spelling = table.column(name)[dataset.used], table.spelling_of(name)
+        labels = as_labels(column, spelling)
+        codes = np.where(labels == "", len(labels) + np.arange(len(labels)), pd.factorize(labels)[0])
+        sizes = np.unique(codes, return_counts=True)[1]
+        fewest = FEWEST_SUBJECTS if SUBJECT.fullmatch(name) else FEWEST_OTHERS
+        if fewest <= len(sizes) < len(codes) and 2 * sizes.max() <= len(codes) and not holds_dates(column, spelling):
+            found[name] = codes
+    if not found:
+        return dataset
+    counts = {name: len(np.unique(codes)) for name, codes in found.items()}
+
+    def contains(outer: str, inner: str) -> bool:
+        return np.unique([found[outer], found[inner]], axis=1).shape[1] == counts[inner]
+
+    # An identifier that hardly repeats says little, and the visits or trials that subjects share are not subjects.
+    first = max(
+        found, key=lambda own: (1.5 * counts[own] <= len(found[own]), bool(SUBJECT.fullmatch(own)), counts[own])
+    )
+    outer = [name for name in found if counts[name] >= FEWEST_OUTER and contains(name, first)]
+    name = min(outer, key=counts.__getitem__, default=first)
+    dataset.notes.append(
+        f"{name!r} repeats, so the rows of each of its {counts[name]:,} values were held out together "
+        "(--groups and --independent override)."
+    )
+    if crossed := [other for other in found if not contains(name, other) and not contains(other, name)]:
+        dataset.notes.append(f"Rows that share only {quoted(crossed, conjunction='or')} may be in different folds.")
+    return replace(dataset, groups=found[name])
+
+
+def blocked_in_time(dataset: Dataset, table: Table, model: Any, folds: int) -> Dataset:
+    """With blocks of consecutive rows as groups, if what the fitted `model` leaves of y is dependent in time."""
+    y = np.asarray(dataset.y)
+    observed = 1.0 * (y[:, None] == model.classes_) if dataset.classify else y[:, None]
+    if dataset.classify:
+        series = [observed - model.predict_proba(dataset.encoded)]
+    else:
+        series = [observed - model.predict(dataset.encoded, dataset.exposure)[:, None]]
+    if ROWS_PER_FEATURE * model.support_.sum() > len(y):
+        series.append(observed)
+    for words, times, least in _orders(dataset, table):
+        order, count = np.argsort(times, kind="stable"), len(np.unique(times))
+        lags = range(1, min(-(-len(y) // count), 200) + 1)  # in a panel, a row's past is one date back
+        found = max(_autocorrelations(own[order], lag).mean() for own in series for lag in lags)
+        blocks = (stats.rankdata(times, "min").astype(int) - 1) * max(folds, FEWEST_BLOCKS) // len(y)
+        if found > max(least, 3.5 / np.sqrt(len(y))) and len(np.unique(blocks)) >= FEWEST_SUBJECTS:
+            dataset.notes.append(
+                f"Rows that are close in {words} are dependent (autocorrelation {found:.2f}), so they were held out in "
+                f"{len(np.unique(blocks))} blocks of consecutive rows (--groups and --independent override)."
+            )
+            return replace(dataset, groups=blocks)
+    return dataset
+
+
+def _orders(dataset: Dataset, table: Table) -> Iterator[tuple[str, Array, float]]:
+    """Each way in which the rows may be ordered in time: in words, as a time for each row, and its threshold."""
+    fitted = list((dataset.preparer and dataset.preparer.dates) or {})
+    for name in dict.fromkeys([*fitted, *table.names[:SEARCHED_COLUMNS]]):
+        column, spelling = table.column(name)[dataset.used], table.spelling_of(name)
+        if name in fitted:
+            yield repr(name), dataset.encoded[name].fillna(np.inf).to_numpy(), DATED
+        elif column.dtype.kind in "OM" and holds_dates(column[:100], spelling):
+            with suppress(ValueError):  # a column that is not fitted need not be legible
+                yield repr(name), np.nan_to_num(as_days(column, spelling), nan=np.inf), DATED
+    y, X = np.asarray(dataset.y), dataset.encoded
+    # A file that is sorted by its target is in no order of time. Nor can a fit tell neighbours unless X is smooth.
+    is_sorted = np.count_nonzero(y[1:] != y[:-1]) < len(np.unique(y))
+    if is_sorted and (dataset.classify or pd.Index(y).is_monotonic_increasing or pd.Index(y).is_monotonic_decreasing):
+        return
+    if isinstance(X, pd.DataFrame):
+        X = X.select_dtypes("number").iloc[:, :SEARCHED_COLUMNS].fillna(0).to_numpy()
+    corner = X[:, :SEARCHED_COLUMNS].toarray() if sparse.issparse(X) else X[(..., *[0] * (X.ndim - 2))]
+    if (_autocorrelations(corner[:, :SEARCHED_COLUMNS], 1) > UNDATED).any():
+        yield "the file", np.arange(len(y)), UNDATED
+
+
+def _autocorrelations(values: Array, lag: int) -> Array:
+    """Of each column's ranks, so that a few far values decide nothing."""
+    ranks = stats.rankdata(values, axis=0) - (len(values) + 1) / 2
+    return (ranks[lag:] * ranks[:-lag]).sum(axis=0) / (ranks**2).sum(axis=0).clip(1e-300)

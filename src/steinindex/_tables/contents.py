@@ -1,0 +1,84 @@
+"""The table in a binary file: one frame or array of covariates, with vectors beside it for the target and the like."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+
+from steinindex._tables.formats import NAMES, SAMPLES, Contents
+from steinindex._tables.layout import Layout, assemble, named
+from steinindex._tables.memory import require_memory
+from steinindex._tables.names import require_name, unique_names
+from steinindex._tables.table import ReadOptions, Table
+from steinindex._wording import quoted
+
+
+def table_in(contents: Contents, path: Path, options: ReadOptions) -> Table:
+    arrays = {name: own for name, own in contents.items() if getattr(own, "ndim", 0)}
+    vectors = {
+        name: pd.Series(own if own.ndim == 1 else own.ravel()) for name, own in arrays.items() if _is_vector(own)
+    }
+    labels = vectors.pop(NAMES, ())
+    if len(labels):
+        vectors.pop("X", None)  # a single sample is still a row
+    if len(arrays) > 1 and not options.variable and vectors.keys() == arrays.keys():
+        if len(set(map(len, vectors.values()))) > 1:
+            raise ValueError(f"{path} holds only vectors, of unequal lengths. Choose one with --variable.")
+        return Table(str(path), _numbered(pd.DataFrame(vectors)), options.spelling)
+
+    candidates = [name for name in arrays if name not in vectors and name != NAMES] or list(arrays)
+    if len(candidates) != 1 and "X" not in candidates and not options.variable:
+        raise ValueError(f"{path} holds {quoted(candidates) or 'no arrays'}. Name the covariates with --variable.")
+    wanted = options.variable or ("X" if "X" in candidates else candidates[0])
+    name = require_name(wanted, list(arrays), f"--variable: {path}", "array")
+    samples = vectors.pop(name).to_numpy()[:, None] if name in vectors else arrays[name]
+    if 0 in samples.shape:
+        raise ValueError(f"{name!r} in {path} has shape {samples.shape}, and so no rows of data.")
+    is_frame = isinstance(samples, pd.DataFrame)
+    table = _of_frame(samples, path, options) if is_frame else _of_array(samples, list(labels), path, options)
+    for other, vector in vectors.items():
+        if len(vector) == len(table.frame) and other not in table.frame:
+            table.extras[other] = vector.set_axis(table.frame.index).rename(other)
+        elif other in options.expected and other not in table.frame:
+            raise ValueError(
+                f"In {path}, {other!r} has {len(vector)} values, but there are {len(table.frame)} samples. "
+                "They must lie along the first axis; give --transpose if they lie along the last."
+            )
+    table.identifier = SAMPLES if SAMPLES in table.extras else table.identifier
+    return table
+
+
+def _of_frame(body: pd.DataFrame, path: Path, options: ReadOptions) -> Table:
+    for name in body.select_dtypes("timedelta"):
+        body[name] /= pd.Timedelta(days=1)
+    if indexed := any(body.index.names) or not pd.api.types.is_integer_dtype(body.index):
+        body = body.reset_index(allow_duplicates=True)
+    table = assemble(_numbered(body), list(body.columns), str(path), Layout(None, 1, 1, options.spelling, []), options)
+    table.identifier = table.identifier or (table.frame.columns[0] if indexed else None)
+    return table
+
+
+def _of_array(samples: Any, labels: list[Any], path: Path, options: ReadOptions) -> Table:
+    if samples.dtype.kind == "c":
+        raise ValueError(f"The array in {path} is complex. Give its real and imaginary parts as separate columns.")
+    if options.transpose:
+        samples = samples.T if samples.ndim == 2 else np.moveaxis(samples, -1, 0)
+    labels = labels if samples.shape[1:] == (len(labels),) else []
+    table = Table(str(path), _numbered(pd.DataFrame(index=range(samples.shape[0]))), options.spelling)
+    if sparse.issparse(samples) or samples.ndim > 2 or path.suffix.lower() == ".bed":  # a frame would hold floats
+        table.samples, table.features = samples.tocsr() if sparse.issparse(samples) else samples, unique_names(labels)
+    else:
+        require_memory(2 * samples.nbytes, f"Reading {path}")
+        frame, table.has_names = _numbered(pd.DataFrame(samples)), bool(labels or options.names)
+        table.frame = named(frame, labels or [""] * samples.shape[1], str(path), options, table.notes)
+    return table
+
+
+def _numbered(frame: pd.DataFrame) -> pd.DataFrame:
+    return frame.set_axis(pd.RangeIndex(1, len(frame) + 1, name="row"))
+
+
+def _is_vector(array: Any) -> bool:
+    return array.ndim == 1 or (isinstance(array, np.ndarray) and array.ndim == 2 and 1 in array.shape)
