@@ -140,6 +140,156 @@ def test_weights_and_always_include(run):
     assert model.support_[2]
 
 
+def test_counts_are_repeated_rows(run):
+    frame = FRAME.dropna()[["a", "b", "site", "y"]].assign(n=lambda frame: np.resize([1, 3, 2, 0], len(frame)))
+    run("fit table.csv --target y --counts n --folds 0 --out counted", frame)
+    run(
+        "fit table.csv --target y --drop n --independent --folds 0 --out repeated",
+        frame.loc[frame.index.repeat(frame.n)],
+    )
+    assert load("counted").score(frame, frame.y) > 0.95
+    assert_allclose(load("counted").predict(frame), load("repeated").predict(frame), atol=1e-4)
+    assert "whole numbers" in run("fit table.csv --target y --counts n", frame.assign(n=0.5), failing=True).err
+    assert "not both" in run("fit table.csv --target y --counts n --weights n", frame, failing=True).err
+
+
+def test_the_scale_of_weights_changes_nothing(run):
+    frame = FRAME.dropna()[["a", "b", "e", "y"]].assign(w=lambda frame: np.resize([1, 2, 5], len(frame)))
+    line = "fit table.csv --target y --weights w --folds 2 --json"
+    small, large = (run(line, frame.assign(w=frame.w * scale)) for scale in (2**-10, 2**13))
+    assert set(small.coefficients) == set(large.coefficients) == {"a", "b"}
+    assert_allclose(pd.DataFrame(small.coefficients), pd.DataFrame(large.coefficients), atol=1e-8)
+    assert small.cross_validation["model"] == pytest.approx(large.cross_validation["model"])
+
+
+def test_terms_factors_and_gaps(run):
+    frame = FRAME[["a", "b", "d", "site"]].assign(b=FRAME.b.where(FRAME.index % 5 > 0))
+    effects = frame.site.map({"north": 0, "south": 1, "west": -1}) + frame.b.fillna(3)
+    frame["y"] = np.cos(2 * frame.a) + effects + 0.05 * np.random.default_rng(1).normal(size=N)
+    found = run("fit table.csv --target y --folds 0 --json --out fit", frame)
+    assert "a" in found.terms
+    table = pd.read_csv("fit/coefficients.csv", index_col="feature")
+    assert {"site=south", "site=west"} == {name for name in table.index if name.startswith("site")}
+    assert table.term["a"]
+    new = pd.DataFrame({"a": 0.0, "b": [0, 0, np.nan], "d": 0.0, "site": ["north", "south", "north"]})
+    assert_allclose(run("predict fit table.csv", new).csv().prediction, [1, 2, 4], atol=0.15)
+
+
+@pytest.mark.parametrize("loss", ["robust", "negative_binomial", "tweedie", "binomial"])
+def test_losses(run, loss):
+    frame = FRAME[["a", "b"]].assign(y=np.random.default_rng(1).binomial(20, 1 / (1 + np.exp(-FRAME.a))))
+    frame["y"] /= 20 if loss == "binomial" else 1
+    found = run(f"fit table.csv --target y --loss {loss} --link monotone --folds 0 --json", frame)
+    assert (found.loss, list(found.coefficients)) == (loss, ["a"])
+
+
+def visits(**labels):
+    """40 patients of 10 rows each. X tells them apart, and says nothing else of y."""
+    own, patient = np.random.default_rng(2), np.repeat(np.arange(40), 10)
+    values = own.normal(size=(40, 9))[patient] + 0.3 * own.normal(size=(400, 9))
+    return pd.DataFrame(values, columns=[*"abcdefgh", "y"]).assign(**{name: f(patient) for name, f in labels.items()})
+
+
+@pytest.mark.parametrize(
+    ("labels", "options"),
+    [
+        ({"patient_id": lambda p: p + 100}, ""),
+        ({"patient_id": lambda p: p, "visit_id": lambda p: np.arange(400) % 10}, "--drop patient_id"),
+        ({"Subject": lambda p: p, "sample_id": lambda p: np.arange(400) // 2}, ""),
+        ({"who": lambda p: [chr(65 + own % 26) + "ab"[own // 26] * 3 for own in p]}, ""),
+        ({"key": lambda p: pd.array([None, *(2**60 + p[1:])], "Int64")}, "--id key"),
+    ],
+)
+def test_an_identifier_that_repeats_groups_the_folds(run, labels, options):
+    found = run(f"fit table.csv --target y --folds 3 --json {options}", visits(**labels).sample(frac=1, random_state=0))
+    assert found.cross_validation["grouped"]
+    assert found.cross_validation["model"]["r2"] < 0.1
+    assert any(note.startswith(f"{next(iter(labels))!r} repeats") for note in found.notes)
+
+
+def test_factors_and_independent_rows_are_not_grouped(run):
+    frame = visits(patient_id=lambda p: p)
+    leaked = run("fit table.csv --target y --independent --link linear --folds 2 --json", frame).cross_validation
+    assert not leaked["grouped"]
+    frame = FRAME[["a", "b"]].assign(region=np.resize([f"r{i}" for i in range(25)], N), arm_id=np.arange(N) % 3)
+    found = run("fit table.csv --target y --folds 0 --json", frame.assign(y=FRAME.a + 0.1 * FRAME.e))
+    assert (found.n_features, any("repeats" in note for note in found.notes)) == (3, False)
+
+
+WALKS = pd.DataFrame(np.random.default_rng(3).normal(size=(300, 6)).cumsum(axis=0), columns=[*"abcde", "y"])
+DAYS = pd.date_range("2020-01-01", periods=300)
+
+
+@pytest.mark.parametrize(
+    ("frame", "options"),
+    [
+        (WALKS.assign(day=DAYS), ""),
+        (WALKS.assign(day=DAYS).sample(frac=1, random_state=0), "--drop day"),
+        (WALKS, ""),
+        (WALKS.assign(day=DAYS, y=np.where(WALKS.y > WALKS.y.median(), "up", "down")), ""),
+    ],
+    ids=["dated", "shuffled", "undated", "classes"],
+)
+def test_dependent_rows_are_held_out_in_blocks(run, frame, options):
+    found = run(f"fit table.csv --target y --json {options}", frame)
+    assert any("blocks of consecutive rows" in note for note in found.notes)
+    assert found.cross_validation["grouped"]
+    assert found.task == "classification" or found.cross_validation["model"]["r2"] < 0.1
+
+
+def test_a_real_effect_outlasts_the_blocks(run):
+    frame = WALKS.assign(day=DAYS, a=WALKS.a.diff(), y=20 * WALKS.a.diff() + WALKS.y / 3)
+    found = run("fit table.csv --target y --folds 2 --only a,b --json", frame)
+    assert any("blocks of consecutive rows" in note for note in found.notes)
+    assert found.cross_validation["model"]["r2"] > 0.8
+
+
+def test_order_alone_makes_no_blocks(run):
+    noise = np.random.default_rng(4).normal(size=300)
+    for frame in WALKS.assign(day=DAYS, y=WALKS.a + noise), WALKS.assign(y=WALKS.a + 3 * noise).sort_values("y"):
+        found = run("fit table.csv --target y --folds 0 --json", frame)
+        assert "a" in found.coefficients
+        assert not any("blocks" in note for note in found.notes)
+
+
+def test_a_model_far_behind_the_linear_one_is_not_saved(run, monkeypatch):
+    frame = FRAME[list("abde")].assign(y=FRAME.a + FRAME.b + FRAME.d + 0.1 * FRAME.e)
+    kept = run("fit table.csv --target y --n-nonzero 1 --folds 2 --json", frame)
+    assert len(kept.coefficients) == 1
+    assert "try without --n-nonzero" in kept.notes[-1]
+    # The search is made to choose as badly.
+    monkeypatch.setattr("steinindex._cli.fit._estimator", lambda *_: IndexRegressor(n_nonzero=1))
+    found = run("fit table.csv --target y --folds 2 --json --out fit", frame)
+    assert "the linear one is shown and saved" in found.notes[-1]
+    assert found.cross_validation["model"] == kept.cross_validation["linear"]
+    assert load("fit").score(frame, frame.y) > 0.99
+
+
+def test_codes_as_options_and_as_categories(run):
+    codes = np.resize(["1E2", "10E1", "1.10", "1.1", "01", "1"], N)
+    frame = pd.DataFrame({"a": FRAME.a.mask(FRAME.index < 9, -1e30), "code": codes})
+    frame["y"] = np.resize(np.arange(6), N) + 0.02 * FRAME.b
+    found = run("fit table.csv --target y --missing -1e30 --categorical co* --folds 0 --json --out fit", frame)
+    assert any("'a' (9)" in note for note in found.notes)
+    assert_allclose(run("predict fit table.csv", frame[:6]).csv().prediction, np.arange(6), atol=0.1)
+
+
+def test_a_workbook_and_a_csv_agree_on_percentages(run):
+    shares = np.arange(N) % 80 + 10
+    frame = pd.DataFrame({"share": [f"{own}%" for own in shares], "y": shares / 10 + 0.01 * FRAME.a})
+    frame.assign(share=shares / 100).to_excel("table.xlsx", index=False)  # as a spreadsheet stores them
+    for fitted, new in ("csv", "xlsx"), ("xlsx", "csv"):
+        run(f"fit table.{fitted} --target y --folds 0 --out {fitted}", frame)
+        assert_allclose(run(f"predict {fitted} table.{new}", frame).csv().prediction, shares / 10, atol=0.05)
+
+
+def test_a_version_1_model_reads_cells_as_it_did():
+    preparer = load(Path(__file__).parent / "model_files/version_1/kinds/command_classes.npz")[0]
+    preparer.units, preparer.dates["day"] = {"a": "%"}, True
+    row = pd.DataFrame({"a": "47%", "b": 0, "site": "west", "flag": True, "day": ["01/01/77", "01/01/76"]})
+    assert preparer.parse(row)[["a", "day"]].to_numpy().tolist() == [[47, 2557], [47, 38716]]
+
+
 def test_exposure(run):
     years = rng.uniform(1, 9, N).round(2)
     frame = FRAME[["a", "b"]].assign(years=years, y=rng.poisson(years * np.exp(FRAME.a)))
@@ -195,6 +345,8 @@ def test_pca(run):
         ("fit table.csv --target site --id name --loss poisson", "holds classes"),
         ("fit table.csv --target y --id name --n-nonzero 99", "exceeds"),
         ("fit table.csv --target y --out table.csv", "is a file"),
+        ("fit table.csv --target y --samples a", "--transpose"),
+        ("fit table.csv --target y --groups site --independent", "not both"),
         ("predict table.csv table.csv", "not a steinindex model"),
         ("predict absent.npz table.csv", "absent.npz: No such file"),
         ("predict {saved} table.csv --out table.csv --overwrite", "is an input"),

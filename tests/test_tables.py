@@ -1,6 +1,7 @@
 """Tables as they are saved give the numbers that went into them, or a message that names the cause."""
 
 import bz2
+import csv
 import gzip
 import io
 import lzma
@@ -93,6 +94,7 @@ SAVED = {
     "separator hint": "sep=;\n" + EUROPEAN,
     "group names": "in,in,in,in,out\n" + CSV,
     "units": "".join([HEADER, "mg,EUR,,years,score\n", *ROWS]),
+    "remarks as wide as the table": '!Series_title,"A 5" disc\n!Sample_n,1,2,3,4\n' * 150 + CSV + "!table_end\n",
     "empty rows": "".join([HEADER, "\n", *ROWS[:3], ",,,,\n  \n", *ROWS[3:], ",,,,\n\n"]),
     "totals": CSV + f"{FRAME.dose.sum()},{FRAME.income.sum()},,{FRAME.age.sum()},{FRAME.y.sum()}\n",
     "means": FRAME.to_csv() + f"Mean,{FRAME.dose.mean():.2f},{FRAME.income.mean():.0f},,,{FRAME.y.mean():.3f}\n",
@@ -275,7 +277,15 @@ def test_ambiguous_dates(read):
 
 
 @pytest.mark.parametrize(
-    "levels", [["AA", "Aa", "aa"], ["1st", "2nd", "3rd"], ["+", "-", "None"], ["0-9", "10-19", "20+"]]
+    "levels",
+    [
+        ["AA", "Aa", "aa"],
+        ["1st", "2nd", "3rd"],
+        ["+", "-", "None"],
+        ["0-9", "10-19", "20+"],
+        ["<18", "18-65", ">65"],
+        ["ND", "NY", "SD"],
+    ],
 )
 def test_categories_stay_apart(read, levels):
     dataset = prepared(read(FRAME.assign(city=np.resize(levels, N))))
@@ -370,13 +380,148 @@ def test_arrays(read, tmp_path):
 
 def test_jobs_beyond_memory_are_refused(read, monkeypatch):
     table = read(pd.DataFrame({"name": [f"n{i}" for i in range(3000)], "y": rng.normal(size=3000)}))
+    narrow = read(pd.DataFrame(rng.normal(size=(3000, 2)), columns=["x", "y"]), "narrow.csv")
     monkeypatch.setattr("psutil.virtual_memory", lambda: SimpleNamespace(available=200_000))
     with pytest.raises(MemoryError, match="needs about.*'name' alone has 3,000 categories"):
         require_room_to_fit(prepared(table, keep=["name"]))
+    with pytest.raises(MemoryError, match="A fit to 3,000 rows needs about [1-9]\\d\\.\\d MB"):
+        require_room_to_fit(prepared(narrow))
     with pytest.raises(MemoryError, match="Reading .* needs about"):
         read(None)
     with pytest.raises(MemoryError, match="needs more than"):
         read(gzip.compress(CSV.encode() * 100), "table.csv.gz")
+
+
+@pytest.mark.parametrize("code", [-9, -99, -999, -999.9, 999, 9999, -1e30, -32768])
+@pytest.mark.parametrize("values", [FRAME.y, pd.Series(np.resize([1, 2], N))], ids=["amounts", "classes"])
+def test_codes_in_the_target_are_missing(read, code, values):
+    table = read(FRAME.assign(y=values.where(FRAME.index % 10 > 0, code)))
+    dataset = prepared(table)
+    assert_allclose(dataset.y, values[FRAME.index % 10 > 0])
+    assert dataset.classify == (values.nunique() == 2)
+    assert f"Took {code:g} in 'y' for missing" in dataset.notes[0]
+    assert len(prepared(table, keep_codes=True).y) == N
+
+
+def test_several_codes_and_other_far_values(read):
+    assert len(prepared(read(FRAME.assign(y=[97, 97, 98, 99, 99, *np.resize([1, 2, 3], N - 5)]))).y) == N - 5
+    assert len(prepared(read(FRAME.assign(y=[-999, -999, *FRAME.income[2:]]))).y) == N - 2
+    named = prepared(read(FRAME.assign(y=[500, 500, *FRAME.y[2:]])))
+    assert (len(named.y), named.notes[0][:17]) == (N, "500 recurs in 'y'")
+
+
+@pytest.mark.parametrize(
+    "values", [range(10), [0, 9], [-1, 0, 1], [0, 0, 0, 700, 710], [60, 80, 95, 99], [-9, -4, 0, 3], [0, 1, 2, 9, 14]]
+)
+def test_real_values_are_not_codes(read, values):
+    dataset = prepared(read(FRAME.assign(y=np.resize(values, N))))
+    assert len(dataset.y) == N
+    assert not any("--missing" in note for note in dataset.notes)
+
+
+def test_percentages_are_fractions(read):
+    shares = np.arange(N) * 2 + 20
+    percentages, fractions, points = (
+        FRAME.assign(age=own) for own in ([f"{s}%" for s in shares], shares / 100, shares)
+    )
+    for fitted in percentages, fractions:
+        preparer = prepared(read(fitted)).preparer
+        for new in percentages, fractions:
+            assert_allclose(preparer.transform(new).age, shares / 100)
+    for fitted, new in (percentages, points), (points, percentages):
+        with pytest.raises(ValueError, match="'age' .* hundredfold"):
+            prepared(read(fitted)).preparer.transform(new)
+    with pytest.raises(ValueError, match="numbers in %, but row 2 has '20'"):
+        prepared(read(percentages.assign(age=["20", *percentages.age[1:]])))
+
+
+@pytest.mark.parametrize("form", ["%d/%m/%y", "%d-%b-%y", "%d.%m.%y 00:00"])
+@pytest.mark.parametrize("years", [(1968, 1977), (1925, 1995), (1995, 2010), (2026, 2045)])
+def test_two_digit_years_stay_together(read, form, years):
+    dates = pd.to_datetime([f"{year}-12-25" for year in np.linspace(*years, N).astype(int)])
+    days = (dates - pd.Timestamp(0)).days
+    dataset = prepared(read(frame := FRAME.assign(born=dates.strftime(form))))
+    assert_array_equal(dataset.encoded.born, days)
+    for preparer in dataset.preparer, prepared(read(FRAME.assign(born=dates))).preparer:
+        assert [preparer.transform(frame.iloc[[row]]).born.item() for row in (0, -1)] == [days[0], days[-1]]
+    assert prepared(read(frame, spelling=Spelling(first_year=1800))).encoded.born.max() < -25_000
+
+
+@pytest.mark.parametrize("codes", [["Transform:,5,2,5"], ["factors,1,0,1", "transform,5,2,5"]])
+@pytest.mark.parametrize("form", ["%m/%d/%Y", "%Y%m", "%b %Y"])
+def test_rows_of_codes_below_the_header(read, codes, form):
+    frame = FRAME[["dose", "income", "y"]].set_axis(pd.date_range("1990", periods=N, freq="MS").strftime(form))
+    header, *rows = frame.to_csv(index_label="month").splitlines()
+    assert_allclose(prepared(read("\n".join([header, *codes, *rows])), drop=["month"]).y, FRAME.y)
+
+
+@pytest.mark.parametrize("name", ["table.csv", "table.parquet"])
+def test_long_identifiers_stay_distinct(read, tmp_path, name):
+    keys = pd.array([None, *(2**60 + np.arange(1, N))], "Int64")
+    frame = FRAME.assign(key=keys)[["key", *FRAME]]
+    for own, path in (frame.drop(columns="y"), name), (frame[["key", "y"]].assign(set=keys)[:0:-1], f"y{name}"):
+        if name.endswith("csv"):
+            own.to_csv(tmp_path / path, index=False)
+        else:  # as another program writes it, without a note of pandas' types
+            pl.from_pandas(own).write_parquet(tmp_path / path)
+    dataset = dataset_from(read(None, name), Roles("y", groups="set"), read(None, f"y{name}"))
+    assert_allclose(dataset.y, FRAME.y[1:])
+    assert list(dataset.identifiers) == list(dataset.groups) == [str(key) for key in keys[1:]]
+
+
+@pytest.mark.parametrize("form", [str, lambda text: text.replace(",", ";").replace(".", ",").replace("n,d,", "n.d.")])
+@pytest.mark.parametrize("word", ["<LOD", "ND", "n.d.", "BDL", "< LOQ", "not detected"])
+def test_values_beyond_a_detection_limit(read, word, form):
+    measured = 1 + np.arange(N - 5) / 4
+    frame = FRAME.assign(lead=[word, "<0.44", "< 0.6", ">50", word, *measured])
+    dataset = prepared(read(form(frame.to_csv(index=False))))
+    assert_allclose(dataset.encoded.lead, [0.22, 0.22, 0.3, 50, 0.22, *measured])
+    assert any("'lead'" in note and "half of the limit" in note for note in dataset.notes)
+    new = dataset.preparer.transform(FRAME[:2].assign(lead=[word, "9"], age=["70", word]))
+    assert (new.lead[0], new.age[1]) == (0.22, FRAME.age.min())
+    assert_allclose(prepared(read(frame), "lead").y, dataset.encoded.lead)
+    assert prepared(read(frame, spelling=Spelling(missing=(word,)))).encoded.lead.isna().sum() == 2
+
+
+def test_a_column_that_is_mostly_undetected(read):
+    assert_allclose(prepared(read(FRAME.assign(lead=["ND"] * (N - 2) + [4, 6]))).encoded.lead[-3:], [2, 4, 6])
+
+
+@pytest.mark.parametrize("years", [[2018, 2019, 2020, 2021], [2020, 1990], range(1960, 2020)])
+def test_years_as_names_after_text_columns(read, years):
+    values = rng.normal(100, 9, (N, len(years))).round(2)
+    values[0, 1:] = np.nan
+    texts = pd.DataFrame({"Country": [f"Land {i}, Rep." for i in range(N)], "Series": "GDP (US$)", "Code": "NY"})
+    table = texts.join(pd.DataFrame(values, columns=list(years))).to_csv(index=False, quoting=csv.QUOTE_ALL)
+    text = '"Source","Ours",\n\n"Updated","2024-01-01",\n\n' + "".join(f"{row},\n" for row in table.splitlines())
+    dataset = prepared(read(text), str(years[0]))
+    assert_array_equal(np.c_[dataset.y, dataset.encoded], values)
+
+
+@pytest.mark.parametrize(
+    "choice", [{"samples": ["LFQ intensity *"]}, {"drop": ["Score,Peptides*", "reverse"]}], ids=["samples", "drop"]
+)
+@pytest.mark.parametrize("prefix", ["", "LFQ intensity "])
+def test_samples_among_annotations(read, choice, prefix):
+    names, values = [f"S_{i}" for i in range(N)], rng.normal(size=(5, N)).round(3)
+    frame = pd.DataFrame({"Entrez": [7157, 672, 675, 1956, 4609], "Score": 1.5, "Peptides S_0": 3})
+    frame = frame.join(pd.DataFrame(values, columns=names).add_prefix("LFQ intensity ")).assign(Reverse="+")
+    targets = read(pd.DataFrame({"run": [prefix + name for name in names], "y": FRAME.y})[::-1], "y.csv")
+    table = read(frame, transpose=True, **choice)
+    dataset = dataset_from(table, Roles(drop=[*choice.get("drop", []), "4609"]), targets)
+    assert list(dataset.encoded) == ["7157", "672", "675", "1956"]
+    assert_allclose(np.c_[dataset.encoded, dataset.y], np.c_[values[:4].T, FRAME.y])
+    with pytest.raises(ValueError, match="--samples: no column .* 'iBAQ"):
+        read(frame, transpose=True, samples=["iBAQ *"])
+
+
+@settings(derandomize=True, deadline=None)
+@given(st.lists(st.text('a=1,"\r\n', min_size=1, max_size=5), min_size=2, max_size=4))
+def test_no_text_starts_a_row_or_a_formula(texts):
+    written = csv_text(pd.DataFrame({texts[0]: texts, "value": 1.5}))
+    rows = list(csv.reader(io.StringIO(written, newline="")))
+    assert [cells[0].removeprefix("'") for cells in rows] == [texts[0], *texts]
+    assert not any(cell.startswith("=") for cells in rows for cell in cells)
 
 
 def test_formulas_stay_text():

@@ -75,8 +75,10 @@ def blocked_in_time(dataset: Dataset, table: Table, model: Any, folds: int) -> D
             dataset.notes.append(
                 f"Rows that are close in {words} are dependent (autocorrelation {found:.2f}), so they were held out in "
                 f"{len(np.unique(blocks))} blocks of consecutive rows (--groups and --independent override)."
+                + " R² is measured from each block's own mean."
+                * (not dataset.classify)
             )
-            return replace(dataset, groups=blocks)
+            return replace(dataset, groups=blocks, in_time=True)
     return dataset
 
 

@@ -21,9 +21,10 @@ from steinindex._tables.memory import require_memory
 from steinindex._typing import Array
 
 ENTRIES_FOR_THREADS = 10**6  # smaller fits spend their time in Python, where threads only wait for each other
-FAR_RATIO, FAR_MARGIN = 1.1, 0.02  # of held-out errors, as 1 − R² or as log loss
-# The peak of `steinindex fit`. The link's basis and the candidates cost by the row, however few the columns are.
-BYTES_PER_ROW, BYTES_PER_CELL = 15_000, 40
+FAR_RATIO, FAR_MARGIN = 1.1, 0.05  # of held-out errors, as 1 − R² or as log loss
+# The link's basis and the candidates cost by the row, however few the columns are. This is for several indices.
+BYTES_PER_ROW, BYTES_PER_CELL = 20_000, 40
+BYTES_PER_CLASS = 7_000  # of each row, where that is more
 
 
 def fitted(model: Any, dataset: Dataset) -> Any:
@@ -34,6 +35,8 @@ def fitted(model: Any, dataset: Dataset) -> Any:
 def require_room_to_fit(dataset: Dataset) -> None:
     """An array is read in place, and a table is copied as numbers."""
     n_rows, needed, advice = len(np.asarray(dataset.y)), BYTES_PER_ROW, "Use fewer rows or columns."
+    if dataset.classify:
+        needed = max(needed, BYTES_PER_CLASS * len(np.unique(np.asarray(dataset.y))))
     if dataset.preparer is not None:
         sizes = {name: len(own) for name, own in (dataset.preparer.levels or {}).items()}
         width = len(dataset.preparer.columns) + sum(sizes.values()) - len(sizes)
@@ -138,10 +141,12 @@ def _held_out(model: Any, training: Dataset, test: Dataset, classes: Array) -> A
 def _measures(predictions: Array, dataset: Dataset) -> dict[str, float]:
     y, weights = np.asarray(dataset.y), dataset.weights
     if not dataset.classify:
-        return {
-            "r2": float(metrics.r2_score(y, predictions, sample_weight=weights)),
-            "rmse": math.sqrt(metrics.mean_squared_error(y, predictions, sample_weight=weights)),
-        }
+        error = float(metrics.mean_squared_error(y, predictions, sample_weight=weights))
+        if dataset.in_time:  # any two series that drift agree across blocks, and so would seem to explain each other
+            blocks, own = np.asarray(dataset.groups), np.ones(len(y)) if weights is None else weights
+            means = (np.bincount(blocks, own * y) / np.bincount(blocks, own).clip(1e-300))[blocks]
+            y, predictions = y - means, predictions - means
+        return {"r2": float(metrics.r2_score(y, predictions, sample_weight=weights)), "rmse": math.sqrt(error)}
     codes = np.unique(y, return_inverse=True)[1]
     measures = {
         "accuracy": float(metrics.accuracy_score(codes, predictions.argmax(axis=1), sample_weight=weights)),

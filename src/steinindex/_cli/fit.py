@@ -72,6 +72,8 @@ def run(arguments: Namespace) -> None:
         )
         if scores and trails_linear(scores, model):
             model, scores, notes = _linear_instead(arguments, dataset, model, scores, notes)
+    if scores and scores.model.get("r2", 1.0) <= 0 and model.support_.any():
+        notes.append("On held-out rows the model does no better than a mean, so what it has found may well be chance.")
     dataset.notes.extend(notes)
     findings, files = with_feature_names(replace(findings_of(dataset, model), scores=scores), FILES, table.features)
     deliver(findings, fit_text(findings), files, arguments)

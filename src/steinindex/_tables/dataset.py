@@ -60,6 +60,7 @@ class Dataset:
     groups: Array | None = None
     exposure: Array | None = None
     are_counts: bool = False  # whether the weights are
+    in_time: bool = False  # whether the groups are blocks in time
     always_include: tuple[str, ...] = ()
     labels: list[str] = field(default_factory=list)  # the columns that identify rows or subjects, and are not fitted
     used: Array | None = None  # mask of the table's rows
@@ -169,7 +170,8 @@ def _without_codes(y: Array, name: str, notes: list[str]) -> Array:
         if len(rest := np.delete(distinct, places)) < 2:
             continue
         own, reach = distinct[places], np.ptp(rest) * (1 if places is coded else 5)
-        apart = (np.maximum(rest[0] - own, own - rest[-1]) >= reach) & (counts[places] > 1)
+        apart = np.maximum(rest[0] - own, own - rest[-1]) >= reach
+        apart &= counts[places] @ apart > 1
         if places is coded and len(codes := own[apart | ((own <= -9) & (rest[0] >= 0))]):
             notes.append(
                 f"Took {listed(map('{:.7g}'.format, codes))} in {name!r} for missing (--keep-codes overrides)."
