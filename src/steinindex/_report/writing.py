@@ -87,7 +87,7 @@ def write_report(
     per_row["target"] = str(getattr(y, "name", None) or origin.get("target", "y"))
     per_row["y"] = checked_response(estimator, y, design, None if is_classifier(estimator) else np.float64)
     kinds = {"classify": is_classifier(estimator), "are_counts": estimator.weight_kind == "frequency"}
-    dataset = Dataset("", X, features, preparer, notes, **kinds, **per_row)
+    dataset = Dataset("", features, preparer, notes, **kinds, **per_row)
     if names is not None and isinstance(features, np.ndarray):
         # In a pipeline the estimator may never have seen the names.
         features, estimator = pd.DataFrame(features, columns=names, copy=False), copy.copy(estimator)
