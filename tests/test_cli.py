@@ -293,7 +293,9 @@ def test_a_version_1_model_reads_cells_as_it_did():
 def test_exposure(run):
     years = rng.uniform(1, 9, N).round(2)
     frame = FRAME[["a", "b"]].assign(years=years, y=rng.poisson(years * np.exp(FRAME.a)))
-    assert run("fit table.csv --target y --exposure years --folds 2 --json --out fit", frame).loss == "poisson"
+    found = run("fit table.csv --target y --exposure years --folds 2 --json", frame)
+    assert (found.loss, found.cross_validation["model"]["r2"] > 0.7) == ("poisson", True)
+    run("fit table.csv --target y --exposure years --folds 0 --out fit", frame)
     result = run("predict fit table.csv", frame).csv()
     assert_allclose(result.prediction, result.rate * years)
     model = IndexRegressor(loss="poisson").fit(frame[["a", "b"]], frame.y, exposure=years)

@@ -225,9 +225,9 @@ def test_rows_without_a_fixed_order_are_refused_until_persisted(step, scheduler,
     with dask.config.set({"scheduler": scheduler, "dataframe.shuffle.method": method}):
         lazy = REORDERED[step](dd.from_pandas(frame, npartitions=3), dd.from_pandas(frame[["key"]], npartitions=2))
         X = lazy[["a", "b"]]
-        for given, name in (X, "X"), (X.to_dask_array(), "X"), (frame[["a", "b"]], "y"):
+        for rows, name in (X, "X"), (X.to_dask_array(), "X"), (frame[["a", "b"]], "y"):
             with pytest.raises(ValueError, match=f"{name} comes from a Dask merge.*persist"):
-                model.fit(given, lazy.y)
+                model.fit(rows, lazy.y)
         lazy = lazy.persist()
         assert model.fit(lazy[["a", "b"]], lazy.y).score(frame[["a", "b"]], frame.y) > 0.999
 

@@ -48,7 +48,7 @@ def run(capsys):
 
 
 def write_arff(name):
-    head = "% remark\n@relation trial\n@attribute dose numeric\n@attribute arm {drug,sham,none}\n@attribute y real\n@data\n"
+    head = "%\n@relation t\n@attribute dose numeric\n@attribute arm {drug,sham,none}\n@attribute y real\n@data\n"
     with open(name, "w") as file:
         file.write(head + FRAME.to_csv(header=False, index=False, na_rep="?", lineterminator="\n"))
 
@@ -64,6 +64,7 @@ WRITERS = {
     "t.dta": lambda name: FACTORS.to_stata(name, write_index=False),
     "t.sav": write_labelled,
     "t.xpt": lambda name: pyreadstat.write_xport(FRAME, name),
+    "t.sas7bdat": lambda name: pyreadstat.write_sas7bdat(FRAME, name),
     "t.rds": lambda name: rdata.write_rds(name, FACTORS),
     "t.RData": lambda name: rdata.write_rda(name, {"trial": FACTORS, "seed": np.arange(3)}),
     "t.arff": write_arff,
@@ -147,14 +148,14 @@ def write_anndata(name, counts, genes, **columns):
 def test_anndata_stays_sparse_and_keeps_its_names(dataset, run):
     counts, genes = rng.poisson(0.5, (N, 12)).astype(np.float32), [f"gene{column}" for column in range(12)]
     y = counts[:, 3] - counts[:, 7] + 0.05 * rng.normal(size=N)
-    write_anndata("t.h5ad", counts, genes, y=y, donor=np.repeat(np.arange(12), 10))
+    write_anndata("t.h5ad", counts, genes, y=y, sample=np.repeat(np.arange(12), 10))
     assert sparse.issparse(dataset("t.h5ad").encoded)
     found = run("fit t.h5ad --target y --folds 2 --json --out fit")
     assert set(found["coefficients"]) == {"gene3", "gene7"}
     assert found["cross_validation"]["grouped"]
     write_anndata("new.h5ad", counts[:, ::-1], genes[::-1])
     predicted = run("predict fit new.h5ad")
-    assert predicted["sample"][5] == "cell5"
+    assert predicted.obs_names[5] == "cell5"
     assert_allclose(predicted.prediction, y, atol=0.25)
 
 

@@ -9,8 +9,9 @@ import numpy as np
 import pandas as pd
 from scipy import sparse, stats
 
-from steinindex._tables import Dataset, Table
+from steinindex._tables import Dataset
 from steinindex._tables.planning import SUBJECT
+from steinindex._tables.table import Table
 from steinindex._tables.values import as_days, as_labels, holds_dates
 from steinindex._typing import Array
 from steinindex._wording import quoted
@@ -45,7 +46,9 @@ def grouped_by_identifier(dataset: Dataset, table: Table) -> Dataset:
     first = max(
         found, key=lambda own: (1.5 * counts[own] <= len(found[own]), bool(SUBJECT.fullmatch(own)), counts[own])
     )
-    outer = [name for name in found if counts[name] >= FEWEST_OUTER and contains(name, first)]
+    outer = [
+        name for name in found if (counts[name] >= FEWEST_OUTER or SUBJECT.fullmatch(name)) and contains(name, first)
+    ]
     name = min(outer, key=counts.__getitem__, default=first)
     dataset.notes.append(
         f"{name!r} repeats, so the rows of each of its {counts[name]:,} values were held out together "

@@ -53,6 +53,8 @@ def parse(argv: Sequence[str] | None) -> argparse.Namespace:
         command.error(f"did not expect {unknown[0]!r}." + "".join(f" Did you mean {option}?" for option in close))
     if arguments.command == "fit" and arguments.target is None and arguments.target_file is None:
         command.error("say what to explain, with --target COLUMN or --target-file FILE")
+    if arguments.command != "predict" and arguments.weights and arguments.counts:
+        command.error("give --weights for sampling weights or --counts for repeats of a row, not both")
     if arguments.samples and not arguments.transpose:
         command.error("--samples chooses among the columns of a table with variables in rows; give --transpose too")
     if arguments.command == "fit" and arguments.groups and arguments.independent:

@@ -23,7 +23,8 @@ from steinindex._scoring import (
     require_room_to_fit,
     trails_linear,
 )
-from steinindex._tables import Dataset, ReadOptions, Table, dataset_from, read_table
+from steinindex._tables import Dataset, ReadOptions, dataset_from, read_table
+from steinindex._tables.table import Table
 from steinindex._wording import listed
 
 FORM_OPTIONS = ("n_components", "n_nonzero", "rank", "structure", "link")

@@ -13,10 +13,11 @@ from steinindex._cli.inputs import read_options, require_writable
 from steinindex._cli.results import csv_bytes, json_text, warnings_as_notes
 from steinindex._likelihoods import SCALING_LOSSES
 from steinindex._model_files import load
-from steinindex._tables import Table, TablePreparer, csv_text, read_table
+from steinindex._tables import TablePreparer, csv_text, read_table
 from steinindex._tables.dataset import per_row_values
 from steinindex._tables.names import match_names
 from steinindex._tables.new_rows import covariates_for, name_by_order, plain_covariates
+from steinindex._tables.table import Table
 from steinindex._typing import Array
 from steinindex._writing import write_together
 

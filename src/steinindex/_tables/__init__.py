@@ -4,17 +4,7 @@ from steinindex._tables.cells import Spelling
 from steinindex._tables.dataset import Dataset, Roles, dataset_from
 from steinindex._tables.preparer import TablePreparer
 from steinindex._tables.reading import read_table
-from steinindex._tables.table import ReadOptions, Table
+from steinindex._tables.table import ReadOptions
 from steinindex._tables.writing import csv_text
 
-__all__ = [
-    "Dataset",
-    "ReadOptions",
-    "Roles",
-    "Spelling",
-    "Table",
-    "TablePreparer",
-    "csv_text",
-    "dataset_from",
-    "read_table",
-]
+__all__ = ["Dataset", "ReadOptions", "Roles", "Spelling", "TablePreparer", "csv_text", "dataset_from", "read_table"]

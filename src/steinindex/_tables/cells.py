@@ -23,9 +23,8 @@ _NUMBER = re.compile(
     r"(?P<digits>[.,]?\d(?:[.,' ]?\d)*\.?)(?P<exponent>[eE][+-]?\d+)?(?P<end_sign>-)?(?(bracket)\))"
     r" ?(?P<unit>(?:[^\W\d_]|[%‰°℃$€£¥])\S{0,11})?"
 )
-_UNDETECTED = re.compile(
-    r"(< ?=? ?|b|below )(l?lo[dqr]|[mr]?dl|[lq][ldq]|m?rl)|n\.? ?d\.?|(not |non-?|un)detect(ed)?", re.I
-)
+_LIMIT = r"(< ?=? ?|b|below )(l?lo[dqr]|[mr]?dl|l[dq]|ql|m?rl)"
+_UNDETECTED = re.compile(rf"{_LIMIT}|n\.? ?d\.?|(not |non-?|un)detect(ed)?", re.I)
 _DIGITS = {
     mark: re.compile(rf"(?:\d*|[1-9]\d{{0,2}}(?:[{group}' ]\d{{2,3}})*[{group}' ]\d{{3}})(?:[{mark}]\d*)?")
     for mark, group in (".,", ",.")
@@ -72,8 +71,7 @@ def readings(text: str) -> dict[str, Quantity]:
     if not (parts := _NUMBER.fullmatch(text.translate(_LOOKALIKES))):
         return dict.fromkeys(_DIGITS, Quantity(math.nan, "", "<")) if _UNDETECTED.fullmatch(text) else {}
     sign = -1 if parts["bracket"] or "-" in (parts["sign"], parts["late_sign"], parts["end_sign"]) else 1
-    unit = (parts["currency"] or "") + (parts["unit"] or "")
-    found = {}
+    unit, found = (parts["currency"] or "") + (parts["unit"] or ""), {}
     for mark, pattern in _DIGITS.items():
         if pattern.fullmatch(parts["digits"]):
             digits = re.sub(rf"[^\d{mark}]", "", parts["digits"]).replace(",", ".")

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from steinindex._tables.formats import NAMES, SAMPLES, Contents
+from steinindex._tables.formats import NAMES, ROW_NAMES, Contents
 from steinindex._tables.layout import Layout, assemble, named
 from steinindex._tables.memory import require_memory
 from steinindex._tables.names import require_name, unique_names
@@ -17,11 +17,10 @@ from steinindex._wording import quoted
 
 def table_in(contents: Contents, path: Path, options: ReadOptions) -> Table:
     arrays = {name: own for name, own in contents.items() if getattr(own, "ndim", 0)}
-    vectors = {
-        name: pd.Series(own if own.ndim == 1 else own.ravel()) for name, own in arrays.items() if _is_vector(own)
-    }
-    labels = vectors.pop(NAMES, ())
-    if len(labels):
+    thin = (name for name, own in arrays.items() if isinstance(own, np.ndarray) and own.ndim == 2 and 1 in own.shape)
+    flat = arrays | {name: arrays[name].ravel() for name in thin}
+    vectors = {name: pd.Series(own) for name, own in flat.items() if own.ndim == 1}
+    if len(labels := vectors.pop(NAMES, ())):
         vectors.pop("X", None)  # a single sample is still a row
     if len(arrays) > 1 and not options.variable and vectors.keys() == arrays.keys():
         if len(set(map(len, vectors.values()))) > 1:
@@ -42,11 +41,9 @@ def table_in(contents: Contents, path: Path, options: ReadOptions) -> Table:
         if len(vector) == len(table.frame) and other not in table.frame:
             table.extras[other] = vector.set_axis(table.frame.index).rename(other)
         elif other in options.expected and other not in table.frame:
-            raise ValueError(
-                f"In {path}, {other!r} has {len(vector)} values, but there are {len(table.frame)} samples. "
-                "They must lie along the first axis; give --transpose if they lie along the last."
-            )
-    table.identifier = SAMPLES if SAMPLES in table.extras else table.identifier
+            cause = f"In {path}, {other!r} has {len(vector)} values, but {name!r} has {len(table.frame)} samples"
+            raise ValueError(f"{cause}. Give --transpose if they lie along its last axis.")
+    table.identifier = next((own for own in ROW_NAMES if own in table.extras), table.identifier)
     return table
 
 
@@ -63,6 +60,8 @@ def _of_frame(body: pd.DataFrame, path: Path, options: ReadOptions) -> Table:
 def _of_array(samples: Any, labels: list[Any], path: Path, options: ReadOptions) -> Table:
     if samples.dtype.kind == "c":
         raise ValueError(f"The array in {path} is complex. Give its real and imaginary parts as separate columns.")
+    if options.samples:
+        raise ValueError(f"--samples chooses columns by name, and those of the array in {path} have none.")
     if options.transpose:
         samples = samples.T if samples.ndim == 2 else np.moveaxis(samples, -1, 0)
     labels = labels if samples.shape[1:] == (len(labels),) else []
@@ -78,7 +77,3 @@ def _of_array(samples: Any, labels: list[Any], path: Path, options: ReadOptions)
 
 def _numbered(frame: pd.DataFrame) -> pd.DataFrame:
     return frame.set_axis(pd.RangeIndex(1, len(frame) + 1, name="row"))
-
-
-def _is_vector(array: Any) -> bool:
-    return array.ndim == 1 or (isinstance(array, np.ndarray) and array.ndim == 2 and 1 in array.shape)

@@ -12,7 +12,7 @@ from steinindex._tables.formats import NO_CALL
 from steinindex._tables.joining import join_target
 from steinindex._tables.memory import require_memory
 from steinindex._tables.names import find_name
-from steinindex._tables.planning import ColumnPlan, has_identifier_name
+from steinindex._tables.planning import LABEL, ColumnPlan
 from steinindex._tables.preparer import TablePreparer
 from steinindex._tables.table import Table
 from steinindex._tables.values import as_labels, as_numbers, holds_dates, number_unit, place, refuse
@@ -48,7 +48,6 @@ class Dataset:
     """The rows to fit. Without a `preparer`, `encoded` is an array of tensors, sparse rows or genotypes."""
 
     source: str
-    raw: Any  # what the pipeline takes: the table's covariate columns
     encoded: Any  # what the estimator takes
     preparer: TablePreparer | None  # fitted to all these rows
     notes: list[str]
@@ -76,23 +75,22 @@ def dataset_from(table: Table, roles: Roles, target_table: Table | None = None) 
         if not (used := ~pd.isna(per_row["y"])).any():
             raise ValueError(f"The target {target!r} has no values.")
         notes += _dropping(table, ~used, f"no value of {target!r}", roles)
-    if "--weights" in named and "--counts" in named:
-        raise ValueError("Give --weights for sampling weights or --counts for repeats of a row, not both.")
     for role in "weights", "counts", "exposure", "groups":
         if (name := named.get(f"--{role}")) is not None:
             per_row[role.replace("counts", "weights")] = per_row_values(table, name, role, used)
 
-    labels = [name for name in table.names if has_identifier_name(name) or name == named.get("--id")]
+    labels = [name for name in table.names if LABEL.fullmatch(name) or name == named.get("--id")]
     if table.samples is not None:
         if roles.only or roles.drop or roles.keep or roles.categorical or roles.always_include or roles.standardize:
             raise ValueError(f"{table.source} holds tensors, sparse rows or genotypes, which are fitted whole.")
-        if not used.all():
-            require_memory(getattr(table.samples, "nbytes", 0), "Dropping the samples without a target")
-        raw = encoded = with_calls_filled(table, table.samples if used.all() else table.samples[used], notes)
-        preparer, always = None, list[str]()
+        require_memory(getattr(table.samples, "nbytes", 0) * (not used.all()), "Dropping the samples without a target")
+        encoded = with_calls_filled(table, table.samples if used.all() else table.samples[used], notes)
+        preparer = None
     else:
-        preparer, always, identifying = _preparer(table, roles, named, used, notes)
-        labels = [name for name in dict.fromkeys(labels + identifying) if name not in preparer.columns]
+        plan = _plan(table, roles, named, used, notes)
+        settings = {name: getattr(plan, name) for name in ("levels", "dates", "first_years", "units", "spelling")}
+        preparer = TablePreparer(plan.columns, **settings, numeric=target is None, standardize=roles.standardize)
+        labels = [name for name in dict.fromkeys(labels + plan.remarks["identifier"]) if name not in plan.columns]
         encoded = preparer.parse(table.frame[used])
         if roles.incomplete != "fill" and not (complete := encoded.notna().all(axis=1).to_numpy()).all():
             if not complete.any():
@@ -102,16 +100,16 @@ def dataset_from(table: Table, roles: Roles, target_table: Table | None = None) 
             used, encoded = used & ~gaps, encoded[complete]
         notes += preparer.gap_notes(encoded)
         origin = {option[2:]: name for option, name in named.items()} | {"columns": list(table.frame), "notes": notes}
-        raw = table.frame.loc[used, preparer.columns]
         encoded = preparer.set_params(origin=origin).fit_parsed(encoded).finished(encoded)
 
     given: dict[str, Any] = {role: values[used] for role, values in per_row.items()}
     if target is not None:
         given["y"] = _checked_response(given["y"], target, classify)
-    given |= {"are_counts": "--counts" in named, "always_include": tuple(always), "used": used}
+    always = tuple(name for name in table.find_all(roles.always_include, "--always-include") if name in encoded)
+    given |= {"are_counts": "--counts" in named, "always_include": always, "used": used}
     given["labels"] = [name for name in labels if name == named.get("--id") or name not in named.values()]
     identifiers = table.identifiers(named["--id"])[used] if "--id" in named else None
-    return Dataset(table.source, raw, encoded, preparer, notes, identifiers, target, classify=classify, **given)
+    return Dataset(table.source, encoded, preparer, notes, identifiers, target, classify=classify, **given)
 
 
 def with_calls_filled(table: Table, samples: Any, notes: list[str], means: Array | None = None) -> Any:
@@ -137,9 +135,8 @@ def _named_roles(table: Table, roles: Roles, target_table: Table | None) -> dict
     typed = {f"--{role}": getattr(roles, role) for role in ("target", "weights", "counts", "groups", "exposure")}
     typed["--id"] = roles.identifier
     named |= {option: table.find(name, option) for option, name in typed.items() if name and option not in named}
-    for option in "--id", "--weights", "--counts", "--groups", "--exposure":
-        if option in named and named[option] == named.get("--target"):
-            raise ValueError(f"{named[option]!r} cannot be both --target and {option}.")
+    if also := [option for option, name in named.items() if option != "--target" and name == named.get("--target")]:
+        raise ValueError(f"{named['--target']!r} cannot be both --target and {also[0]}.")
     if target_table is not None and (unused := [name for name in table.extras if name not in named.values()]):
         table.notes.append(f"Did not use {quoted(unused)}: covariates come from the table in {table.source} alone.")
     return named
@@ -157,8 +154,7 @@ def _response(table: Table, name: str, roles: Roles, notes: list[str]) -> tuple[
         notes += plan.notes
         values = values if roles.keep_codes else _without_codes(values, name, notes)
         return values, task == "classification" or (task is None and len(np.unique(values[~np.isnan(values)])) == 2)
-    labels = as_labels(column, spelling)
-    return np.where(labels == "", None, labels), True  # type: ignore[call-overload]
+    return np.where((labels := as_labels(column, spelling)) == "", None, labels), True  # type: ignore[call-overload]
 
 
 def _without_codes(y: Array, name: str, notes: list[str]) -> Array:
@@ -166,35 +162,26 @@ def _without_codes(y: Array, name: str, notes: list[str]) -> Array:
     distinct, counts = np.unique(y[~np.isnan(y)], return_counts=True)
     ends = np.flatnonzero((np.arange(len(distinct)) < 3) | (np.arange(len(distinct))[::-1] < 3))
     coded = [at for at in ends if _CODE.fullmatch(repr(float(f"{distinct[at]:.7g}")))]
-    for places in [coded, *([at] for at in ends[[0, -1]] if distinct[at] and at not in coded)] if len(ends) else []:
-        if len(rest := np.delete(distinct, places)) < 2:
-            continue
-        own, reach = distinct[places], np.ptp(rest) * (1 if places is coded else 5)
-        apart = np.maximum(rest[0] - own, own - rest[-1]) >= reach
-        apart &= counts[places] @ apart > 1
-        if places is coded and len(codes := own[apart | ((own <= -9) & (rest[0] >= 0))]):
-            notes.append(
-                f"Took {listed(map('{:.7g}'.format, codes))} in {name!r} for missing (--keep-codes overrides)."
-            )
+    if len(rest := np.delete(distinct, coded)) > 1:
+        apart = np.maximum(rest[0] - distinct, distinct - rest[-1]) >= np.ptp(rest)
+        if len(codes := distinct[(apart & (counts @ apart > 1)) | ((distinct <= -9) & (rest[0] >= 0))]):
+            words = listed(f"{code:.7g}" for code in codes)
+            notes.append(f"Took {words} in {name!r} for missing (--keep-codes overrides).")
             return _without_codes(np.where(np.isin(y, codes), np.nan, y), name, notes)
-        if apart.any():
-            notes.append(
-                f"{own[0]:g} recurs in {name!r}, far from all else. If it means no value, give it as --missing."
-            )
+    for end, inner in ((0, 1), (-1, -2)) if len(distinct) > 2 else ():
+        if (own := distinct[end]) and counts[end] > 1 and abs(own - distinct[inner]) > 0.8 * np.ptp(distinct):
+            notes.append(f"{own:g} recurs in {name!r}, far from all else. If it means no value, give it as --missing.")
     return y
 
 
 def _checked_response(y: Array, name: str, classify: bool) -> Array:
-    distinct = np.unique(y)
-    if len(distinct) < 2:
+    if len(distinct := np.unique(y)) < 2:
         raise ValueError(f"The target {name!r} is {quoted(distinct)} in every row, so there is nothing to explain.")
     if not classify:
         return y
     if len(distinct) > max(2, len(y) / 2):
-        raise ValueError(
-            f"The target {name!r} has {len(distinct):,} different values in {len(y):,} rows ({quoted(distinct, 3)}), "
-            "too many for classes. Choose another --target, or write it as plain numbers."
-        )
+        found = f"{len(distinct):,} different values in {len(y):,} rows ({quoted(distinct, 3)})"
+        raise ValueError(f"The target {name!r} has {found}, too many for classes. Choose another, or give numbers.")
     # scikit-learn takes fractions for a continuous target, so they become text.
     return y.astype(np.int64) if y.dtype.kind == "f" and (y % 1 == 0).all() else y.astype(str)
 
@@ -205,11 +192,9 @@ def per_row_values(table: Table, name: str, role: str, used: Array | bool = True
         values, kind = as_labels(column, spelling).astype(str), "a group in every row"
         wrong = values == ""
     else:
-        kind = "positive numbers" if role == "exposure" else "numbers of 0 or more"
+        kind = "positive numbers" if role == "exposure" else "whole " * (role == "counts") + "numbers of 0 or more"
         values = as_numbers(column, spelling)
-        wrong = ~(values > 0 if role == "exposure" else values >= 0)
-        if role == "counts":
-            kind, wrong = f"whole {kind}", wrong | (values % 1 != 0)
+        wrong = ~(values > 0 if role == "exposure" else values >= 0) | ((values % 1 != 0) & (role == "counts"))
     if (wrong & used).any():
         raise refuse(column, int((wrong & used).argmax()), kind, f"It was given as --{role}.")
     return values
@@ -222,14 +207,10 @@ def _dropping(table: Table, rows: Array, reason: str, roles: Roles) -> list[str]
     return [f"Dropped {counted(int(rows.sum()), 'row')} with {reason} (in the file, {places})."] * bool(rows.any())
 
 
-def _preparer(
-    table: Table, roles: Roles, named: dict[str, str], used: Array, notes: list[str]
-) -> tuple[TablePreparer, list[str], list[str]]:
-    """The unfitted preparer, the columns that must stay in the model, and those left out as identifiers."""
+def _plan(table: Table, roles: Roles, named: dict[str, str], used: Array, notes: list[str]) -> ColumnPlan:
     only, drop = table.find_all(roles.only, "--only"), table.find_all(roles.drop, "--drop")
-    always = table.find_all(roles.always_include, "--always-include")
     categorical = table.find_all(roles.categorical, "--categorical")
-    keep = {*table.find_all(roles.keep, "--keep"), *always}
+    keep = {*table.find_all(roles.keep, "--keep"), *table.find_all(roles.always_include, "--always-include")}
     if outside := sorted(keep.intersection(table.extras).difference(named.values())):
         raise ValueError(f"Covariates come from the table in {table.source} alone. Add {quoted(outside)} to it.")
     barred = dict.fromkeys(drop, "--drop") | dict.fromkeys(table.extras, "outside the table")
@@ -245,6 +226,4 @@ def _preparer(
     notes += [f"Left out {quoted(drop, 10)}, as asked."] * bool(drop) + plan.notes
     if not plan.columns:
         raise ValueError(" ".join([f"{table.source} has no columns left to fit.", *plan.notes]))
-    settings = {name: getattr(plan, name) for name in ("levels", "dates", "first_years", "units", "spelling")}
-    preparer = TablePreparer(plan.columns, **settings, numeric=plan.numbers_only, standardize=roles.standardize)
-    return preparer, [column for column in plan.columns if column in always], plan.remarks["identifier"]
+    return plan

@@ -74,8 +74,9 @@ def read_delimited(path: Path, options: ReadOptions) -> Table:
 
     width = max(record.length for record in records)
     names = unique_names(options.names or [*(header or []), *[""] * width][:width])
-    wanted = names[:1] if options.transpose else [find_name(name, names) for name in expand(options.verbatim, names)]
-    verbatim = {names.index(name): str for name in wanted if name}
+    places = {name: position for position, name in enumerate(names)}
+    wanted = names[:1] if options.transpose else expand(options.verbatim, names)
+    verbatim = {places[name]: str for own in wanted if (name := own if own in places else find_name(own, names))}
     text = "".join(line for record in records for line in lines[record.lines]).replace("\0", "").encode()
     del lines
     dialect |= {"names": range(width), "decimal": layout.spelling.decimal or ".", "na_values": MISSING}
@@ -117,8 +118,7 @@ def _separator(lines: list[str], path: Path, offered: str) -> str:
     text = "".join(sample[:enough]).replace("\0", "")
     if not any(map(str.isdigit, text)):  # a list of labels, whose spaces separate nothing
         offered = offered.replace(" ", "")
-    dialect = clevercsv.Detector().detect(text, delimiters=list(offered))
-    if dialect is None:
+    if (dialect := clevercsv.Detector().detect(text, delimiters=list(offered))) is None:
         raise ValueError(f"It is unclear what separates the columns of {path}. Give --separator.")
     if dialect.delimiter == "\t" and WHITE_SPACE_SUFFIXES.intersection(map(str.lower, path.suffixes)):
         return " "
@@ -150,8 +150,6 @@ def _fitting_header(header: list[str] | None, records: list[Record], path: Path,
         least, most = filled_width(header), len(header)
     for record in records:
         if record.length < least or record.filled > most:
-            raise ValueError(
-                f"Row {record.number} of {path} has {counted(record.length, 'cell')}, where the table has "
-                f"{most}. Look there for a lost or extra {separator!r} or quote, or give --separator or --header."
-            )
+            cause = f"Row {record.number} of {path} has {counted(record.length, 'cell')}, where the table has {most}"
+            raise ValueError(f"{cause}. Look for a stray {separator!r} or quote, or give --separator or --header.")
     return header

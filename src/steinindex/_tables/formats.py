@@ -1,6 +1,5 @@
 """Binary files, each opened by the library that knows its format. A loader gives frames and arrays by name."""
 
-import math
 import re
 import warnings
 import zipfile
@@ -10,14 +9,13 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-import pyarrow
 import pyarrow.dataset
 from scipy import io, sparse
 
 from steinindex._tables.memory import require_memory
 
 Contents = dict[str, Any]
-NAMES, SAMPLES = "feature_names", "sample"  # the vectors that name the columns and the rows of a matrix
+NAMES, ROW_NAMES = "feature_names", ("IID", "obs_names")  # the vectors that name the columns and the rows of a matrix
 NO_CALL = -127  # a missing genotype
 STATISTICAL = {".dta": "dta", ".sav": "sav", ".zsav": "sav", ".por": "por", ".sas7bdat": "sas7bdat", ".xpt": "xport"}
 
@@ -50,18 +48,14 @@ def _statistical(path: Path) -> Contents:
 
 
 def _r(path: Path) -> Contents:
-    rdata = _library("rdata", "stats", path)
-    classes = dict(rdata.conversion.DEFAULT_CLASS_MAP)
+    classes = dict((rdata := _library("rdata", "stats", path)).conversion.DEFAULT_CLASS_MAP)
     for name, unit in ("Date", "D"), ("POSIXct", "s"):
         classes[name] = lambda values, _, unit=unit: pd.to_datetime(pd.Series(values, dtype=float), unit=unit).array
     with warnings.catch_warnings(action="ignore"):  # that a tibble, say, is read as the data frame which it also is
         loaded = rdata.read_rds(path, constructor_dict=classes)  # from an .rda too, as a dict
-    contents: Contents = {}
-    for name, own in loaded.items() if isinstance(loaded, dict) else [(path.stem, loaded)]:
-        contents |= own if isinstance(own, dict) else {name: own}
-    return {
-        str(name): own.to_pandas() if hasattr(own, "dims") and own.ndim < 3 else own for name, own in contents.items()
-    }
+    objects = loaded if isinstance(loaded, dict) else {path.stem: loaded}
+    flat = [pair for name, own in objects.items() for pair in (own.items() if isinstance(own, dict) else [(name, own)])]
+    return {str(name): own.to_pandas() if hasattr(own, "dims") and own.ndim < 3 else own for name, own in flat}
 
 
 def _arff(path: Path) -> Contents:
@@ -73,7 +67,7 @@ def _arff(path: Path) -> Contents:
 def _anndata(path: Path) -> Contents:
     with warnings.catch_warnings(action="ignore"):  # on repeated names, which are numbered later
         data = _library("anndata", "bio", path).read_h5ad(path)
-    matrices = {"X": data.X, **data.layers, NAMES: data.var_names, SAMPLES: data.obs_names}
+    matrices = {"X": data.X, **data.layers, NAMES: data.var_names.array, "obs_names": data.obs_names.array}
     return {name: own.array for name, own in data.obs.items()} | matrices
 
 
@@ -83,7 +77,7 @@ def _plink(path: Path) -> Contents:
     with _library("bed_reader", "bio", path).open_bed(path) as bed:
         is_status = np.isin(bed.pheno, ["-9", "0", "1", "2", "NA"]).all()  # in which 0 too means unknown
         phenotype = np.where(np.isin(bed.pheno, ["-9", "0"] if is_status else ["-9"]), "", bed.pheno)
-        people = {SAMPLES: bed.iid, "FID": bed.fid, "SEX": bed.sex, "PHENOTYPE": phenotype}
+        people = {"IID": bed.iid, "FID": bed.fid, "SEX": bed.sex, "PHENOTYPE": phenotype}
         return people | {"X": bed.read(dtype="int8"), NAMES: np.char.add(np.char.add(bed.sid, "_"), bed.allele_1)}
 
 
@@ -98,7 +92,7 @@ def _numpy(path: Path) -> Contents:
 
 def _matlab(path: Path) -> Contents:
     dense = [shape for _, shape, kind in io.whosmat(path) if kind != "sparse"]
-    require_memory(8 * sum(map(math.prod, dense)), f"Reading {path}")
+    require_memory(8 * sum(map(np.prod, dense)), f"Reading {path}")
     arrays = {name: own for name, own in io.loadmat(path).items() if name[:2] != "__" and not own.dtype.names}
     for name in [name for name, own in arrays.items() if own.dtype.kind == "O"]:
         cells = arrays.pop(name)

@@ -1,6 +1,5 @@
 """A second file with the target, matched to the table's rows."""
 
-import re
 from os.path import commonprefix
 
 import pandas as pd
@@ -18,10 +17,9 @@ def join_target(table: Table, other: Table, target: str | None, identifier: str 
     _shorten_names(table, other)
     keys = _shared_key(table, other, chosen, identifier)
     spare = [name for name in other.names if not keys or name != keys[1]]
-    if chosen is None:
-        if len(spare) != 1:
-            raise ValueError(f"{other.source} has {quoted(spare)}. Give it as --target-file, and one as --target.")
-        chosen = spare[0]
+    if chosen is None and len(spare) != 1:
+        raise ValueError(f"{other.source} has {quoted(spare)}. Give it as --target-file, and one as --target.")
+    chosen = chosen or spare[0]
     table.notes += [f"In {other.source}: {note}" for note in other.notes if other.has_names]
     rows = _rows_by_key(table, other, *keys) if keys else _rows_in_order(table, other)
     for name in spare:
@@ -36,12 +34,10 @@ def join_target(table: Table, other: Table, target: str | None, identifier: str 
 
 def _shorten_names(table: Table, other: Table) -> None:
     """Call the samples "LFQ intensity A1", "LFQ intensity B2" by what tells them apart, if the other file does."""
-    if table.frame.index.name == "column" and table.identifier:
+    if table.frame.index.name == "column" and table.identifier and len(other.names) > 1:
         names, listed = table.frame[table.identifier], set(map(cell_text, other.frame.to_numpy().ravel()))
-        head = re.sub(r"[^\W_]*$", "", commonprefix(list(names)))
-        tail = re.sub(r"[^\W_]*$", "", commonprefix([name[::-1] for name in names]))[::-1]
-        starts = [0, *(mark.end() for mark in re.finditer(r"[\W_]", head))]
-        forms = [names.str[start:].str.removesuffix(end) for start in starts for end in ("", tail)]
+        head, tail = commonprefix(list(names)), commonprefix([name[::-1] for name in names])
+        forms = [names.str[start : -end or None] for start in range(len(head) + 1) for end in range(len(tail) + 1)]
         table.frame[table.identifier] = max(forms, key=lambda form: form.isin(listed).sum())
 
 
@@ -93,19 +89,16 @@ def _rows_by_key(table: Table, other: Table, mine: str, theirs: str) -> list[int
         in_header = others.map(level_key).isin(table.frame.columns.map(level_key))
         if 2 * in_header.sum() > min(table.frame.shape[1], len(others)):
             raise ValueError(f"The samples of {other.source} are columns in {table.source}. Give --transpose.")
-        raise ValueError(
-            f"Most names in {mine!r} of {table.source} ({quoted(table.column(mine)[:2])}) are not in {theirs!r} of "
-            f"{other.source} ({quoted(other.column(theirs)[:2])}). Make them agree, or remove them to go by order."
-        )
+        ours, its = (f"{n!r} of {t.source} ({quoted(t.column(n)[:2])})" for t, n in ((table, mine), (other, theirs)))
+        advice = "choose columns with --samples" if table.frame.index.name == "column" else "remove them to go by order"
+        raise ValueError(f"Most names in {ours} are not in {its}. Make them agree, or {advice}.")
     table.notes.append(f"Matched {counted(found, 'row')} of {len(rows):,} to {other.source} by {mine!r}.")
     return rows
 
 
 def _rows_in_order(table: Table, other: Table) -> list[int]:
     if len(other.frame) != len(table.frame):
-        raise ValueError(
-            f"{table.source} has {counted(len(table.frame), 'row')} but {other.source} has {len(other.frame):,}, "
-            "and no column names the samples in both. Check for empty cells, or give --transpose or --id."
-        )
+        cause = f"{table.source} has {counted(len(table.frame), 'row')} but {other.source} has {len(other.frame):,}"
+        raise ValueError(f"{cause}, and no column names the samples in both. Check for gaps, --transpose and --id.")
     table.notes.append(f"Matched the rows of {other.source} by their order.")
     return list(other.frame.index)

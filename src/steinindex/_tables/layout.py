@@ -13,15 +13,13 @@ import pandas as pd
 from steinindex._tables.cells import MISSING, Spelling, cell_text, decimal_mark, is_doubtful, is_missing, readings
 from steinindex._tables.names import expand, match_names, name_by_position, name_key, suggestion, unique_names
 from steinindex._tables.table import ReadOptions, Table
-from steinindex._tables.values import is_numeric, number_unit, place
+from steinindex._tables.values import number_unit, place
 from steinindex._wording import counted, listed, quoted
 
 # The corner of a table that is enough to tell its layout.
 HEAD_ROWS, HEAD_COLUMNS = 200, 300
 DECIMAL_SAMPLE = 5000
 LEAST_SUMMANDS = 8  # with fewer, a row of small counts may equal their sum by chance
-
-Rows = dict[int, list[str]]  # rows that are not empty, by their number in the file
 
 
 @dataclass(frozen=True)
@@ -39,7 +37,7 @@ def filled_width(cells: Sequence[Any]) -> int:
 
 
 def find_layout(head: dict[int, Any], source: str, options: ReadOptions, *, semicolons: bool = False) -> Layout:
-    """The layout of a table that starts with these rows."""
+    """The layout of a table that starts with these rows, which are not empty and have their numbers in the file."""
     rows = {number: [cell_text(cell) for cell in cells[:HEAD_COLUMNS]] for number, cells in head.items()}
     if not rows:
         raise ValueError(f"{source} is empty.")
@@ -64,15 +62,12 @@ def find_layout(head: dict[int, Any], source: str, options: ReadOptions, *, semi
     elif header and options.header is None and len(kinds.numbers(rows[header])) > kinds.words(rows[header]):
         notes.append(f"Took row {header} for the header, though it has numbers (--header none overrides).")
 
-    spelling = options.spelling
-    if spelling.decimal is None:
+    if (spelling := options.spelling).decimal is None:
         cells = (cell for number in body for cell in head[number][:HEAD_COLUMNS] if isinstance(cell, str))
         texts = list(islice((cell_text(cell) for cell in cells if "." in cell or "," in cell), DECIMAL_SAMPLE))
         spelling = replace(spelling, decimal=decimal_mark(texts))
         if semicolons and spelling.decimal is None and (doubtful := next(filter(is_doubtful, texts), None)):
-            raise ValueError(
-                f"In {source}, {doubtful!r} could have decimals or thousands. Give --decimal point or --decimal comma."
-            )
+            raise ValueError(f"In {source}, {doubtful!r} could have decimals or thousands. Give --decimal.")
     first_below = max((number + 1 for number in rows if header and number < body[0]), default=body[0])
     return Layout(header, body[0], first_below, spelling, notes)
 
@@ -84,7 +79,7 @@ def _opening(cells: list[str]) -> str:
 class _CellKinds:
     """What a row has in the columns that hold numbers further down."""
 
-    def __init__(self, rows: Rows, spelling: Spelling) -> None:
+    def __init__(self, rows: dict[int, list[str]], spelling: Spelling) -> None:
         self._spelling = spelling
         self._lower = lower = list(rows.values())[len(rows) // 2 :][-30:]
         self.width = max(Counter(map(len, lower)).items(), key=lambda item: item[::-1])[0]
@@ -95,21 +90,17 @@ class _CellKinds:
                 balance[position] += (self._number(text) is not None) - self._is_word(text)
         self.numeric = sorted(position for position, lead in balance.items() if lead > 0)
 
-    @staticmethod
-    def _number(text: str) -> float | None:
+    def _number(self, text: str) -> float | None:
         return next((found.value for found in readings(text).values() if found.unit in "$€£¥%"), None)
 
     def _is_word(self, text: str) -> bool:
         return self._number(text) is None and not is_missing(text, self._spelling, among_numbers=True)
 
-    def _under_numbers(self, cells: list[str]) -> list[str]:
-        return [cells[position] for position in self.numeric if position < len(cells)]
-
     def numbers(self, cells: list[str]) -> list[float]:
-        return [value for value in map(self._number, self._under_numbers(cells)) if value is not None]
+        return [value for at in self.numeric if at < len(cells) and (value := self._number(cells[at])) is not None]
 
     def words(self, cells: list[str]) -> int:
-        return sum(map(self._is_word, self._under_numbers(cells)))
+        return sum(self._is_word(cells[at]) for at in self.numeric if at < len(cells))
 
     def is_title(self, cells: list[str]) -> bool:
         return 2 * sum(map(bool, cells)) <= self.filled and not self.numbers(cells)
@@ -138,20 +129,15 @@ class _CellKinds:
             return False
         whole = len(values) >= 8 and (values % 1 == 0).all() and np.mean(following % 1 != 0) > 0.8
         counting = np.array_equal(values, np.arange(len(values)))
-        spaced = (counting or len(values) >= 6) and _evenly_spaced(values) and not _evenly_spaced(following)
-        return bool(whole or spaced)
+        even, next_even = (np.ptp(np.diff(own)) < 0.3 * abs(np.diff(own).mean()) for own in (values, following))
+        return bool(whole or ((counting or len(values) >= 6) and even and not next_even))
 
 
 def _are_years(values: list[float]) -> bool:
     return len(set(values)) == len(values) > 1 and all(value in range(1750, 2151) for value in values)
 
 
-def _evenly_spaced(values: np.ndarray) -> bool:
-    steps = np.diff(values)
-    return bool(np.ptp(steps) < 0.3 * abs(steps.mean()))
-
-
-def _find_header(rows: Rows, kinds: _CellKinds, options: ReadOptions) -> int | None:
+def _find_header(rows: dict[int, list[str]], kinds: _CellKinds, options: ReadOptions) -> int | None:
     """Of the rows above the first that looks like data, the one most like a list of names."""
     numbers, expected = list(rows), set(map(name_key, options.expected))
     if not kinds.numeric:
@@ -173,12 +159,10 @@ def _find_header(rows: Rows, kinds: _CellKinds, options: ReadOptions) -> int | N
     return max(candidates, key=merit, default=None)
 
 
-def assemble(
-    body: pd.DataFrame, header: Sequence[Any] | None, source: str, layout: Layout, options: ReadOptions
-) -> Table:
+def assemble(body: pd.DataFrame, header: list[Any] | None, source: str, layout: Layout, options: ReadOptions) -> Table:
     """The table made of these rows of data and this row of names."""
     body = body.copy()  # which joins columns of one type into one block, and so makes wide tables quick
-    notes = list(layout.notes)
+    notes = layout.notes
     if gaps := sorted(set(range(layout.first_below, body.index[-1])).difference(body.index)):
         notes.append(f"Skipped {counted(len(gaps), 'empty row')} among the data: {listed(gaps)}.")
     cells = [*map(cell_text, header or []), *[""] * body.shape[1]][: body.shape[1]]
@@ -187,8 +171,7 @@ def assemble(
         used[used.argmax() : len(used) - used[::-1].argmax()] = True
     body, cells = body.loc[:, used], [cell for cell, keep in zip(cells, used, strict=True) if keep]
     if options.transpose:
-        table = _transposed(body.set_axis(unique_names(cells), axis=1), header is not None, source, layout, options)
-        return replace(table, notes=notes + table.notes)
+        return _transposed(body.set_axis(unique_names(cells), axis=1), header is not None, source, layout, options)
     frame = named(body, cells, source, options, notes)
     if _ends_with_totals(frame):
         notes.append(f"Skipped {place(frame, -1)}, which holds the totals or means of the rows above it.")
@@ -196,12 +179,10 @@ def assemble(
     return Table(source, frame, layout.spelling, notes, header is not None or bool(options.names))
 
 
-def named(
-    body: pd.DataFrame, cells: Sequence[Any], source: str, options: ReadOptions, notes: list[str]
-) -> pd.DataFrame:
+def named(body: pd.DataFrame, cells: list[Any], file: str, options: ReadOptions, notes: list[str]) -> pd.DataFrame:
     if options.names and len(options.names) != body.shape[1]:
-        raise ValueError(f"--names gives {len(options.names)} names, but {source} has {body.shape[1]} columns.")
-    cells = options.names or cells
+        raise ValueError(f"--names gives {len(options.names)} names, but {file} has {body.shape[1]} columns.")
+    cells = list(options.names) or cells
     if repeated := [name for name, count in Counter(map(cell_text, cells)).items() if name and count > 1]:
         notes.append(f"Repeated names were numbered, as in {repeated[0] + '.1'!r}: {quoted(repeated)}.")
     return body.set_axis(unique_names(cells), axis=1)
@@ -209,7 +190,7 @@ def named(
 
 def _transposed(body: pd.DataFrame, has_header: bool, source: str, layout: Layout, options: ReadOptions) -> Table:
     """The first column that is not dropped names the variables, unless it is a sample."""
-    header, notes = list(body.columns), list[str]()
+    header, notes = list(body.columns), layout.notes
     dropped = [header[position] for position in match_names(expand(options.drop, header), header).values()]
     found = match_names(wanted := expand(options.samples, header), header)
     if absent := [name for name in wanted if name not in found]:
@@ -231,8 +212,8 @@ def _transposed(body: pd.DataFrame, has_header: bool, source: str, layout: Layou
     if has_header:
         flipped.insert(0, "sample", samples)
     frame = named(flipped, ["sample"] * has_header + names, source, options, notes)
-    table = Table(source, frame, layout.spelling, notes, has_names or bool(options.names), annotations=dropped)
-    return replace(table, identifier=frame.columns[0] if has_header else None)
+    is_named, identifier = has_names or bool(options.names), frame.columns[0] if has_header else None
+    return Table(source, frame, layout.spelling, notes, is_named, identifier, annotations=dropped)
 
 
 def _ends_with_totals(frame: pd.DataFrame) -> bool:
@@ -243,7 +224,7 @@ def _ends_with_totals(frame: pd.DataFrame) -> bool:
     label = next(filter(None, map(cell_text, corner.iloc[-1])), "")
     if re.fullmatch(r"(grand )?(totals?|sum):?", label, re.I) and corner.isin([label]).sum().sum() == 1:
         return True
-    values = corner.loc[:, [is_numeric(dtype) for dtype in corner.dtypes]].to_numpy(dtype=float, na_value=np.nan)
+    values = corner.select_dtypes(["integer", "floating"], "timedelta").to_numpy(dtype=float, na_value=np.nan)
     above, last = np.nan_to_num(values[:-1], posinf=0, neginf=0), values[-1]
     telling = np.isfinite(last) & (np.count_nonzero(above, axis=0) >= LEAST_SUMMANDS)
     if re.fullmatch(r"(mean|average):?", label, re.I) and telling.any():

@@ -56,16 +56,15 @@ def find_name(wanted: str, present: Sequence[str]) -> str | None:
 
 def expand(wanted: Iterable[str], present: Sequence[str]) -> list[str]:
     """Lists with commas as their parts, and patterns with * as the names that match, if any do."""
-    found: list[str] = []
+    known, found = set(present), list[str]()
     for entry in wanted:
-        for part in [entry] if find_name(entry, present) else filter(None, map(str.strip, entry.split(","))):
-            is_pattern = "*" in part and part not in present
-            found += [name for name in present if is_pattern and fnmatchcase(name, part)] or [part]
+        for part in [entry] if entry in known or find_name(entry, present) else map(str.strip, entry.split(",")):
+            matches = [name for name in present if fnmatchcase(name, part)] if "*" in part and part not in known else []
+            found += matches or [part] * bool(part)
     return found
 
 
 def did_you_mean(wanted: str, present: Sequence[str]) -> str:
-    """Empty if no name is close."""
     by_key = {name_key(name): name for name in present}
     close = difflib.get_close_matches(name_key(wanted), by_key, n=1)
     return f"Did you mean {by_key[close[0]]!r}?" if close else ""

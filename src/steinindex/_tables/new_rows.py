@@ -25,18 +25,14 @@ def name_by_order(table: Table, preparer: TablePreparer) -> None:
             table.notes.append(f"No header was found, so the columns were taken to be, in order, {quoted(names)}.")
             return
     if table.samples is None:
-        raise ValueError(
-            f"{table.source} has no header and {counted(width, 'column')}, but the model was fitted to a table of "
-            f"{len(whole):,}. Give the same columns, with or without the target, or name them with --names."
-        )
+        cause = f"has no header and {counted(width, 'column')}, but the fitted table had {len(whole):,}"
+        raise ValueError(f"{table.source} {cause}. Give the same columns, with or without the target, or --names.")
 
 
 def covariates_for(table: Table, preparer: TablePreparer) -> pd.DataFrame:
     """The features of the rows. What was filled is added to the table's notes."""
     if table.samples is not None:
-        raise ValueError(
-            f"The model was fitted to a table, but {table.source} holds tensors, sparse rows or genotypes."
-        )
+        raise ValueError(f"The model was fitted to a table, but {table.source} has tensors, sparse rows or genotypes.")
     if table.frame.shape[1] and table.frame.iloc[:, 0].isin(preparer.columns).sum() > max(1, len(preparer.columns) / 2):
         raise ValueError(f"The model's columns are rows in {table.source}. Give --transpose.")
     parsed = preparer.parse(table.frame, table.spelling)
@@ -53,10 +49,8 @@ def plain_covariates(table: Table, model: Any) -> Any:
             del first.feature_names_in_  # they have been matched, and an array cannot carry them
         return with_calls_filled(table, samples, table.notes, getattr(first, "mean_", None))
     if names is None and table.frame.shape[1] != model.n_features_in_:
-        raise ValueError(
-            f"The model was fitted to an array without names, whose samples are not rows of {table.frame.shape[1]:,} "
-            f"numbers as in {table.source}. Give the same columns in the same order, and no others."
-        )
+        cause = f"whose samples are not rows of {table.frame.shape[1]:,} numbers as in {table.source}"
+        raise ValueError(f"The model was fitted to an array without names, {cause}. Give the same columns, in order.")
     columns = list(table.frame.columns if names is None else map(cell_text, names))
     factors = first._columns.levels if hasattr(first, "_columns") else {}
     levels = {columns[j]: [str(level) for level in own if level is not None] for j, own in factors.items()}

@@ -9,17 +9,15 @@ import numpy as np
 import pandas as pd
 
 from steinindex._tables import values
-from steinindex._tables.cells import Spelling
+from steinindex._tables.cells import Spelling, quantity
 from steinindex._tables.names import name_by_position
 from steinindex._typing import Array
 from steinindex._wording import quoted
 
-SUBJECT = re.compile(
-    r"(patient|u?subj(ect)?|participant|person|individual|respondent|donor|animal|mouse)[ _.-]?(id|no|nr|num(ber)?|code"
-    r"|name)?|[fip]id|seqn|mrn",
-    re.I,
-)
+_SUBJECTS = "patient|u?subj(ect)?|participant|person|individual|respondent|donor|animal|mouse|sample"
+SUBJECT = re.compile(rf"({_SUBJECTS})[ _.-]?(id|no|nr|num(ber)?|code|name)?|[fip]id|seqn|mrn", re.I)
 _IDENTIFIER = re.compile(r"(?i:(.*[ _.-])?(uu)?id|id[ _].*|(sample|row|case|record|user)id)|.*[a-z](Id|ID)")
+LABEL = re.compile(f"{_IDENTIFIER.pattern}|(?i:{SUBJECT.pattern})")  # the name of a column that may identify rows
 _ROW_INDEX = re.compile(r"index|row|rownames|row[ ._]?(names?|number)|level_0|unnamed: \d+|\.\.\.1", re.I)
 NOTES = {
     "constant": "Left out {}, with one value or none.",
@@ -33,7 +31,7 @@ NOTES = {
     "bounds": "In {}, a value below a detection limit counts as half of the limit, ND or <LOD as half of the least "
     "value or limit in the column, and a value above a limit as the limit (--missing WORD overrides).",
     "%": "Read the percentages in {} as fractions, so that 47% is 0.47.",
-    "years": "In {}, a two-digit year is in the century that keeps the dates together (--first-year overrides).",
+    "years": "In {}, a two-digit year is in the century that keeps the dates together, or that --first-year gives.",
     "units": "Read {} as numbers, without the unit written beside them (--categorical overrides).",
 }
 
@@ -57,11 +55,11 @@ class ColumnPlan:
         return [note.format(quoted(self.remarks[key], 10)) for key, note in NOTES.items() if self.remarks[key]]
 
     def add(self, frame: pd.DataFrame) -> None:
-        numeric = np.array([values.is_numeric(dtype) for dtype in frame.dtypes], dtype=bool)
+        numeric = np.array([dtype.kind in "iuf" for dtype in frame.dtypes], dtype=bool)
         block = frame.loc[:, numeric].to_numpy(dtype=float, na_value=np.nan).T
         for name, is_numeric, row in zip(frame.columns, numeric, np.cumsum(numeric) - 1, strict=True):
             asked = name in self.keep or name in self.categorical
-            if not asked and has_identifier_name(name) and _may_identify(frame[name]):
+            if not asked and LABEL.fullmatch(name) and _may_identify(frame[name]):
                 fault: str | None = "identifier"
             elif is_numeric and name not in self.categorical:
                 fault = self._fault_of_numbers(name, block[row])
@@ -71,15 +69,14 @@ class ColumnPlan:
 
     def add_remarks(self, column: pd.Series, unit: str) -> None:
         """On how a column of numbers is read."""
-        self.remarks["bounds"] += [str(column.name)] * values.has_bounds(column, self.spelling)
+        cells = (quantity(cell, self.spelling) for cell in (column.unique() if column.dtype.kind == "O" else ()))
+        self.remarks["bounds"] += [str(column.name)] * any(found and found.bound for found in cells)
         self.remarks["%" if unit == "%" else "units"] += [str(column.name)] * bool(unit)
 
     def _add_cells(self, column: pd.Series, name: str, asked: bool, numbers: Array) -> str | None:
         """Record how to read a column that is not plainly numbers, or say why it is left out."""
         if column.dtype == object and any(isinstance(cell, list | dict | np.ndarray) for cell in column.array[:20]):
-            raise ValueError(
-                f"Column {name!r} holds lists or records. Give --drop {name!r}, or spread it over columns."
-            )
+            raise ValueError(f"Column {name!r} holds lists or records. Give it as --drop, or spread it over columns.")
         spelling, is_wanted = self.spelling, asked or not self.numbers_only
         if name not in self.categorical and not isinstance(column.dtype, pd.CategoricalDtype):
             if (plain := values.plain_numbers(column, spelling)) is not None:
@@ -93,7 +90,7 @@ class ColumnPlan:
                 self.dates[name] = values.date_order(column) if spelling.day_first is None else spelling.day_first
                 self.first_years[name] = spelling.first_year or values.first_year(column, spelling)
                 self.remarks["dates"].append(name)
-                self.remarks["years"] += [name] * (not spelling.first_year and values.has_short_years(column))
+                self.remarks["years"] += [name] * any(values.SHORT_YEAR.match(str(cell)) for cell in column.array[:99])
                 return None
 
         levels = sorted(set(labels := values.as_labels(column, spelling)))
@@ -119,10 +116,6 @@ class ColumnPlan:
         if _ROW_INDEX.fullmatch(name) or (self.has_names and name == name_by_position(0)):
             return "identifier" if len(np.unique(numbers)) == len(numbers) else None
         return "identifier" if len(numbers) >= 10 and numbers[0] in (0, 1) and (np.diff(numbers) == 1).all() else None
-
-
-def has_identifier_name(name: str) -> bool:
-    return bool(_IDENTIFIER.fullmatch(name) or SUBJECT.fullmatch(name))
 
 
 def _may_identify(column: pd.Series) -> bool:

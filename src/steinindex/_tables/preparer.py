@@ -14,7 +14,7 @@ from steinindex._columns import Columns, as_frame
 from steinindex._tables.cells import Spelling
 from steinindex._tables.memory import require_memory
 from steinindex._tables.names import did_you_mean, match_names, name_by_position, unique_names
-from steinindex._tables.values import as_days, as_numbers, as_texts, is_numeric, level_key, missing_codes, number_unit
+from steinindex._tables.values import as_days, as_numbers, as_texts, level_key, missing_codes, number_unit
 from steinindex._typing import Array
 from steinindex._wording import counted, listed, quoted
 
@@ -78,9 +78,9 @@ class TablePreparer(TransformerMixin, BaseEstimator):
         """`spelling` is that of a new file. What its cells do not say of themselves is as in the fitted one."""
         frame, fitted = self._select(X), self.spelling or Spelling()
         spelling = replace(spelling or fitted, percent=fitted.percent)
-        levels, dates, units = self.levels or {}, self.dates or {}, self.units or {}
-        special = {*levels, *dates, *units}
-        plain = np.array([is_numeric(dtype) and name not in special for name, dtype in frame.dtypes.items()])
+        levels, dates = self.levels or {}, self.dates or {}
+        plain = np.array([dtype.kind in "iuf" for dtype in frame.dtypes])
+        plain &= ~frame.columns.isin([*levels, *dates, *(self.units or {})])
         numbers = np.zeros(frame.shape)
         numbers[:, plain] = frame.loc[:, plain].to_numpy(dtype=float, na_value=np.nan)
         plain &= ~(np.isinf(numbers) | np.isin(numbers, missing_codes(spelling, single=True))).any(axis=0)
@@ -106,11 +106,10 @@ class TablePreparer(TransformerMixin, BaseEstimator):
     def gap_notes(self, parsed: pd.DataFrame) -> list[str]:
         """On the gaps among the numbers and dates."""
         counts = parsed.isna().sum().drop(list(self.levels or {}))
-        if not counts.any():
-            return []
         where = listed(f"{column!r} ({count:,})" for column, count in counts[counts > 0].items())
         filling = "median" if self.numeric else "mean"
-        return [f"Filled {counted(counts.sum(), 'missing value')} with the {filling} of the fitted rows: {where}."]
+        note = f"Filled {counted(counts.sum(), 'missing value')} with the {filling} of the fitted rows: {where}."
+        return [note] if counts.any() else []
 
     def _numbers(self, column: pd.Series, position: int, spelling: Spelling) -> Array:
         unit = (self.units or {}).get(column.name, "")
@@ -123,10 +122,8 @@ class TablePreparer(TransformerMixin, BaseEstimator):
         values = as_numbers(column, spelling, shown or "", low)
         as_read, scaled = (((low <= own) & (own <= high)).sum() for own in (values, values * (100 if shown else 0.01)))
         if scaled > as_read:
-            raise ValueError(
-                f"Column {column.name!r} was fitted from {low:.3g} to {high:.3g}, where 47% counts as 0.47, "
-                f"and these are a hundredfold off. Write them {'without' if shown else 'with'} the % sign."
-            )
+            cause = f"is a hundredfold off its fitted values ({low:.3g} to {high:.3g}), as 47% counts as 0.47"
+            raise ValueError(f"Column {column.name!r} {cause}. Write it {'without' if shown else 'with'} the % sign.")
         return values
 
     @property
@@ -138,8 +135,7 @@ class TablePreparer(TransformerMixin, BaseEstimator):
 
     def _encoded(self, parsed: pd.DataFrame) -> Array:
         require_memory(32 * len(parsed) * len(self._encoding.owners), f"Encoding {len(parsed):,} rows")
-        encoded = self._encoding.encode(parsed)
-        return encoded.toarray() if sparse.issparse(encoded) else encoded
+        return encoded.toarray() if sparse.issparse(encoded := self._encoding.encode(parsed)) else encoded
 
     def _select(self, given: Any) -> pd.DataFrame:
         if (X := as_frame(given)) is None:

@@ -24,8 +24,8 @@ DAMAGE = (EOFError, OSError, lzma.LZMAError, zipfile.BadZipFile, zlib.error, pd.
 
 def read_table(path: Path, options: ReadOptions) -> Table:
     if not path.exists():
-        neighbours = [other.name for other in path.parent.glob("*")]
-        raise FileNotFoundError(f"There is no file {path}. {did_you_mean(path.name, neighbours)}")
+        hint = did_you_mean(path.name, [other.name for other in path.parent.glob("*")])
+        raise FileNotFoundError(f"There is no file {path}. {hint}")
     if path.is_file() and not path.stat().st_size:
         raise ValueError(f"{path} is empty.")
     suffix = ".parquet" if path.is_dir() else path.suffix.lower()
@@ -61,8 +61,7 @@ def _read_workbook(path: Path, options: ReadOptions) -> Table:
     if others := [other for other in filled if other != name]:
         source = f"{path} (sheet {name!r}; --sheet chooses {quoted(others, conjunction='or')})"
 
-    rows = {number: cells for number, cells in enumerate(grid, 1) if filled_width(cells)}
-    rows = {number: cells for number, cells in rows.items() if not REMARK.match(str(cells[0]))}
+    rows = {number: own for number, own in enumerate(grid, 1) if filled_width(own) and not REMARK.match(str(own[0]))}
     layout = find_layout(dict(islice(rows.items(), HEAD_ROWS)), source, options)
     data = {number: [None if c == "" else c for c in cells] for number, cells in rows.items() if number >= layout.start}
     body = pd.DataFrame(list(data.values()), index=pd.Index(list(data), name="row"))

@@ -7,7 +7,7 @@ from typing import Any
 import pandas as pd
 
 from steinindex._tables.cells import Spelling, cell_text
-from steinindex._tables.names import expand, find_name, suggestion
+from steinindex._tables.names import expand, find_name, match_names, suggestion
 
 
 @dataclass(frozen=True)
@@ -64,9 +64,9 @@ class Table:
 
     def find_all(self, wanted: Sequence[str], option: str) -> list[str]:
         """The columns meant by names, by lists of them with commas, and by patterns with *."""
-        names = expand(wanted, self.names + self.annotations)
-        kept = (name for name in names if name.isdecimal() or not find_name(name, self.annotations))
-        return list(dict.fromkeys(self.find(name, option) for name in kept))
+        names, known = expand(wanted, self.names + self.annotations), set(self.names)
+        kept = (name for name in names if name.isdecimal() or not match_names([name], self.annotations))
+        return list(dict.fromkeys(name if name in known else self.find(name, option) for name in kept))
 
     def column(self, name: str) -> pd.Series:
         return self.extras[name] if name in self.extras else self.frame[name]

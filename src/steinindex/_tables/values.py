@@ -18,10 +18,9 @@ FIRST_YEAR = 1940  # two-digit years are centred on one of the hundred from here
 _MONTH = r"(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
 _TIME = r"(?:[ T]\d{1,2}:\d\d.*)?"
 _YEAR_LAST = re.compile(rf"(\d\d?)([-/.])(\d\d?)\2(?:\d{{4}}|\d\d){_TIME}")
-_PLAIN_DATE = re.compile(
-    rf"(?:\d{{4}}([-/.])\d\d?\1\d\d?|\d\d?\.?[- ]{_MONTH}[- ](?:\d{{4}}|\d\d)|{_MONTH} \d\d?,? \d{{4}}){_TIME}", re.I
-)
-_SHORT_YEAR = re.compile(r"^(\d\d?\W+\w+\W+)(\d\d)(?!\d)")
+_DAY_MONTH = rf"\d\d?\.?[- ]{_MONTH}[- ](?:\d{{4}}|\d\d)"
+_PLAIN_DATE = re.compile(rf"(?:\d{{4}}([-/.])\d\d?\1\d\d?|{_DAY_MONTH}|{_MONTH} \d\d?,? \d{{4}}){_TIME}", re.I)
+SHORT_YEAR = re.compile(r"^(\d\d?\W+\w+\W+)(\d\d)(?!\d)")
 
 
 def place(column: pd.Series | pd.DataFrame, position: int) -> str:
@@ -34,10 +33,6 @@ def refuse(column: pd.Series, position: int, kind: str, advice: str) -> ValueErr
     return ValueError(f"Column {column.name!r} should hold {kind}, but {place(column, position)} has {cell}. {advice}")
 
 
-def is_numeric(dtype: Any) -> bool:
-    return dtype.kind in "iuf"
-
-
 def _distinct(column: pd.Series, read: Callable[[Any], Any]) -> tuple[Array, list[Any]]:
     """Each row's code, and `read` of the cell that each code stands for, in order of first appearance."""
     codes, cells = pd.factorize(column.to_numpy(dtype=object), use_na_sentinel=False)
@@ -46,7 +41,7 @@ def _distinct(column: pd.Series, read: Callable[[Any], Any]) -> tuple[Array, lis
 
 def plain_numbers(column: pd.Series, spelling: Spelling) -> Array | None:
     """The quick way, which a wide table needs, for a column of nothing but bare numbers and missing values."""
-    if is_numeric(column.dtype):
+    if column.dtype.kind in "iuf":
         return column.to_numpy(dtype=float, na_value=np.nan)
     if column.dtype.kind != "O":
         return None
@@ -90,22 +85,17 @@ def as_numbers(column: pd.Series, spelling: Spelling, unit: str = "", undetected
             is_bare = found and unit == "%" and spelling.percent != 1 and abs(found.value) > 0
             if found is None or found.unit not in ((unit,) if is_bare and found.value not in absent else ("", unit)):
                 row = int(np.argmax(codes == code))
-                raise refuse(column, row, f"numbers{f' in {unit}' * bool(unit)}", _advice(cell_text(column.iloc[row])))
+                advice = "Write all its numbers in one unit." if found else _advice(cell_text(column.iloc[row]))
+                raise refuse(column, row, f"numbers{f' in {unit}' * bool(unit)}", advice)
         values, units, bounds = map(np.array, zip(*cells, strict=True))
         wordy = np.isnan(values) & (bounds == "<")
         values = np.where(np.isin(values, absent), np.nan, values * np.where(units == "%", spelling.percent, 1))
         if wordy.any() and np.isnan(undetected):
-            least = np.fmin.reduce(values)
-            undetected = min(least, least / 2)
+            undetected = np.fmin.reduce([*values, *(values / 2)])
         values = np.where(wordy, undetected, np.where((bounds == "<") & (values > 0), values / 2, values))[codes]
     if (infinite := np.isinf(values)).any():
         raise refuse(column, int(infinite.argmax()), "finite numbers", "Correct that cell, or empty it.")
     return np.where(np.isin(values, absent), np.nan, values)
-
-
-def has_bounds(column: pd.Series, spelling: Spelling) -> bool:
-    cells = _distinct(column, lambda cell: quantity(cell, spelling))[1] if column.dtype.kind == "O" else []
-    return any(found and found.bound for found in cells)
 
 
 def missing_codes(spelling: Spelling, single: bool) -> list[float]:
@@ -116,9 +106,7 @@ def missing_codes(spelling: Spelling, single: bool) -> list[float]:
 
 
 def _advice(text: str) -> str:
-    if len(found := set(readings(text).values())) == 1 and not set(text) & set(".,"):
-        return "Write all its numbers in one unit."
-    if any(not own.unit for own in found):
+    if any(not found.unit for found in readings(text).values()):
         return "The decimal mark is in doubt: write all numbers one way, and give --decimal point or --decimal comma."
     if " " in text and all(map(readings, text.split())):
         return "If spaces separate the columns, give --separator whitespace."
@@ -138,14 +126,9 @@ def date_order(column: pd.Series) -> bool | None:
     return None
 
 
-def has_short_years(column: pd.Series) -> bool:
-    return any(_distinct(column, lambda cell: _SHORT_YEAR.match(cell_text(cell)))[1])
-
-
 def first_year(column: pd.Series, spelling: Spelling) -> int:
     """The start of the hundred years that have these dates in the middle, so that 68 and 77 share a century."""
-    days = as_days(column, spelling)
-    years = np.unique((days[~np.isnan(days)].astype("datetime64[D]").astype("datetime64[Y]").astype(int) + 70) % 100)
+    years = np.unique(pd.to_datetime(np.round(as_days(column, spelling)), unit="D").dropna().year % 100)
     gaps = np.diff(years, append=years[0] + 100)
     return int(years[gaps.argmax()] + gaps.max() // 2 + 50 - FIRST_YEAR) % 100 + FIRST_YEAR - 50
 
@@ -158,7 +141,7 @@ def as_days(column: pd.Series, spelling: Spelling, usual_order: bool | None = No
     absent = np.array([is_missing(text, spelling, among_numbers=True) for text in texts])
     for code, text in enumerate(texts):
         # pandas would choose the century by today's date.
-        text = _SHORT_YEAR.sub(lambda short: f"{short[1]}{first + (int(short[2]) - first) % 100}", text)
+        text = SHORT_YEAR.sub(lambda short: f"{short[1]}{first + (int(short[2]) - first) % 100}", text)
         if parts := _YEAR_LAST.fullmatch(text):
             if day_first is None and int(parts[1]) != int(parts[3]):
                 advice = "Day and month could be either way round: give --dates day-first or --dates month-first."
