@@ -195,6 +195,7 @@ def visits(**labels):
     [
         ({"patient_id": lambda p: p + 100}, ""),
         ({"patient_id": lambda p: p, "visit_id": lambda p: np.arange(400) % 10}, "--drop patient_id"),
+        ({"hhid": lambda p: p // 2, "pat_no": lambda p: p}, ""),
         ({"Subject": lambda p: p, "sample_id": lambda p: np.arange(400) // 2}, ""),
         ({"who": lambda p: [chr(65 + own % 26) + "ab"[own // 26] * 3 for own in p]}, ""),
         ({"key": lambda p: pd.array([None, *(2**60 + p[1:])], "Int64")}, "--id key"),

@@ -16,7 +16,8 @@ from steinindex._wording import quoted
 
 _SUBJECTS = "patient|u?subj(ect)?|participant|person|individual|respondent|donor|animal|mouse|sample"
 SUBJECT = re.compile(rf"({_SUBJECTS})[ _.-]?(id|no|nr|num(ber)?|code|name)?|[fip]id|seqn|mrn", re.I)
-_IDENTIFIER = re.compile(r"(?i:(.*[ _.-])?(uu)?id|id[ _].*|(sample|row|case|record|user)id)|.*[a-z](Id|ID)")
+_CODED = r"(pt|pat|row|case|record|user|customer|fam(ily)?|hh|household|cluster)[ _.-]?(id|no|nr|num(ber)?)"
+_IDENTIFIER = re.compile(rf"(?i:(.*[ _.-])?(uu)?id|id[ _].*|sampleid|{_CODED})|.*[a-z](Id|ID)")
 LABEL = re.compile(f"{_IDENTIFIER.pattern}|(?i:{SUBJECT.pattern})")  # the name of a column that may identify rows
 _ROW_INDEX = re.compile(r"index|row|rownames|row[ ._]?(names?|number)|level_0|unnamed: \d+|\.\.\.1", re.I)
 NOTES = {
