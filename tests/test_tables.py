@@ -453,6 +453,9 @@ def test_rows_of_codes_below_the_header(read, codes, form):
     frame = FRAME[["dose", "income", "y"]].set_axis(pd.date_range("1990", periods=N, freq="MS").strftime(form))
     header, *rows = frame.to_csv(index_label="month").splitlines()
     assert_allclose(prepared(read("\n".join([header, *codes, *rows])), drop=["month"]).y, FRAME.y)
+    if len(codes) == 1:
+        flipped = "\n".join(",".join(line.split(",")[::-1]) for line in [header, *codes, *rows])
+        assert_allclose(prepared(read(flipped), drop=["month"]).y, FRAME.y)
 
 
 @pytest.mark.parametrize("name", ["table.csv", "table.parquet"])

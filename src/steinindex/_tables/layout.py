@@ -107,11 +107,14 @@ class _CellKinds:
 
     def describes_columns(self, cells: list[str]) -> bool:
         """Whether a row holds units, or else whole-number codes behind a label that is unlike the cells below it."""
-        if (codes := self.numbers(cells)) and self._is_word(cells[0]) and not re.search(r"\d", cells[0]):
-            are_dated = all(re.match(r"([A-Za-z]{3,9}\W)?\d", own[0]) for own in self._lower)
+        labels = [at for at, text in enumerate(cells) if self._is_word(text)]
+        if (codes := self.numbers(cells)) and len(labels) == 1 and not re.search(r"\d", label := cells[labels[0]]):
+            below = [own[labels[0]] for own in self._lower if labels[0] < len(own)]
+            are_dated = all(re.match(r"([A-Za-z]{3,9}\W)?\d", text) for text in below)
             are_measured = any(value % 1 > 0 for own in self._lower for value in self.numbers(own))
-            has_colon = cells[0].endswith(":") and not self._lower[-1][0].endswith(":")
-            return all(code % 1 == 0 for code in codes) and (has_colon or (are_dated and are_measured))
+            has_colon = label.endswith(":") and not any(text.endswith(":") for text in below)
+            is_stray = labels[0] > 0 and labels[0] in self.numeric  # a word among measurements is refused later
+            return all(code % 1 == 0 for code in codes) and (has_colon or (are_dated and are_measured and not is_stray))
         if not set(cells).isdisjoint(filter(None, MISSING)):
             return False
         dashes = set(cells) <= {"", "-"}  # the units of pure numbers
