@@ -94,7 +94,7 @@ def write_report(
         # In a pipeline the estimator may never have seen the names.
         features, estimator = pd.DataFrame(features, columns=names, copy=False), copy.copy(estimator)
         estimator.feature_names_in_ = np.asarray(names, dtype=object)
-    dataset = Dataset("", X, features, preparer, notes, **kinds, **per_row)
+    dataset = Dataset("", features, preparer, notes, **kinds, **per_row)
     findings = Findings(Pipeline([("model", estimator)]), features, "", notes, **per_row)
     if folds:
         require_room_for_folds(dataset, folds)
