@@ -160,7 +160,8 @@ def trial(scenario, seed):
     model = kind(**scenario.settings).fit(X, y, **per_row)
     table = infer(model, X, y, LEVEL, **per_row)
     outcomes = discoveries(model, X, y, per_row, table, truth.any(axis=0))
-    if model.n_components_ != len(truth) or table["lower"].isna().all():
+    lacks_interval = table["lower"].isna().to_numpy().reshape(-1, truth.shape[1]).all(axis=0)
+    if model.n_components_ != len(truth) or lacks_interval[truth.any(axis=0)].any():
         return outcomes | {"no interval": [1]}
     overlaps = model.components_.reshape(truth.shape) @ truth.T
     matches = np.abs(overlaps).argmax(axis=1)

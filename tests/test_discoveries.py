@@ -124,6 +124,23 @@ def test_one_effect_has_the_posterior_of_a_likelihood_ratio():
     assert_allclose(table.probability, expected[table.index], atol=0.06)
 
 
+def test_columns_that_hide_each_other_in_a_steep_link_are_discovered():
+    for seed in range(6):
+        rng = np.random.default_rng(seed)
+        X = rng.normal(size=(600, 200))
+        y = X[:, :5].sum(axis=1) * 1.5 > rng.logistic(size=600)
+        assert infer(IndexClassifier().fit(X, y), X, y)["p_adjusted"][:5].max() < 1e-4
+
+
+def test_markers_are_discovered_where_a_free_link_leaves_them_no_interval():
+    rng = np.random.default_rng(0)
+    X = 1.0 * (rng.random((600, 40)) < 0.4)
+    index = stats.zscore(X[:, :3] @ [1, 1, -1])
+    y = 2 * index + np.sin(3 * index) + 0.5 * rng.normal(size=600)
+    table = infer(IndexRegressor().fit(X, y), X, y)
+    assert table.query("p_adjusted < 0.001")["feature"].tolist() == [0, 1, 2]
+
+
 @pytest.mark.parametrize("link", [np.positive, np.square])
 def test_sets_of_linked_markers_hold_the_causal_ones(link):
     holds, found = [], []

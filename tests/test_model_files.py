@@ -38,6 +38,7 @@ from steinindex._model_files.schema import SCHEMA, name_of
 from steinindex._writing import write_together
 
 VERSION_1 = Path(__file__).parent / "model_files" / "version_1"
+VERSION_2 = VERSION_1.with_name("version_2")
 rng = np.random.default_rng(0)
 X = pd.DataFrame(rng.gamma(5, size=(150, 6)), columns=["a", "b", "größe", "d", "e", "=f"])
 y = np.tanh((X.a - X.b) / 3) + 0.1 * rng.normal(size=len(X))
@@ -128,6 +129,15 @@ def test_version_1_files_still_load(name):
     with np.load(VERSION_1 / "answers.npz") as expected:
         X = pd.read_csv(VERSION_1 / "table.csv") if name == "command" else expected["X"]
         assert_allclose(answers(load(VERSION_1 / f"{name}.npz"), X)[0], expected[name], rtol=1e-9, atol=1e-12)
+
+
+@pytest.mark.filterwarnings("ignore::steinindex.OutlierWarning")
+@pytest.mark.parametrize("name", sorted({path.stem for path in VERSION_2.glob("*.npz")} - {"answers"}))
+def test_version_2_files_still_load(name):
+    model, X = load(VERSION_2 / f"{name}.npz"), pd.read_csv(VERSION_2 / "table.csv")
+    with np.load(VERSION_2 / "answers.npz") as expected:
+        answer = answers(model, X[list(getattr(model, "feature_names_in_", X))])[0]
+        assert_allclose(answer, expected[name], rtol=1e-9, atol=1e-9)
 
 
 @pytest.mark.filterwarnings("ignore:'site' has categories")

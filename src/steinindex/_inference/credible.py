@@ -102,7 +102,9 @@ def _effects(training: Training, level: float) -> list[Array]:
         shares = np.bincount(working.owners, own, count)
         if not len(members := _members(shares, level)):
             return False
-        lead = (accounts.best(~np.isin(working.owners, members)).cost - account.cost) / unevenness
+        # A near twin that just missed the set has had its share already, and is no rival.
+        weighed = np.union1d(members, np.flatnonzero(shares > (1 - level) / 10))
+        lead = (accounts.best(~np.isin(working.owners, weighed)).cost - account.cost) / unevenness
         return bool(lead / 2 > np.log(shares.max() / (1 - level)))
 
     chances = chances[[effect for effect in np.argsort(-evidence) if has_no_rival(chances[effect])]]

@@ -15,6 +15,7 @@ from steinindex._typing import Array
 
 BACKGROUNDS = (0.0, 0.1, 0.3, 1.0, 3.0, 10.0, 30.0)  # variances, over that of the noise
 MOST_STEPS = 100
+LOOK_AHEAD = 5  # steps that may fail to pay
 
 
 @dataclass(frozen=True, eq=False)
@@ -58,16 +59,21 @@ class Forward:
         return is_new * self.scores**2 / np.where(is_new, self.information, 1.0).clip(1e-300)
 
     def _select(self) -> None:
+        """Columns can hide each other, as where a link is steep in a narrow band. So look past a step that fails."""
+        least, count, state = self.cost, 0, (self.scores, self.information, self.rest)
         for _ in range(min(MOST_STEPS, int(self.n / 3))):
             savings = self.savings * self.allowed
             best = int(savings.argmax())
-            if self.n * np.log(self._floored(self.rest) / self._floored(self.rest - savings[best])) <= self.price:
-                return
+            if not savings[best] or len(self.chosen) >= count + LOOK_AHEAD:
+                break
             root = np.sqrt(self.information[best])
             row = (self.moments.gram[best] - self._factor[:, best] @ self._factor) / root
             self.scores, self.information = self.scores - row * self.scores[best] / root, self.information - row**2
             self.rest, self._factor = self.rest - savings[best], np.vstack([self._factor, row])
             self.chosen.append(best)
+            if self.cost < least:
+                least, count, state = self.cost, len(self.chosen), (self.scores, self.information, self.rest)
+        self.chosen, (self.scores, self.information, self.rest) = self.chosen[:count], state
 
     @property
     def coefficients(self) -> Array:

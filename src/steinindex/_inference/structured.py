@@ -105,10 +105,9 @@ def _with_drop_tests(fit: Fit, inside: Array, wald: Array, dispersion: float) ->
     for column in structure.columns[idle]:
         rest = Sparse(columns, values, coefficients + 1e-9, np.ones(coefficients.shape, bool))
         without = refine(fit.task, rest.without(np.flatnonzero(columns == column)), FINAL_STEPS)
-        loss = (without.smooth.deviance - fit.smooth.deviance) / max(
-            dispersion, without.score_dispersion
-        ) - fit.smooth.df
-        wald[column] = np.fmax(wald[column], loss) if loss > CLEAR else wald[column]
+        rise = (without.smooth.deviance - fit.smooth.deviance) / max(dispersion, without.score_dispersion)
+        if (loss := max(rise - fit.smooth.df, 0.0)) > CLEAR or np.isnan(wald[column]):
+            wald[column] = np.fmax(wald[column], loss)
     return wald
 
 

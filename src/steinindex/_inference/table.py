@@ -89,7 +89,7 @@ def infer(
             numbers[:, :, :known] = ratios.estimate, ratios.std_error, *ends, p_value
         numbers[2:4, np.isnan(numbers[1])] = np.nan
         notes[:, :known], notes[:, known:] = found.notes, SPARE_INDEX
-    elif k == 1:
+    if k == 1:  # one hypothesis, which can be tested even where the coefficient has no interval
         numbers[4, :, 0] = found.p_values
     constant = ~design.statistics.varies
     numbers[:, constant], notes[constant] = np.nan, CONSTANT
