@@ -15,7 +15,6 @@ from steinindex._typing import Array
 
 BACKGROUNDS = (0.0, 0.1, 0.3, 1.0, 3.0, 10.0, 30.0)  # variances, over that of the noise
 MOST_STEPS = 100
-LOOK_AHEAD = 5  # steps that may fail to pay
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,12 +39,12 @@ class Moments:
 class Forward:
     """Forward selection. `scores`, `information` and `rest` are what the chosen variables leave."""
 
-    def __init__(self, moments: Moments, n: float, price: float, allowed: Array) -> None:
+    def __init__(self, moments: Moments, n: float, price: float, allowed: Array, first: Array) -> None:
         self.moments, self.n, self.price, self.allowed = moments, n, price, allowed
         self.scores, self.information, self.rest = moments.scores.copy(), moments.gram.diagonal().copy(), moments.total
         self.chosen: list[int] = []
         self._factor = np.zeros((0, len(self.scores)))
-        self._select()
+        self._select(first & allowed)
 
     @property
     def cost(self) -> float:
@@ -58,13 +57,14 @@ class Forward:
         is_new = self.information > 1e-8 * self.moments.gram.diagonal()
         return is_new * self.scores**2 / np.where(is_new, self.information, 1.0).clip(1e-300)
 
-    def _select(self) -> None:
-        """Columns can hide each other, as where a link is steep in a narrow band. So look past a step that fails."""
+    def _select(self, first: Array) -> None:
+        """The `first` variables enter whether or not each pays, and the path is then cut at its least cost."""
         least, count, state = self.cost, 0, (self.scores, self.information, self.rest)
         for _ in range(min(MOST_STEPS, int(self.n / 3))):
-            savings = self.savings * self.allowed
-            best = int(savings.argmax())
-            if not savings[best] or len(self.chosen) >= count + LOOK_AHEAD:
+            savings = self.savings
+            is_free = not savings[first].any()
+            best = int((savings * (self.allowed if is_free else first)).argmax())
+            if not (savings[best] and self.allowed[best]) or (is_free and len(self.chosen) > count):
                 break
             root = np.sqrt(self.information[best])
             row = (self.moments.gram[best] - self._factor[:, best] @ self._factor) / root
@@ -101,8 +101,11 @@ class Accounts:
         return [Moments.of(self.working, own) for own in BACKGROUNDS[: 1 if self.working.spectrum is None else None]]
 
     def best(self, allowed: Array) -> Forward:
-        price = 2 * np.log(max(self.working.n_variables, 2))
-        return min((Forward(own, self.working.n, price, allowed) for own in self._moments), key=lambda own: own.cost)
+        """Where a link is steep in a narrow band, columns hide each other. So the fit's own are a second start."""
+        price, in_use = 2 * np.log(max(self.working.n_variables, 2)), self.working.in_use
+        starts = np.zeros_like(in_use), in_use
+        accounts = (Forward(own, self.working.n, price, allowed, first) for own in self._moments for first in starts)
+        return min(accounts, key=lambda own: own.cost)
 
     def p_values(self, tested: Array) -> Array:
         """For each variable, or 0 unless its input column is `tested`."""
@@ -110,6 +113,8 @@ class Accounts:
         whole = self.best(np.ones(len(owners), bool))
         p_values = np.where(np.isin(owners, tested), whole.p_values(), 0.0)
         for column in np.intersect1d(tested, owners[whole.chosen]):
-            own = owners == column
-            p_values[own] = self.best(~own).p_values()[own]
+            without = self.best(~(own := owners == column))
+            # Where columns help only together, no account stands without one, and adding it to the ruins shows nothing.
+            collapse = stats.chi2.sf(without.cost - whole.cost, 1)
+            p_values[own] = np.minimum(without.p_values()[own], collapse)
         return p_values

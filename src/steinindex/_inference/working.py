@@ -40,6 +40,7 @@ class Working:
     columns: Array  # of the design, for each variable
     parts: Array  # the index of each, or -1 for a term
     owners: Array  # its input column
+    in_use: Array  # whether the model has it on its short list, in that index
     spectrum: Array | None  # None if no background is needed
     n: float  # independent rows, less what was projected out
     n_variables: int  # with those that were left out as hopeless
@@ -67,7 +68,11 @@ class Working:
         count = float(draws @ (design.weights > 0)) * n_outputs - rows.nuisance.shape[1]
         own, numbers = np.concatenate(columns), np.concatenate(parts)
         size = max(task.n_varying * k, len(own))
-        return cls(table[:, 0], table[:, 1:], own, numbers, task.columns.owners[own], spectrum, count, size, rows)
+        in_use = np.zeros(len(own), bool)
+        if training.directions.shape[1] == k:
+            in_use[: len(pool) * k] = (training.selected[pool] & (training.directions[pool].T != 0)).ravel()
+        owners = task.columns.owners[own]
+        return cls(table[:, 0], table[:, 1:], own, numbers, owners, in_use, spectrum, count, size, rows)
 
     def unevenness(self, residuals: Array, units: Units) -> float:
         """How much more a typical score varies than it would with equal noise in independent rows."""
