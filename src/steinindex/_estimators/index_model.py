@@ -180,9 +180,10 @@ class IndexModel(Projection):
         self.fitted_with_ = tuple(name for name, was in (used | {"exposure": exposure is not None}).items() if was)
 
     def _task(self, design: Design, outliers: Outliers, likelihood: Likelihood) -> Task:
+        # A density describes X as it is, outliers and all.
+        density = None if is_auto(self.density) else resolve(self.density, design)
         columns, design = self._columns, design.read_as(outliers.reading)
         adjusted, forced = adjusted_for(self, design, columns), forced_columns(self, design, columns)
-        density = None if is_auto(self.density) else resolve(self.density, design)
         task = Task(
             design,
             columns,
