@@ -205,7 +205,7 @@ def timing():
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("files", nargs="*", type=Path, help=".npz files, in whose X effects are planted")
-    parser.add_argument("--trials", type=int, default=96)
+    parser.add_argument("--trials", type=int, default=64)
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--only", nargs="+", default=[""], help="words in the names of the scenarios, or 'time'")
     arguments = parser.parse_args()
