@@ -183,8 +183,8 @@ def trial(scenario, seed):
         means = scenario.link(np.polyval(line, points)[:, None] + true - np.polyval(line, fitted)).mean(axis=1)
         for name, simultaneous in ("link covered", False), ("whole link covered", True):
             band = link_band(model, X, y, points, simultaneous=simultaneous, **per_row).tail(len(points))
-            inside = (band["lower"] <= means) & (means <= band["upper"])
-            if band["lower"].notna().any():
+            inside = ((band["lower"] <= means) & (means <= band["upper"]))[band["lower"].notna()]
+            if len(inside):
                 outcomes[name] = [inside.all()] if simultaneous else inside
     return outcomes
 

@@ -186,3 +186,11 @@ def test_a_density_is_learnt_from_columns_with_outliers(density):
     X[:2, 5] = 25
     model = IndexRegressor(density=density).fit(X, X[:, 0] - X[:, 1] + rng.normal(size=150))
     assert model.selected_[:2].all()
+
+
+@pytest.mark.parametrize(("offset", "unit"), [(5, 1e-6), (-5, -1e-6), (0.5, 1e-6), (1e9, 1), (5, 1e-2), (5, 0.1)])
+def test_a_skewed_y_far_from_zero_keeps_its_signal(offset, unit):
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(400, 10))
+    y = offset + unit * (np.exp(0.6 * (X[:, 0] - X[:, 1])) + 0.3 * rng.normal(size=400))
+    assert IndexRegressor().fit(X, y).score(X, y) > 0.9

@@ -15,6 +15,7 @@ SCALING_LOSSES = ("poisson", "negative_binomial", "tweedie")  # their means grow
 LOSSES = ("auto", "squared_error", "robust", *SCALING_LOSSES, "binomial")
 POWERS = (2.0, 1.1, 1.3, 1.5, 1.7)  # of Tweedie's variance, the most usual first; a finer grid would change little
 OVERDISPERSIONS = (0.03, 0.1, 0.3, 1.0, 3.0)  # likewise, for the negative binomial
+NEAR = 20  # standard deviations of y from its mean, within which a bound may shape the noise
 SKEWED = 0.5  # the skewness from which amounts show their directions better in logs
 
 
@@ -91,7 +92,8 @@ class Response:
         options = [self.non_negative(Counts, shape) for shape in (0.0, *OVERDISPERSIONS)]
         amounts = [self.non_negative(Amounts, power) for power in POWERS if power < 2 or not has_zeros]
         options = options + amounts if is_whole or self.loss != "auto" else amounts
-        options += [self._proportions(0.0, 1.0)] if high == 1 else []
+        options = options if self._is_near(0.0) else []
+        options += [self._proportions(0.0, 1.0)] if high == 1 and (self._is_near(0.0) or self._is_near(1.0)) else []
         return [option for option in options if self.loss in ("auto", option.name)]
 
     def non_negative(self, kind: type[Counts | Amounts], shape: float, scale: float | None = None) -> Quasi:
@@ -126,6 +128,11 @@ class Response:
             bulk = winsorised(replace(self, y=logged).gaussian.y, self.weights)
         # A change that hardly moves y is not worth a second round of fitting.
         return replace(plain, y=bulk) if weighted_mean((bulk - plain.y) ** 2, self.weights) > 0.05 else plain
+
+    def _is_near(self, bound: float) -> bool:
+        """Far from its bound a variance function is flat, and says no more than a constant variance does."""
+        is_open = self.loss == "auto" and self.exposure is None
+        return not is_open or abs(self.gaussian.shift - bound) <= NEAR * self.gaussian.scale
 
     def _proportions(self, low: float, high: float) -> Proportions:
         shares, ones = (self.y - low) / (high - low), np.ones(len(self.y))
