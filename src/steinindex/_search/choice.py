@@ -122,7 +122,8 @@ class Choice:
         fits, found, fixed = self.fits, self.fits.structured, len(self.fits.task.terms.pieces)
         promise = max((gain for gain, piece in fits.offer.scored(found, True) if piece.kind != "line"), default=0.0)
         needs_terms = promise > found.unevenness * 2 * np.log(max(fits.task.columns.count, 2))
-        if is_sure and not needs_terms:
+        # To unsettle a sure fit, a term must promise as much as a column would cost.
+        if is_sure and promise <= found.unevenness * fits.task.column_price:
             return
         self.announce("fitting terms")
         additive = fits.additive
