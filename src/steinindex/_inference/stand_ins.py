@@ -11,6 +11,7 @@ import numpy as np
 from scipy import stats
 
 from steinindex._inference.working import Working
+from steinindex._search.task import chance_gain
 from steinindex._typing import Array
 
 BACKGROUNDS = (0.0, 0.1, 0.3, 1.0, 3.0, 10.0, 30.0)  # variances, over that of the noise
@@ -102,7 +103,7 @@ class Accounts:
 
     def best(self, allowed: Array) -> Forward:
         """Where a link is steep in a narrow band, columns hide each other. So the fit's own are a second start."""
-        price, in_use = 2 * np.log(max(self.working.n_variables, 2)), self.working.in_use
+        price, in_use = chance_gain(self.working.n_variables), self.working.in_use
         starts = np.zeros_like(in_use), in_use
         accounts = (Forward(own, self.working.n, price, allowed, first) for own in self._moments for first in starts)
         return min(accounts, key=lambda own: own.cost)

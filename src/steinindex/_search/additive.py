@@ -12,7 +12,7 @@ from steinindex._search import constants
 from steinindex._search.dense import Dense
 from steinindex._search.refine import left_out, refine
 from steinindex._search.sparse import Sparse, largest
-from steinindex._search.task import Fit, Task
+from steinindex._search.task import Fit, Task, chance_gain
 from steinindex._typing import Array
 
 
@@ -150,7 +150,7 @@ class Additive:
             columns.setdefault(piece.grid.column, []).append(place)
         rounds = [
             (self._singly("detail"), constants.CURVE_PRICE),
-            (list(columns.values()), 2 * np.log(max(self.whole.task.columns.count, 2))),
+            (list(columns.values()), chance_gain(self.whole.task.columns.count)),
             (self._singly("curve", "levels", "gap"), constants.CURVE_PRICE / 2),
         ]
         return _surviving(self.whole, self._inflations, rounds)

@@ -16,7 +16,7 @@ from steinindex._search.model import Model
 from steinindex._search.refine import left_out
 from steinindex._search.shrinkage import LeastSquares
 from steinindex._search.sparse import Sparse
-from steinindex._search.task import Fit
+from steinindex._search.task import Fit, chance_gain
 from steinindex._typing import Array
 
 
@@ -121,7 +121,7 @@ class Choice:
     def _with_terms(self, is_sure: bool) -> Iterator[Candidate]:
         fits, found, fixed = self.fits, self.fits.structured, len(self.fits.task.terms.pieces)
         promise = max((gain for gain, piece in fits.offer.scored(found, True) if piece.kind != "line"), default=0.0)
-        needs_terms = promise > found.unevenness * 2 * np.log(max(fits.task.columns.count, 2))
+        needs_terms = promise > found.unevenness * chance_gain(fits.task.columns.count)
         # To unsettle a sure fit, a term must promise as much as a column would cost.
         if is_sure and promise <= found.unevenness * fits.task.column_price:
             return

@@ -9,7 +9,7 @@ from steinindex._moments.first_order import score_moments
 from steinindex._search import constants, probes
 from steinindex._search.constants import Effort
 from steinindex._search.sparse import Sparse, as_sparse, gather, largest, most_columns
-from steinindex._search.task import Fit, Task
+from steinindex._search.task import Fit, Task, chance_gain
 from steinindex._solvers.beam import beam_search
 from steinindex._solvers.stepwise import Market, Sweep, select
 from steinindex._typing import Array
@@ -30,7 +30,7 @@ def sparse_starts(fit: Fit, effort: Effort, only_promising: bool) -> list[Sparse
     starts += with_given_score(task, residuals) if task.density is not None else []
     starts += second_order(fit, residuals, effort) if effort.beam else []
 
-    is_new, by_chance = ~structure.support(task.design.n_columns), 2 * np.log(max(task.n_varying, 2))
+    is_new, by_chance = ~structure.support(task.design.n_columns), chance_gain(task.n_varying)
 
     def promise(start: Start, rebate: float = constants.RIVAL_REBATE) -> float:
         """The statistic, less what the best such start would show by chance."""

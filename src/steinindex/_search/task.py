@@ -16,6 +16,11 @@ from steinindex._typing import Array
 from steinindex.densities import Density
 
 
+def chance_gain(count: int) -> float:
+    """The best of this many useless columns gains a little under this."""
+    return float(2 * np.log(max(count, 2)))
+
+
 @dataclass(frozen=True, eq=False)
 class Task:
     """The design and the likelihood carry the same row weights."""
@@ -58,8 +63,8 @@ class Task:
 
     @cached_property
     def column_price(self) -> float:
-        """What a column must gain to enter the model. The best of d useless ones gains a little under 2 log d."""
-        return float(2 * np.log(max(self.n_varying, 2)) + 0.5 * np.log(max(self.likelihood.n, 8)))
+        """What a column must gain to enter the model."""
+        return float(chance_gain(self.n_varying) + 0.5 * np.log(max(self.likelihood.n, 8)))
 
     def entry_price(self, k: int) -> float:
         """What a column in use must gain to enter another of k indices."""
