@@ -16,20 +16,26 @@ from steinindex._search.model import Model
 from steinindex._search.refine import left_out
 from steinindex._search.shrinkage import LeastSquares
 from steinindex._search.sparse import Sparse
-from steinindex._search.task import Fit, chance_gain
+from steinindex._search.task import Fit, Task, chance_gain
 from steinindex._typing import Array
 
 
 @dataclass(frozen=True, eq=False)
 class Candidate:
-    """A model, with two measures of each row's loss when it is held out."""
+    """A model, with two measures of how it predicts rows that are held out."""
 
     model: Callable[[], Model]
     selected: Array  # its short list, as input columns
-    by_folds: Callable[[], Array]  # from the whole search, repeated in each fold
-    quick: Callable[[], Array]  # from leaving single rows out of the finished fit, which overlooks the search
+    task: Task  # its likelihood gives η its meaning
+    by_folds: Callable[[], Array]  # η at the stacked rows, from the whole search repeated in each fold
+    left_out: Callable[[], Array] | None  # η from the finished fit without each row, which overlooks the search
     is_small: bool = True  # whether it has few enough parameters for one step to tell how it would fit without a row
     price: float = 0.0  # about the most that the search can have gained from noise
+
+    def losses(self, folds: Folds, quickly: bool = False) -> Array:
+        if quickly and self.left_out:
+            return self.task.likelihood.losses(self.left_out())
+        return folds.losses(self.task, self.by_folds())
 
 
 @dataclass(eq=False)
@@ -59,6 +65,14 @@ class Choice:
             self._challenge(self._with_terms(is_sure))
         return self._best or (self._structured if plan.fewest_indices else self._constant)
 
+    def held_out(self, candidate: Candidate) -> tuple[Array, Array, Array]:
+        """Rows, their weights and their η when held out. Folds are fitted for this only if single rows will not do."""
+        weights, folds = candidate.task.likelihood.weights, self.folds
+        is_enough = candidate.is_small and not folds.dependent and "_in_folds" not in vars(self)
+        if candidate.left_out and is_enough:
+            return (rows := np.flatnonzero(weights)), weights[rows], candidate.left_out()[rows]
+        return folds.rows, folds.weights(weights), candidate.by_folds()
+
     def _challenge(self, candidates: Iterable[Candidate]) -> None:
         for candidate in candidates:
             if self._shows_signal(candidate) and (
@@ -80,13 +94,13 @@ class Choice:
         """
         task, folds = self.fits.task, self.folds
         if not folds.dependent:
-            gains = simpler.quick() - richer.quick()
+            gains = simpler.losses(folds, True) - richer.losses(folds, True)
             if richer.is_small and folds.lead(gains, task) > margin + np.sqrt(richer.price) / 2:
                 return True
             if simpler.is_small and folds.lead(-gains, task) > np.sqrt(simpler.price) / 2 - margin:
                 return False
         self.announce("comparing on held-out rows")
-        return folds.lead(simpler.by_folds() - richer.by_folds(), task) > margin
+        return folds.lead(simpler.losses(folds) - richer.losses(folds), task) > margin
 
     def _shrunk(self) -> Iterator[Candidate]:
         self.announce("fitting ridge and lasso")
@@ -94,8 +108,7 @@ class Choice:
         fewest = max(plan.fewest_indices, plan.shrinkage == "always")
         linear = blend(LeastSquares(fits.constant, self.folds), fewest, plan.most_indices)
         if linear:
-            losses = self.folds.losses(fits.task, linear.eta)
-            yield Candidate(linear.model, self._short_list(found), lambda: losses, lambda: losses)
+            yield Candidate(linear.model, self._short_list(found), fits.task, lambda: linear.eta, None)
         start = self._dense_start(linear)
         if start is not None:
             whole = dense_fit(fits.task, start(-1))
@@ -146,16 +159,14 @@ class Choice:
 
         def by_folds() -> Array:
             held = zip(self._in_folds, folds.tests, strict=True)
-            return folds.losses(fit.task, np.vstack([pick(own).predicted(test) for own, test in held]))
+            return np.vstack([pick(own).predicted(test) for own, test in held])
 
         def model() -> Model:
             return Model.from_fit(with_lines_as_index(fit, len(task.terms.pieces), kind) if kind else fit)
 
         is_small = fit.df * constants.ROWS_FOR_ONE_STEP < task.likelihood.n_informative
         selected = self._short_list(fit) if selected is None else selected
-        return Candidate(
-            model, selected, cache(by_folds), cache(lambda: fit.task.likelihood.losses(left_out(fit))), is_small, price
-        )
+        return Candidate(model, selected, fit.task, cache(by_folds), cache(lambda: left_out(fit)), is_small, price)
 
     @staticmethod
     def _short_list(fit: Fit) -> Array:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
@@ -33,6 +34,7 @@ class Result:
     selected: Array  # input columns
     rank: int | None
     set_aside: Array  # mask of the rows whose y is an outlier
+    held_out: Callable[[], tuple[Array, Array, Array]]  # rows, their weights, and η for the link's `mean`
 
 
 def search(
@@ -45,7 +47,8 @@ def search(
     # The signal itself makes the rows of a cluster alike. What it leaves of y may be far less so.
     if share < 1 and (again := _worth_of_a_row(fits.structured, folds, task)) > 2 * share:
         fits, kept, aside = _settled(task, response, outliers, plan, again)
-    best = Choice(fits, folds, announce).best()
+    choice = Choice(fits, folds, announce)
+    best = choice.best()
     model, structure = best.model(), fits.structured.structure
     link = replace(model.link, support=kept.support if kept else model.link.support)
     link = replace(link, ceiling=np.inf) if task.link == "linear" else link
@@ -57,7 +60,8 @@ def search(
     is_straight = link.inverse_link == "identity" and not (link.basis.block_sizes or link.has_terms)
     are_followed = is_straight & np.isfinite(outliers.spread.fence) & np.isinf(reading.clip)
     reading = outliers.for_new_rows(reading, ~are_followed & (task.link != "linear"))
-    return Result(replace(model, link=link), reading, fits.task.likelihood, best.selected, rank, aside)
+    held_out = partial(choice.held_out, best)
+    return Result(replace(model, link=link), reading, fits.task.likelihood, best.selected, rank, aside, held_out)
 
 
 def _balanced(link: Link, model: Model, response: Response) -> Link:
