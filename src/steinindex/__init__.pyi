@@ -4,7 +4,7 @@ from ._estimators.first_order import FirstOrderStein
 from ._estimators.regressor import IndexRegressor
 from ._estimators.second_order import SecondOrderStein
 from ._estimators.sparse_pca import RobustSparsePCA
-from ._inference import credible_sets, infer, link_band, selection_frequencies
+from ._inference import credible_sets, effects, infer, link_band, selection_frequencies
 from ._model_files import load, save
 from ._report import write_report
 from ._solvers.fantope import solve_fantope
@@ -21,6 +21,7 @@ __all__ = [
     "credible_sets",
     "datasets",
     "densities",
+    "effects",
     "infer",
     "link_band",
     "load",

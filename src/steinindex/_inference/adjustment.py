@@ -40,7 +40,9 @@ def adjusted_columns(fit: Fit) -> Array:
     if fit.task.n_varying <= room:
         others = np.flatnonzero(design.statistics.varies)
     else:
-        others = _neighbours(design, np.concatenate([own, _suspects(fit)]))
+        statistics = score_statistics([fit])[0].sum(axis=1) / fit.score_dispersion
+        statistics[own] = 0
+        others = neighbours(design, np.concatenate([own, suspects(statistics, fit.task.n_varying, fit.k)]))
     others = others[~np.isin(others, own)][: max(room - len(own), 0)]
     return np.union1d(own, independent(design, np.concatenate([own, others])))
 
@@ -52,15 +54,13 @@ def independent(design: Design, columns: Array) -> Array:
     return np.sort(columns[pivots**2 > COLLINEAR])
 
 
-def _suspects(fit: Fit) -> Array:
-    """Columns that look better than all but about two useless ones would."""
-    statistics = score_statistics([fit])[0].sum(axis=1) / fit.score_dispersion
-    statistics[as_sparse(fit).columns] = 0
-    bar = stats.chi2.isf(min(2 / fit.task.n_varying, 0.2), fit.k)
+def suspects(statistics: Array, n_varying: int, df: int) -> Array:
+    """Columns whose score statistics look better than those of all but about two useless ones would."""
+    bar = stats.chi2.isf(min(2 / n_varying, 0.2), df)
     return largest(statistics * (statistics > bar), MOST_SUSPECTS)
 
 
-def _neighbours(design: Design, seeds: Array) -> Array:
+def neighbours(design: Design, seeds: Array) -> Array:
     """The seeds that have significant correlates, then each one's closest, then its next, and so on. One pass."""
     correlations = np.abs(design.transpose_dot(design.columns(seeds))[0]) / design.total_weight
     correlations[seeds, np.arange(len(seeds))] = 0

@@ -5,6 +5,8 @@ standard error includes the bias that their shrinkage leaves, on average over th
 """
 
 from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Self
 
 import numpy as np
 
@@ -25,57 +27,79 @@ ON_AVERAGE = "Debiased ridge: the interval holds on average over columns."
 ONLY_JOINT = "A shrunk fit to several classes, on this many columns, has only a test for the whole column."
 
 
+@dataclass(frozen=True, eq=False)
+class Debiased:
+    coefficients: Array  # of the standardised columns, (d, responses); NaN for a collinear one
+    variances: Array  # (d,), in units of the noise
+    noise: Array  # its covariance between the responses
+    df: float
+    selected: Array  # the columns that were not shrunk
+    plausibility: Array  # of each of `SHARES`
+    noises: Array  # the total variance under each
+
+    @classmethod
+    def of(
+        cls, design: Design, units: Units, responses: Array, weights: Array, selected: Array, terms: list[Array]
+    ) -> Self:
+        """The `selected` columns and the `terms` are not shrunk."""
+        rows, d = np.flatnonzero(weights), design.n_columns
+        roots, units = np.sqrt(weights[rows] / weights[rows].mean())[:, None], units.on_rows(rows)
+        selected = independent(design, selected[: len(rows) // 4])
+        fixed, responses = (
+            roots
+            * np.column_stack(
+                [
+                    np.ones(design.n_rows),
+                    design.columns(selected),
+                    *(own.reshape(len(own), -1)[:, -responses.shape[1] :] for own in terms),
+                ]
+            )[rows],
+            roots * responses[rows],
+        )
+        spectrum, axes = np.linalg.eigh(roots * kernel_of(design)[np.ix_(rows, rows)] * roots.T)
+        plausibility, noises = _restricted_likelihood(spectrum, axes.T @ fixed, axes.T @ responses)
+        share = plausibility @ SHARES
+        whitening = axes / np.sqrt(1 - share + share * spectrum) @ axes.T
+        fixed, responses = whitening @ fixed, whitening @ responses
+        basis, duals = np.linalg.qr(fixed)[0], np.linalg.pinv(fixed)[1 : 1 + len(selected)].T
+        residuals, df = responses - basis @ (basis.T @ responses), len(rows) - fixed.shape[1]
+        noise = residuals.T @ residuals / df
+        errors = residuals * np.sqrt(len(rows) / df / noise.trace())
+        summing = Units(np.ones(len(rows)), units.groups).summing
+        weighted = [summing.multiply(own).tocsr() for own in errors.T]
+
+        def estimated(contrasts: Array) -> tuple[Array, Array]:
+            """The coefficients that these combinations of the rows give, and their variances in units of the noise."""
+            sandwich = sum(((own @ contrasts) ** 2).sum(axis=0) for own in weighted)
+            plain = (contrasts**2).sum(axis=0)
+            # A column's own random effect is part of what is estimated, and no error.
+            without_own = (plain - share / design.statistics.varies.sum()).clip(1e-3 * plain)
+            return contrasts.T @ responses, without_own * np.maximum(sandwich / plain, 1)
+
+        coefficients, variances = np.zeros((d, responses.shape[1])), np.zeros(d)
+        projection = (whitening - basis @ (basis.T @ whitening)) * roots.T
+        for span, block in _blocks(design, rows):
+            block = projection @ block
+            sizes = (block**2).sum(axis=0)
+            coefficients[span], variances[span] = estimated(
+                block / np.where(sizes > COLLINEAR * len(rows), sizes, np.nan)
+            )
+        coefficients[selected], variances[selected] = estimated(duals)
+        return cls(coefficients, variances, noise, min(df, units.df(0)), selected, plausibility, noises)
+
+
 def debiased_estimates(
     task: Task, units: Units, selected: Array, terms: list[Array], direction: Array, scale: Array
 ) -> Estimates:
-    """The `selected` columns and the `terms` are not shrunk. `direction` gives the sign, and `scale` the units."""
-    design, (responses, weights) = task.design, task.likelihood.linear_problem()
-    rows, d = np.flatnonzero(weights), design.n_columns
-    roots, units = np.sqrt(weights[rows] / weights[rows].mean())[:, None], units.on_rows(rows)
-    selected = independent(design, selected[: len(rows) // 4])
-    fixed, responses = (
-        roots
-        * np.column_stack(
-            [
-                np.ones(design.n_rows),
-                design.columns(selected),
-                *(own.reshape(len(own), -1)[:, -responses.shape[1] :] for own in terms),
-            ]
-        )[rows],
-        roots * responses[rows],
-    )
-    spectrum, axes = np.linalg.eigh(roots * kernel_of(design)[np.ix_(rows, rows)] * roots.T)
-    plausibility, noises = _restricted_likelihood(spectrum, axes.T @ fixed, axes.T @ responses)
-    share = plausibility @ SHARES
-    whitening = axes / np.sqrt(1 - share + share * spectrum) @ axes.T
-    fixed, responses = whitening @ fixed, whitening @ responses
-    basis, duals = np.linalg.qr(fixed)[0], np.linalg.pinv(fixed)[1 : 1 + len(selected)].T
-    residuals, df = responses - basis @ (basis.T @ responses), len(rows) - fixed.shape[1]
-    noise = residuals.T @ residuals / df
-    errors = residuals * np.sqrt(len(rows) / df / noise.trace())
-    summing = Units(np.ones(len(rows)), units.groups).summing
-    weighted = [summing.multiply(own).tocsr() for own in errors.T]
-
-    def estimated(contrasts: Array) -> tuple[Array, Array]:
-        """The coefficients that these combinations of the rows give, and their variances in units of the noise."""
-        sandwich = sum(((own @ contrasts) ** 2).sum(axis=0) for own in weighted)
-        plain = (contrasts**2).sum(axis=0)
-        # A column's own random effect is part of what is estimated, and no error.
-        without_own = (plain - share / task.n_varying).clip(1e-3 * plain)
-        return contrasts.T @ responses, without_own * np.maximum(sandwich / plain, 1)
-
-    coefficients, variances = np.zeros((d, responses.shape[1])), np.zeros(d)
-    projection = (whitening - basis @ (basis.T @ whitening)) * roots.T
-    for span, block in _blocks(design, rows):
-        block = projection @ block
-        sizes = (block**2).sum(axis=0)
-        coefficients[span], variances[span] = estimated(block / np.where(sizes > COLLINEAR * len(rows), sizes, np.nan))
-    coefficients[selected], variances[selected] = estimated(duals)
+    """`direction` gives the sign, and `scale` the units."""
+    design, d = task.design, task.design.n_columns
+    found = Debiased.of(design, units, *task.likelihood.linear_problem(), selected, terms)
+    coefficients, variances, noise, df = found.coefficients, found.variances, found.noise, found.df
+    selected, plausibility = found.selected, found.plausibility
     lost = np.isnan(variances)
     wald = np.full(d, np.nan)
     wald[~lost] = wald_statistics(coefficients[~lost], variances[~lost, None, None] * noise)
     notes = np.where(lost, COLLINEAR_NOTE, ON_AVERAGE if len(noise) == 1 else ONLY_JOINT).astype(object)[:, None]
-    df = min(df, units.df(0))
     if len(noise) > 1:
         return Estimates(None, wald, len(noise), df, notes)
 
@@ -84,7 +108,7 @@ def debiased_estimates(
     strong = np.zeros((d, 1))
     strong[selected] = (coefficients**2 - variances)[selected].clip(0)
     # The length of the many small coefficients is known only through the variance that they explain.
-    weak = noises * SHARES * np.mean(scale[design.statistics.varies] ** -2.0)
+    weak = found.noises * SHARES * np.mean(scale[design.statistics.varies] ** -2.0)
     lengths = np.sqrt(strong.sum() + weak)
     rest = np.sqrt((strong.sum() - strong).clip(0) + plausibility @ weak)
     spread = (

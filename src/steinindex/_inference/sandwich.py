@@ -7,7 +7,7 @@ from typing import Self
 import numpy as np
 from scipy import sparse
 
-from steinindex._likelihoods import HeavyTailed
+from steinindex._likelihoods import HeavyTailed, Likelihood
 from steinindex._search.task import Fit
 from steinindex._typing import Array
 
@@ -84,25 +84,26 @@ class Whitened:
     @classmethod
     def of(cls, fit: Fit) -> Self:
         smooth, likelihood = fit.smooth, fit.task.likelihood
-        residuals, curvature = likelihood.derivatives(smooth.eta)
-        n_outputs = residuals.shape[1]
+        n, n_outputs = smooth.eta.shape
         # Without an index, a column could still shift each output.
-        slopes = fit.sensitivity.slopes if fit.k else np.broadcast_to(np.eye(n_outputs), curvature.shape)
-        if isinstance(likelihood, HeavyTailed):
-            curvature = curvature * _observed_share(
-                likelihood, smooth.eta, likelihood.weights * (slopes**2).sum(axis=(1, 2))
-            )
-        lower, roots = np.linalg.cholesky(curvature), np.sqrt(likelihood.weights)[:, None, None]
+        slopes = fit.sensitivity.slopes if fit.k else np.broadcast_to(np.eye(n_outputs), (n, n_outputs, n_outputs))
+        residuals, upper = whitening(likelihood, smooth.eta, (slopes**2).sum(axis=(1, 2)))
         link = np.stack([smooth.values @ root.T for root in np.hsplit(smooth.root, n_outputs)], axis=1)
-        upper = roots * lower.mT
-        return cls(
-            (roots * np.linalg.solve(lower, residuals[:, :, None]))[:, :, 0], upper @ slopes, upper, upper @ link
-        )
+        return cls(residuals, upper @ slopes, upper, upper @ link)
 
     def response(self, fit: Fit) -> Array:
         """What least squares on the slopes and the constants would explain, of shape (n, outputs)."""
         fitted = self.constants @ fit.smooth.term_eta[:, :, None]
         return self.residuals + (fitted + self.slopes @ fit.structure.indices[:, :, None] if fit.k else fitted)[:, :, 0]
+
+
+def whitening(likelihood: Likelihood, eta: Array, steepness: Array) -> tuple[Array, Array]:
+    """The whitened residuals, and each row's factor U, such that UᵀU is its weighted curvature."""
+    residuals, curvature = likelihood.derivatives(eta)
+    if isinstance(likelihood, HeavyTailed):
+        curvature = curvature * _observed_share(likelihood, eta, likelihood.weights * steepness)
+    lower, roots = np.linalg.cholesky(curvature), np.sqrt(likelihood.weights)[:, None, None]
+    return (roots * np.linalg.solve(lower, residuals[:, :, None]))[:, :, 0], roots * lower.mT
 
 
 def _observed_share(likelihood: HeavyTailed, eta: Array, weights: Array) -> float:

@@ -10,6 +10,7 @@ from functools import cached_property
 import numpy as np
 from scipy import stats
 
+from steinindex._inference.training import Training
 from steinindex._inference.working import Working
 from steinindex._search.task import chance_gain
 from steinindex._typing import Array
@@ -119,3 +120,14 @@ class Accounts:
             collapse = stats.chi2.sf(without.cost - whole.cost, 1)
             p_values[own] = np.minimum(without.p_values()[own], collapse)
         return p_values
+
+
+def second_test(training: Training, doubted: Array, p_values: Array) -> tuple[Array, dict[int, float]]:
+    """The least p-value that each `doubted` column of the design may have, and likewise each term that the fit chose."""
+    wanted = np.flatnonzero(doubted)[np.argsort(p_values[doubted], kind="stable")]
+    working = Working.of(training, wanted)
+    bounds = Accounts(working).p_values(np.union1d(training.task.columns.owners[wanted], list(training.free_terms)))
+    # A column that had no room among the variables cannot be vouched for.
+    least, is_indexed = np.where(doubted, 1.0, 0.0), working.parts >= 0
+    np.minimum.at(least, working.columns[is_indexed], bounds[is_indexed])
+    return least, {column: bounds[working.owners == column].min(initial=1.0) for column in training.free_terms}

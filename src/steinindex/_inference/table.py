@@ -9,10 +9,9 @@ from scipy import stats
 
 from steinindex._inference.estimates import Estimates
 from steinindex._inference.method import SPARE_INDEX, estimates_for
-from steinindex._inference.stand_ins import Accounts
+from steinindex._inference.stand_ins import second_test
 from steinindex._inference.terms import whole_column_p_values
 from steinindex._inference.training import Training, require_share
-from steinindex._inference.working import Working
 from steinindex._threads import one_blas_thread
 from steinindex._typing import Array
 
@@ -112,14 +111,9 @@ def _with_stand_ins(training: Training, found: Estimates, wholes: Array) -> tupl
     singles = found.p_values
     doubted = (not found.is_complete) & (training.selected | (adjusted(singles) < NOTABLE)) & ~np.isnan(singles)
     if doubted.any() or (training.free_terms and not np.isnan(wholes).all()):
-        wanted = np.flatnonzero(doubted)[np.argsort(singles[doubted], kind="stable")]
-        working = Working.of(training, wanted)
-        bounds = Accounts(working).p_values(np.union1d(owners[wanted], list(training.free_terms)))
-        for column in training.free_terms:
-            wholes[column] = np.maximum(wholes[column], bounds[working.owners == column].min(initial=1.0))
-        # A column that had no room among the variables cannot be vouched for.
-        least, is_indexed = np.where(doubted, 1.0, 0.0), working.parts >= 0
-        np.minimum.at(least, working.columns[is_indexed], bounds[is_indexed])
+        least, of_terms = second_test(training, doubted, singles)
+        for column, bound in of_terms.items():
+            wholes[column] = np.maximum(wholes[column], bound)
         found = found.no_surer_than(least)
         of_factors = np.ones(task.columns.count)
         np.minimum.at(of_factors, owners, least)
