@@ -27,8 +27,9 @@ from sklearn.base import is_classifier
 from sklearn.utils.validation import check_is_fitted
 
 from steinindex._columns import NO_VALUE
+from steinindex._estimators.validation import require_share
 from steinindex._inference.band import Band
-from steinindex._inference.training import Training, coefficient_labels, last_step, require_share
+from steinindex._inference.training import Training, coefficient_labels, last_step
 from steinindex._solvers.unfolding import square_unfolding
 from steinindex._typing import Array
 from steinindex._wording import quoted, shortened

@@ -22,6 +22,7 @@ from steinindex._estimators.validation import as_evidence, encoded_design, requi
 from steinindex._likelihoods import Likelihood, Response
 from steinindex._search.additive import adjusting_terms
 from steinindex._search.search import Result, search
+from steinindex._search.spread import fitted_spread
 from steinindex._search.task import Task
 from steinindex._solvers.unfolding import square_unfolding
 from steinindex._threads import one_blas_thread
@@ -89,7 +90,7 @@ class IndexModel(Projection):
         η is the mean of y for `loss_` "squared_error" and "robust", and the log odds for two classes. For more, the
         columns have a second level, with a logit for each class. `link_.inverse_link` names the scale in any case.
         """
-        indices, terms = self._parts(X)
+        indices, terms = self._parts(self._design_like_training(X))
         link, index = self.link_, X.index if isinstance(X, pd.DataFrame) else None
         parts = terms | {LINK_PART: link.of_indices(indices) @ link.units + link.offset}
         if link.units.shape[1] == 1:
@@ -98,11 +99,10 @@ class IndexModel(Projection):
 
     def _link_input(self, X: Any) -> Array:
         """`transform`, as an array whatever `set_output` says."""
-        return self._joined(*self._parts(X))
+        return self._joined(*self._parts(self._design_like_training(X)))
 
-    def _parts(self, X: Any) -> tuple[Array, dict[Any, Array]]:
+    def _parts(self, whole: Design) -> tuple[Array, dict[Any, Array]]:
         """The indices, and the values of each term. Only the columns in use are read."""
-        whole = self._design_like_training(X)
         directions = self.components_.reshape(-1, whole.n_columns).T
         design, columns = Gathered.or_whole(whole, self._columns.coefficients_of(np.flatnonzero(self.support_)))
         indices = np.zeros((whole.n_rows, 0))
@@ -118,13 +118,15 @@ class IndexModel(Projection):
         return indices, self._terms_on(whole)
 
     def _terms_on(self, design: Design) -> dict[Any, Array]:
-        columns, inputs = self._columns, self._term_columns
+        numbers = self._numbers_of(design, self._term_columns).values()
+        return {key: term.at(own) for own, (key, term) in zip(numbers, self.terms_.items(), strict=True)}
+
+    def _numbers_of(self, design: Design, inputs: Array) -> dict[int, Array]:
+        """The values of these input columns, or their positions among the levels. One read."""
+        columns = self._columns
         positions = columns.coefficients_of(inputs)
         encoded = design.raw_columns(positions) if len(positions) else np.zeros((0, 0))
-        return {
-            key: term.at(columns.value_of(column, encoded[:, columns.owners[positions] == column]))
-            for column, (key, term) in zip(inputs.tolist(), self.terms_.items(), strict=True)
-        }
+        return {own: columns.value_of(own, encoded[:, columns.owners[positions] == own]) for own in inputs.tolist()}
 
     @staticmethod
     def _joined(indices: Array, terms: dict[Any, Array]) -> Array:
@@ -163,10 +165,13 @@ class IndexModel(Projection):
                 bar.update()
 
             outliers = Outliers.of(design)
-            task = self._task(design, outliers, likelihood)
+            task, whole = self._task(design, outliers, likelihood)
             plan = plan_for(self, task)
             folds = folds_for(self, task, likelihood.y if response is None else response.y, groups, seed)
             result = search(task, response, outliers, plan, folds, announce)
+            if response is not None:
+                announce("measuring the spread")
+                self._spread = fitted_spread(result, response, task, whole, folds)
         if (found := result.model.directions.shape[1]) < plan.fewest_indices:
             raise ValueError(
                 f"The data hold only {found} distinct directions, fewer than {plan.fewest_indices} asked for."
@@ -179,7 +184,8 @@ class IndexModel(Projection):
         used = {"sample_weight": np.ptp(np.r_[1, design.weights]) > 1e-9, "groups": groups is not None}
         self.fitted_with_ = tuple(name for name, was in (used | {"exposure": exposure is not None}).items() if was)
 
-    def _task(self, design: Design, outliers: Outliers, likelihood: Likelihood) -> Task:
+    def _task(self, design: Design, outliers: Outliers, likelihood: Likelihood) -> tuple[Task, Design]:
+        """Also returns the task's design before any columns were taken out of it."""
         # A density describes X as it is, outliers and all.
         density = None if is_auto(self.density) else resolve(self.density, design)
         columns, design = self._columns, design.read_as(outliers.reading)
@@ -196,7 +202,8 @@ class IndexModel(Projection):
         terms = adjusting_terms(task, outliers.for_new_rows(outliers.reading, self.link != "linear"), adjusted)
         # The other levels of a forced factor span its first.
         spanned = np.setdiff1d(columns.coefficients_of(columns.owners[forced]), forced)
-        return replace(task, design=design.without(np.r_[columns.coefficients_of(adjusted), spanned]), terms=terms)
+        rest = design.without(np.r_[columns.coefficients_of(adjusted), spanned])
+        return replace(task, design=rest, terms=terms), design
 
     def _store(self, result: Result, shape: tuple[int, ...]) -> None:
         model, columns = result.model, self._columns

@@ -14,6 +14,7 @@ from steinindex._estimators.validation import (
     checked_response,
     require_choice,
     require_same_order,
+    require_share,
     require_varying,
 )
 from steinindex._likelihoods import LOSSES, SCALING_LOSSES, Quasi, Response
@@ -179,6 +180,35 @@ class IndexRegressor(RegressorMixin, IndexModel):
         require_same_order(X, exposure=exposure)
         indices = self._link_input(X)
         return self.link_(indices) * self._exposure_for(exposure, len(indices))
+
+    def predict_interval(self, X: Any, level: float = 0.9, exposure: Any = None) -> Array:
+        """For each row, the lower and the upper end of an interval that holds a new y with probability `level`.
+
+        The width follows the prediction, and any columns that move the spread of y. It comes from the residuals of
+        held-out rows, or of held-out groups if the fit had groups, so it includes the model's own error. The ends keep
+        to the support of y, and are whole numbers if y's are. `exposure` is as for `predict`.
+
+        Examples
+        --------
+        >>> from steinindex import IndexRegressor
+        >>> from steinindex.datasets import make_index_model
+        >>> X, y, _ = make_index_model(4000, 20, link="f2")
+        >>> lower, upper = IndexRegressor().fit(X[:2000], y[:2000]).predict_interval(X[2000:], level=0.9).T
+        >>> round(float(((lower <= y[2000:]) & (y[2000:] <= upper)).mean()), 1)
+        0.9
+        """
+        require_share("level", level)
+        require_same_order(X, exposure=exposure)
+        design = self._design_like_training(X)
+        if not hasattr(self, "_spread"):
+            raise ValueError("The model was saved by a version without prediction intervals. Fit it again.")
+        mean = self.link_(self._joined(*self._parts(design))) * self._exposure_for(exposure, design.n_rows)
+        low, high = self.link_.support
+        if self._spread.is_binary:
+            share, tail = (mean - low) / (high - low), (1 - level) / 2
+            return np.where(np.column_stack([share >= 1 - tail, share > tail]), high, low)
+        numbers = self._numbers_of(design, np.array(list(self._spread.terms), int))
+        return self._spread.interval(mean, numbers, level).clip(low, high)
 
     def score(self, X: Any, y: Any, sample_weight: Any = None, exposure: Any = None) -> float:
         """R² of the expected y. A model that was fitted with an exposure needs one here too."""

@@ -176,3 +176,8 @@ def require_count(name: str, value: Any, *others: str | None) -> None:
     if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < 1:
         alternatives = "".join(f" or {other!r}" for other in others)
         raise ValueError(f"{name} must be a positive integer{alternatives}; got {value!r}.")
+
+
+def require_share(name: str, value: Any) -> None:
+    if not isinstance(value, Real) or not 0 < float(value) < 1:
+        raise ValueError(f"{name} must be a number between 0 and 1; got {value!r}.")

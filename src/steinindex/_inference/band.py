@@ -9,9 +9,10 @@ import pandas as pd
 from scipy import special, stats
 from sklearn.base import is_classifier
 
+from steinindex._estimators.validation import require_share
 from steinindex._inference.method import FEW_GROUPS, FEW_ROWS, SPARE_INDEX, obstacle, supported_fit
 from steinindex._inference.sandwich import MOST_LEVERAGE, Units, Whitened
-from steinindex._inference.training import Training, require_share
+from steinindex._inference.training import Training
 from steinindex._likelihoods import class_contrasts
 from steinindex._linalg import block_spans, weighted_covariance, weighted_mean
 from steinindex._search import constants

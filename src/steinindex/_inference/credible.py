@@ -7,8 +7,9 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
+from steinindex._estimators.validation import require_share
 from steinindex._inference.stand_ins import Accounts, Moments
-from steinindex._inference.training import Training, require_share
+from steinindex._inference.training import Training
 from steinindex._inference.working import Working
 from steinindex._search.constants import ROUGH_STEPS
 from steinindex._search.refine import refine

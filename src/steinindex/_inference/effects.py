@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 from scipy import stats
 
+from steinindex._estimators.validation import require_share
 from steinindex._inference import debiased
 from steinindex._inference.contrasts import Contrasts, Mean, Scale, with_intervals
 from steinindex._inference.one_step import free_each_column
@@ -16,7 +17,7 @@ from steinindex._inference.refit import STEP, is_two_valued, room_for_lines
 from steinindex._inference.stand_ins import second_test
 from steinindex._inference.structured import COLLINEAR, MOST_OVERLAPS, TOO_LARGE
 from steinindex._inference.table import CONSTANT, NOTABLE, adjusted
-from steinindex._inference.training import Training, require_share
+from steinindex._inference.training import Training
 from steinindex._linalg import weighted_mean, winsorised
 from steinindex._threads import one_blas_thread
 from steinindex._typing import Array
@@ -167,8 +168,10 @@ def _of_held(contrasts: Contrasts, scale: Scale) -> Iterator[tuple[int, Mean]]:
         # The step stays within the data, where the fit is known.
         low = (line - step / 2).clip(seen.min(), seen.max() - step)
         numbers = design.raw_columns(own) if column in termed else line
-        ends = (mean_at(column, (numbers + (end - line) * spread)[:, 0], end, weights) for end in (low + step, low))
-        yield own[0], Mean.less(*ends, step * spread[0])
+        after, before = (
+            mean_at(column, (numbers + (at - line) * spread)[:, 0], at, weights) for at in (low + step, low)
+        )
+        yield own[0], after.less(before, step * spread[0])
 
 
 def _fill_in_freed(contrasts: Contrasts, scale: Scale, measured: Array, notes: Array) -> None:

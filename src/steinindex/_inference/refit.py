@@ -284,7 +284,7 @@ def _held_columns(training: Training, fit: Fit) -> Array:
     if varies.sum() <= room:
         return np.flatnonzero(varies)
     strongest = np.argsort(-training.model.feature_importances_.ravel()[owners], kind="stable")
-    indexed = strongest[training.directions.any(axis=1)[strongest]][:room]
+    indexed = strongest[np.count_nonzero(training.directions, axis=1)[strongest] > 0][:room]
     is_own = varies & np.isin(owners, np.r_[owners[indexed], training.model._term_columns])
     residuals = fit.task.likelihood.weighted_derivatives(fit.smooth.eta)[0]
     scores, variances = design.unweighted().transpose_dot(residuals, residuals**2)

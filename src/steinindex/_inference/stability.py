@@ -19,6 +19,7 @@ from steinindex._estimators.validation import (
     encoded_design,
     require_count,
     require_same_order,
+    require_share,
 )
 from steinindex._inference.sandwich import Units
 from steinindex._inference.training import (
@@ -26,7 +27,6 @@ from steinindex._inference.training import (
     last_step,
     require_as_fitted,
     require_index_model,
-    require_share,
 )
 from steinindex._linalg import weighted_covariance
 from steinindex._typing import Array

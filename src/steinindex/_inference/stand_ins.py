@@ -123,7 +123,7 @@ class Accounts:
 
 
 def second_test(training: Training, doubted: Array, p_values: Array) -> tuple[Array, dict[int, float]]:
-    """The least p-value that each `doubted` column of the design may have, and likewise each term that the fit chose."""
+    """The least p-value that each `doubted` column of the design may have, and each term that the fit chose."""
     wanted = np.flatnonzero(doubted)[np.argsort(p_values[doubted], kind="stable")]
     working = Working.of(training, wanted)
     bounds = Accounts(working).p_values(np.union1d(training.task.columns.owners[wanted], list(training.free_terms)))

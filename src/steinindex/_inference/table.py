@@ -7,11 +7,12 @@ import numpy as np
 import pandas as pd
 from scipy import stats
 
+from steinindex._estimators.validation import require_share
 from steinindex._inference.estimates import Estimates
 from steinindex._inference.method import SPARE_INDEX, estimates_for
 from steinindex._inference.stand_ins import second_test
 from steinindex._inference.terms import whole_column_p_values
-from steinindex._inference.training import Training, require_share
+from steinindex._inference.training import Training
 from steinindex._threads import one_blas_thread
 from steinindex._typing import Array
 

@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass, replace
 from functools import cached_property
-from numbers import Real
 from typing import Any, Self
 
 import numpy as np
@@ -72,11 +71,6 @@ def require_as_fitted(model: Any, **per_row: Any) -> None:
     """Without what the fit was given, its rows would pass for independent, equal or comparable when they are not."""
     if absent := [name for name in getattr(model, "fitted_with_", ()) if per_row[name] is None]:
         raise ValueError(f"The model was fitted with {listed(absent)}, which must be passed here too.")
-
-
-def require_share(name: str, value: Any) -> None:
-    if not isinstance(value, Real) or not 0 < float(value) < 1:
-        raise ValueError(f"{name} must be a number between 0 and 1; got {value!r}.")
 
 
 @dataclass(frozen=True, eq=False)

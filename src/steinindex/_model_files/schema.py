@@ -41,7 +41,7 @@ _INDEX_MODEL = (
     "factors_ fitted_with_ columns=_columns reading=_reading"
 )
 _ESTIMATORS = {
-    "IndexRegressor": f"{_INDEX_MODEL} loss variance_shape_",
+    "IndexRegressor": f"{_INDEX_MODEL} loss variance_shape_ spread=_spread?",
     "IndexClassifier": f"{_INDEX_MODEL} classes_",
     "FirstOrderStein": f"density alpha truncation center {_PROJECTION} coef_ rank_?",
     "SecondOrderStein": f"n_components density alpha truncation center tol max_iter {_PROJECTION} n_iter_",
@@ -81,6 +81,10 @@ SCHEMA: dict[str, Kind] = {
     "basis": Kind("steinindex._links", "Basis", "n_indices quadratic radials"),
     "radial": Kind("steinindex._links", "Radial", "axes centres mixing"),
     "term": Kind("steinindex._links", "Term", "knots values gap known levels"),
+    "spread": Kind(
+        "steinindex._links.spread", "Spread", "variance of_mean terms limits means logits quantiles is_whole is_binary"
+    ),
+    "variance": Kind("steinindex._links.spread", "Variance", "power quadratic origin unit least"),
     "columns": Kind("steinindex._columns", "Columns", "count names levels baselines"),
     "reading": Kind("steinindex._design.reading", "Reading", "centre clip gap applies"),
     "table": Kind(
