@@ -41,7 +41,8 @@ class Model:
             own = smooth.terms.owners == column
             part = smooth.terms.values[:, own] @ fit.smooth.term_coefficients[own]
             squares[column] += np.einsum("ia,iab,ib->", part, smooth.curvature, part)
-        mixing = sparser_mixing(coefficients[support]) if isinstance(fit.structure, Sparse) and fit.k else None
+        may_rotate = isinstance(fit.structure, Sparse) and fit.k and not task.positive
+        mixing = sparser_mixing(coefficients[support]) if may_rotate else None
         mixing = _ordered_and_signed(fit, coefficients, curvature, np.eye(fit.k) if mixing is None else mixing, weights)
         directions = columns.from_baselines(coefficients @ mixing / statistics.scale[:, None])
         lengths = np.linalg.norm(directions, axis=0)
@@ -72,5 +73,5 @@ def _ordered_and_signed(fit: Fit, coefficients: Array, curvature: Array, mixing:
     ]
     has_trend = slopes**2 * variances > 0.02 * weighted_mean(centred**2, weights)
     entries = (coefficients @ mixing)[np.abs(coefficients @ mixing).argmax(axis=0), np.arange(fit.k)]
-    signs = np.where(np.where(has_trend, slopes, entries) < 0, -1.0, 1.0)
+    signs = np.where(np.where(has_trend & (not fit.task.positive), slopes, entries) < 0, -1.0, 1.0)
     return (mixing * signs)[:, np.argsort(-(unmix @ curvature @ unmix.T).diagonal() * variances, kind="stable")]

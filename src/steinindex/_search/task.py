@@ -33,6 +33,7 @@ class Task:
     terms: TermBasis = NO_TERMS  # fitted beside the link
     counts: Array | None = None  # how many times each row was drawn, if not once
     density: Density | None = None  # its score gives a further start
+    positive: bool = False  # whether the entries of each direction must share one sign
 
     def reweighted(self, weights: Array) -> Self:
         return replace(self, design=self.design.reweighted(weights), likelihood=self.likelihood.reweighted(weights))
@@ -114,6 +115,14 @@ class Structure(ABC):
     def prior(self) -> tuple[Array, Array] | None:
         """The parameters and their prior precisions, if they are shrunk."""
         return None
+
+    def one_signed(self) -> Self:
+        """Without the entries of each direction that go against most of it."""
+        raise NotImplementedError
+
+    def with_signs(self) -> tuple[Array, Array]:
+        """The parameters, and the sign of the direction that each belongs to."""
+        raise NotImplementedError
 
 
 def blur_of(likelihood: Likelihood, df: float, eta: Array) -> float:
