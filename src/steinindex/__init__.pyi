@@ -4,7 +4,7 @@ from ._estimators.first_order import FirstOrderStein
 from ._estimators.regressor import IndexRegressor
 from ._estimators.second_order import SecondOrderStein
 from ._estimators.sparse_pca import RobustSparsePCA
-from ._inference import credible_sets, effects, infer, link_band, selection_frequencies
+from ._inference import credible_sets, effects, index_effects, infer, link_band, selection_frequencies, term_band
 from ._model_files import load, save
 from ._report import write_report
 from ._solvers.fantope import solve_fantope
@@ -22,6 +22,7 @@ __all__ = [
     "datasets",
     "densities",
     "effects",
+    "index_effects",
     "infer",
     "link_band",
     "load",
@@ -29,5 +30,6 @@ __all__ = [
     "save",
     "selection_frequencies",
     "solve_fantope",
+    "term_band",
     "write_report",
 ]

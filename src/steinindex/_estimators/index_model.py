@@ -36,6 +36,7 @@ LINK_PART = "(link)"  # its column in `predict_terms`
 
 
 class IndexModel(Projection):
+    positive = False  # for a saved model from before this parameter
     _columns: Columns
     _reading: Reading  # of new rows
 
@@ -51,6 +52,7 @@ class IndexModel(Projection):
         always_include: Any = None,
         adjust_for: Any = None,
         additive: str | bool = "auto",
+        positive: bool = False,
         weight_kind: str = "sampling",
         cv: Any = None,
         random_state: Any = 0,
@@ -66,6 +68,7 @@ class IndexModel(Projection):
         self.always_include = always_include
         self.adjust_for = adjust_for
         self.additive = additive
+        self.positive = positive
         self.weight_kind = weight_kind
         self.cv = cv
         self.random_state = random_state
@@ -186,6 +189,8 @@ class IndexModel(Projection):
 
     def _task(self, design: Design, outliers: Outliers, likelihood: Likelihood) -> tuple[Task, Design]:
         """Also returns the task's design before any columns were taken out of it."""
+        if not isinstance(self.positive, bool | np.bool_):
+            raise ValueError(f"positive must be True or False; got {self.positive!r}.")
         # A density describes X as it is, outliers and all.
         density = None if is_auto(self.density) else resolve(self.density, design)
         columns, design = self._columns, design.read_as(outliers.reading)
@@ -198,6 +203,7 @@ class IndexModel(Projection):
             forced,
             counts=design.weights if self.weight_kind == "frequency" else None,
             density=density,
+            positive=bool(self.positive),
         )
         terms = adjusting_terms(task, outliers.for_new_rows(outliers.reading, self.link != "linear"), adjusted)
         # The other levels of a forced factor span its first.

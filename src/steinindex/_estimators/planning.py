@@ -17,6 +17,7 @@ from steinindex._search.structured import Plan
 from steinindex._search.task import Task
 from steinindex._solvers.unfolding import square_unfolding
 from steinindex._typing import Array
+from steinindex._wording import quoted
 
 MOST_ADJUSTED = 2000  # coefficients; each refit of the link costs n times the square of this
 
@@ -26,7 +27,8 @@ def plan_for(estimator: Any, task: Task) -> Plan:
     n_components, link, n_nonzero = estimator.n_components, estimator.link, estimator.n_nonzero
     require_count("n_components", n_components, "auto")
     require_choice("link", link, ("auto", "linear", "monotone"))
-    families = _families(estimator.structure, n_nonzero, estimator.rank, design, n_forced)
+    structure = _positive_structure(estimator, task) if task.positive else estimator.structure
+    families = _families(structure, n_nonzero, estimator.rank, design, n_forced)
     if link == "monotone" and n_outputs > 1:
         raise ValueError('link="monotone" needs two classes; more have no single direction to increase in.')
 
@@ -44,10 +46,11 @@ def plan_for(estimator: Any, task: Task) -> Plan:
     size = n_nonzero or estimator.rank
     if n_components == "auto":
         fewest, most = int(bool(size or n_forced)), min(*limits.values(), max(constants.MOST_INDICES, n_outputs))
+        most = min(most, n_outputs) if task.positive else most
     else:
         _require_within("n_components", n_components, limits)
         fewest = most = int(n_components)
-    shrinkage = {"dense": "always", "auto": "never" if size else "auto"}.get(estimator.structure, "never")
+    shrinkage = {"dense": "always", "auto": "never" if size else "auto"}.get(structure, "never")
     if estimator.additive not in ("auto", False):
         raise ValueError(f'additive must be "auto" or False; got {estimator.additive!r}.')
     is_open = shrinkage == "auto" and n_components == link == "auto" and len(design.sample_shape) == 1
@@ -105,6 +108,18 @@ def folds_for(estimator: Any, task: Task, y: Array, groups: Any, seed: int) -> F
         raise ValueError("cv gives no split with rows on both sides.")
     training, held = (np.column_stack([np.isin(rows, split[side]) for split in usable]) for side in (0, 1))
     return given_folds(training, held, groups)
+
+
+def _positive_structure(estimator: Any, task: Task) -> str:
+    if estimator.structure not in ("auto", "sparse") or estimator.rank:
+        raise ValueError('positive=True is for sparse fits; leave structure at "auto" or "sparse", and rank at None.')
+    columns = task.columns
+    if len(factors := np.flatnonzero(columns.summed(task.design.statistics.varies) > 1)):
+        raise ValueError(
+            f"positive=True needs columns with a direction, but the levels of {quoted(map(columns.key, factors))} "
+            "have none. Adjust for such factors, drop them, or give them as numbers."
+        )
+    return "sparse"
 
 
 def _families(

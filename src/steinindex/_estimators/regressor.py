@@ -51,7 +51,10 @@ class IndexRegressor(RegressorMixin, IndexModel):
         Columns that always get a term and never enter an index, such as confounders.
     additive : "auto" or False
         Whether other terms are added where they predict better than indices do. None are if `n_components`,
-        `n_nonzero`, `rank`, `structure` or `link` is given.
+        `n_nonzero`, `rank`, `structure`, `link` or `positive` is given.
+    positive : bool
+        Whether the directions may have no negative entry, as for a mixture of exposures. The link may rise or fall.
+        "auto" then gives at most one index, and among a few columns only the constraint sets a weight to zero.
     weight_kind : {"sampling", "frequency"}
         The scale of sampling weights changes nothing. A frequency weight of 2 is a repeated row.
     cv : int, splitter or list of (train, test), optional
@@ -123,6 +126,7 @@ class IndexRegressor(RegressorMixin, IndexModel):
         always_include: Any = None,
         adjust_for: Any = None,
         additive: str | bool = "auto",
+        positive: bool = False,
         weight_kind: str = "sampling",
         cv: Any = None,
         random_state: Any = 0,
@@ -139,6 +143,7 @@ class IndexRegressor(RegressorMixin, IndexModel):
             always_include=always_include,
             adjust_for=adjust_for,
             additive=additive,
+            positive=positive,
             weight_kind=weight_kind,
             cv=cv,
             random_state=random_state,

@@ -85,7 +85,7 @@ class Effects:
     def contrasts(self) -> Contrasts | str:
         """Or why there are none."""
         with one_blas_thread():
-            return STRAIGHT if self._needs_ridge else Contrasts.of(self.training)
+            return STRAIGHT if self.needs_ridge else Contrasts.of(self.training)
 
     def table(self, level: float, scale_name: str) -> pd.DataFrame:
         training, scale = self.training, Scale.of(self.training.model, scale_name)
@@ -93,7 +93,7 @@ class Effects:
         measured = np.full((3, len(varies), 1 if classes is None else len(classes)), np.nan)
         notes, least_p = np.full(len(varies), "", object), np.zeros(len(varies))
         with one_blas_thread():
-            if self._needs_ridge:
+            if self.needs_ridge:
                 measured, notes[:] = _by_ridge(training, scale), STRAIGHT
             elif isinstance(contrasts := self.contrasts, str):
                 notes[:] = contrasts
@@ -122,7 +122,7 @@ class Effects:
         return bool(self.training.plain_design.statistics.varies.sum() <= room_for_lines(self.training))
 
     @property
-    def _needs_ridge(self) -> bool:
+    def needs_ridge(self) -> bool:
         """The columns that a shrunk fit leaves out of the refit would confound the others."""
         training = self.training
         is_possible = training.task.design.n_rows <= debiased.MOST_ROWS and not training.units.are_too_few

@@ -62,6 +62,26 @@ class Ratios:
         return np.where(np.abs(angles) < np.pi / 2, ends, np.sign(angles))
 
 
+class Shares(Ratios):
+    """An entry's share of a direction without negative entries is c / (c + r), where r is the sum of the rest."""
+
+    @property
+    def estimate(self) -> Array:
+        return self.coefficient / (self.coefficient + self.rest)
+
+    @property
+    def std_error(self) -> Array:
+        share = self.estimate
+        spread = (1 - share) ** 2 * self.variance - 2 * share * (1 - share) * self.covariance
+        return np.sqrt((spread + share**2 * self.rest_variance).clip(0)) / np.abs(self.coefficient + self.rest)
+
+    def interval(self, quantile: float) -> tuple[Array, Array]:
+        """Fieller's, as for the entry of a unit direction, whose angle is the same."""
+        sines = self._ends(self.rest, quantile).clip(0, 1)
+        lower, upper = sines / (sines + np.sqrt(1 - sines**2))
+        return lower, upper
+
+
 @dataclass(frozen=True, eq=False)
 class Estimates:
     """What a method found. NaN marks what it cannot give, and `notes` say why."""

@@ -11,6 +11,7 @@ from steinindex._inference.training import Training
 from steinindex._search import constants
 from steinindex._search.growth import SPARSE
 from steinindex._search.low_rank import LowRank, Matrices
+from steinindex._search.sparse import Mixture
 from steinindex._search.structured import without_spare_indices
 from steinindex._search.task import Fit
 from steinindex._typing import Array
@@ -29,8 +30,8 @@ TOO_LARGE = f'A shrunk fit this large is debiased only up to {debiased.MOST_ROWS
 FEW_GROUPS = f"Errors that allow for groups need at least {FEWEST_GROUPS} of them."
 
 
-def estimates_for(training: Training, scale: Array) -> Estimates:
-    """For coefficients of the standardised columns divided by `scale`, of shape (d, 1)."""
+def estimates_for(training: Training, scale: Array, shares: bool = False) -> Estimates:
+    """For coefficients of the standardised columns divided by `scale`, of shape (d, 1), or for their `shares`."""
     if training.units.are_too_few:
         return Estimates.none(len(scale), FEW_GROUPS)
     if training.model.structure_ == "dense":
@@ -38,7 +39,7 @@ def estimates_for(training: Training, scale: Array) -> Estimates:
     fit = supported_fit(training)
     if reason := obstacle(fit):
         return _trends(training, reason)
-    return structured_estimates(fit, training.units, training.labels, scale)
+    return structured_estimates(fit, training.units, training.labels, scale, shares)
 
 
 def supported_fit(training: Training) -> Fit:
@@ -87,7 +88,10 @@ def _sparse_fit(training: Training) -> Fit:
     # Forced columns may be collinear, as all the indicators of a factor are.
     kept = independent(training.task.design, columns)
     free = training.directions[columns] != 0 if len(kept) == len(columns) else None
-    fit = training.fitted(training.on_columns(kept, free), constants.FINAL_STEPS)
+    start = training.on_columns(kept, free)
+    if training.model.positive and training.task.n_varying <= constants.FEW_COLUMNS:
+        start = Mixture(start.columns, start.values, start.coefficients, start.free)
+    fit = training.fitted(start, constants.FINAL_STEPS)
     # Columns that were chosen only to make up a number have fitted noise, and would hide some of it.
     return SPARSE.refit(fit.task, fit) if training.model.n_nonzero else fit
 

@@ -99,6 +99,10 @@ class Features:
             gaps[:, some] = design.reading.are_gaps(design.raw_columns(self.held[some]), self.held[some])
         return gaps & (design.weights > 0)[:, None]
 
+    def gap_places(self, places: Array) -> Array:
+        """The features that mark the gaps of the lines at these places."""
+        return self.spans["gaps"].start + np.flatnonzero(np.isin(np.flatnonzero(self.gaps.any(axis=0)), places))
+
     def precisions(self, with_prior: bool) -> Array:
         """Of each feature's coefficients. `with_prior` holds the lines and moves back from infinity."""
         of_smooth, size = self._smooth_precisions, self.fit.smooth.basis.size

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from steinindex._inference.adjustment import adjusted_columns
-from steinindex._inference.estimates import Estimates, Ratios, wald_statistics
+from steinindex._inference.estimates import Estimates, Ratios, Shares, wald_statistics
 from steinindex._inference.one_step import Freed, Regression, Tangent, free_each_column
 from steinindex._inference.sandwich import Units
 from steinindex._search.constants import FINAL_STEPS
@@ -43,8 +43,8 @@ def trend_estimates(null: Fit, held: Array, units: Units, note: str) -> Estimate
     return Estimates(None, wald, n_outputs, regression.df, np.full((len(wald), 1), note, object))
 
 
-def structured_estimates(fit: Fit, units: Units, labels: list[Any], scale: Array) -> Estimates:
-    """For coefficients of the standardised columns divided by `scale`, of shape (d, 1)."""
+def structured_estimates(fit: Fit, units: Units, labels: list[Any], scale: Array, shares: bool = False) -> Estimates:
+    """For coefficients of the standardised columns divided by `scale`, of shape (d, 1), or for their `shares`."""
     design, structure = fit.task.design, fit.structure
     tangent = _low_rank_tangent(structure) if isinstance(structure, LowRank) else _sparse_tangent(fit)
     regression = Regression.of(fit, tangent, units)
@@ -68,24 +68,29 @@ def structured_estimates(fit: Fit, units: Units, labels: list[Any], scale: Array
     loadings = _without_rotation(start[inside], regression.loadings)
     coefficients, covariances = moved(loadings)
     variances = covariances.diagonal(axis1=1, axis2=2)
-    own = (start[inside] != 0) / scale[inside]
+    # The columns with a weight were picked for its sign, so their sum alone would be too large.
+    own = ((start[inside] != 0) | (shares and len(inside) == fit.task.n_varying)) / scale[inside]
     members = own * (start[inside] + loadings @ regression.step)
-    lengths = np.zeros((4, *start.shape))
+    lengths, positions = np.zeros((4, *start.shape)), np.full(len(start), len(inside))
+    positions[inside] = np.arange(len(inside))
     for a in range(fit.k):
-        lengths[:, :, a] = _rest(members[:, a], own[:, a, None] * loadings[:, a], regression, inside, len(start))
+        of_rest = (_sum_of_rest if shares else _length_of_rest)(
+            members[:, a], own[:, a, None] * loadings[:, a], regression
+        )
+        lengths[:, :, a] = of_rest[:, positions]
 
     notes = np.full(start.shape, "", object)
     lost = freed.aliased & ~np.isin(np.arange(len(start)), inside)
     _note_partners(notes, freed, regression, inside, np.flatnonzero(lost & design.statistics.varies), labels)
     vague = variances > VAGUE**2
     anchors = (start == 0) & (variances < 1e-8 * np.median(variances[inside], axis=0))
-    alone = (start != 0) & (np.count_nonzero(start, axis=0) == 1)
+    alone = (start != 0) & (np.count_nonzero(own, axis=0) == 1)
     notes[alone], notes[anchors], notes[vague], notes[lost] = ALONE, ANCHOR, UNIDENTIFIED, COLLINEAR
     wald[lost | vague.all(axis=1)] = np.nan
     coefficients[vague | anchors | lost[:, None]] = np.nan
     lengths[0, alone], lengths[1, alone] = 0, np.nan
     is_complete = isinstance(structure, LowRank) or len(inside) + lost.sum() >= design.n_columns
-    ratios = Ratios(coefficients / scale, variances / scale**2, *lengths)
+    ratios = (Shares if shares else Ratios)(coefficients / scale, variances / scale**2, *lengths)
     if not isinstance(structure, LowRank):
         wald = _with_drop_tests(fit, inside, wald, regression.dispersion)
     return Estimates(ratios, wald, fit.k, regression.df, notes, is_complete)
@@ -144,7 +149,7 @@ def _without_rotation(directions: Array, loadings: Array) -> Array:
     return loadings
 
 
-def _rest(members: Array, loadings: Array, regression: Regression, inside: Array, d: int) -> Array:
+def _length_of_rest(members: Array, loadings: Array, regression: Regression) -> Array:
     """For each column, the length of the other members, its variance, covariance with the column's own, and excess.
 
     The members are one direction's nonzero coefficients, in the units of X.
@@ -157,10 +162,15 @@ def _rest(members: Array, loadings: Array, regression: Regression, inside: Array
     pulls /= lengths[:, None]
     along = np.einsum("jp,jp->j", pulls @ regression.covariance, pulls)
     covariances = np.append(np.einsum("jp,jp->j", spread, pulls[:-1]), 0)
-    table = np.array([lengths, along + (1e-12 * lengths) ** 2, covariances, _sums_of_others(variances) - along])
-    positions = np.full(d, len(inside))
-    positions[inside] = np.arange(len(inside))
-    return table[:, positions]
+    return np.array([lengths, along + (1e-12 * lengths) ** 2, covariances, _sums_of_others(variances) - along])
+
+
+def _sum_of_rest(members: Array, loadings: Array, regression: Regression) -> Array:
+    """Like `_length_of_rest`, for the sum, which noise does not inflate."""
+    sums, pulls = _sums_of_others(members), _sums_of_others(loadings)
+    spread = pulls @ regression.covariance
+    variances = np.einsum("jp,jp->j", spread, pulls) + (1e-12 * sums) ** 2
+    return np.array([sums, variances, np.append(np.einsum("jp,jp->j", spread[:-1], loadings), 0), 0 * sums])
 
 
 def _sums_of_others(values: Array) -> Array:

@@ -18,6 +18,7 @@ from steinindex._typing import Array
 
 NOTABLE = 0.25  # an adjusted p-value above this is no discovery, and is not worth a second search
 CONSTANT = "The column is constant."
+NEGATIVE = "The data speak for a negative weight, which positive=True does not allow."
 TERM = "The column has a term and no coefficient; p_feature tests that term."
 
 
@@ -28,6 +29,7 @@ def infer(
     level: float = 0.95,
     *,
     standardize: bool = False,
+    shares: bool = False,
     sample_weight: Any = None,
     groups: Any = None,
     exposure: Any = None,
@@ -47,6 +49,9 @@ def infer(
     standardize : bool
         Give the directions for columns of unit variance. Prefer this when the columns are in unlike units, where
         the one with the smallest numbers would take up the whole length. It leaves the p-values as they are.
+    shares : bool
+        For a model with `positive=True`: scale each direction to sum to 1, in place of length 1. `estimate` is then
+        the model's own share.
     sample_weight : array of shape (n,), optional
         As given to `fit`, and read as the model's `weight_kind` says.
     groups : array of shape (n,), optional
@@ -74,10 +79,16 @@ def infer(
     True
     """
     require_share("level", level)
-    training = Training.of(model, X, y, sample_weight, groups, exposure)
+    return weights_table(Training.of(model, X, y, sample_weight, groups, exposure), level, standardize, shares)
+
+
+def weights_table(training: Training, level: float, standardize: bool, shares: bool = False) -> pd.DataFrame:
+    if shares and not training.model.positive:
+        raise ValueError("shares=True needs a model with positive=True, as weights of both signs are no shares.")
     design, k = training.task.design, max(training.model.n_components_, 1)
+    scale = design.statistics.scale[:, None] ** (not standardize)
     with one_blas_thread():
-        found = estimates_for(training, design.statistics.scale[:, None] ** (not standardize))
+        found = estimates_for(training, scale, shares)
         found, p_feature = _with_stand_ins(training, found, whole_column_p_values(training))
     numbers = np.full((5, design.n_columns, k), np.nan)
     notes = np.broadcast_to(found.notes[:, :1], numbers.shape[1:]).copy()
@@ -89,6 +100,12 @@ def infer(
             numbers[:, :, :known] = ratios.estimate, ratios.std_error, *ends, p_value
         numbers[2:4, np.isnan(numbers[1])] = np.nan
         notes[:, :known], notes[:, known:] = found.notes, SPARE_INDEX
+    if training.model.positive and training.model.n_components_:
+        notes[numbers[3] <= 0] = NEGATIVE
+        if shares:
+            numbers[0] = training.directions / scale / (training.directions / scale).sum(axis=0)
+            numbers[2], numbers[3] = np.minimum(numbers[2], numbers[0]), np.maximum(numbers[3], numbers[0])
+        numbers[[0, 2, 3]] = numbers[[0, 2, 3]].clip(0)
     if k == 1:  # one hypothesis, which can be tested even where the coefficient has no interval
         numbers[4, :, 0] = found.p_values
     constant = ~design.statistics.varies

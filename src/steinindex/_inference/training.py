@@ -108,6 +108,7 @@ class Training:
             likelihood = response.as_fitted(model.loss_, model.variance_shape_, *units_of_link)
             observed = y if exposure is None else y / exposure
         link = model.link if model.link_.basis.block_sizes else "linear"
+        link = "auto" if model.positive and link == "monotone" else link  # a rising link would turn the signs round
         forced, counts = forced_columns(model, design, model._columns), weights if are_counts else None
         task = _with_terms(Task(design, model._columns, likelihood, link, forced, counts=counts), model)
         labels = coefficient_labels(model, names), feature_labels(names, model.support_.shape)

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 import numpy as np
+from scipy import linalg, optimize
 
 from steinindex._design.storage import spans
 from steinindex._linalg import ROWS_AT_ONCE, block_gram, block_spans, regularised, weighted_covariance
@@ -19,6 +20,15 @@ class Linearised:
     information: Array
     gradient: Array  # downhill
     absorbed: Array  # how the link's whitened coefficients follow each of them
+
+    def step(self) -> Array:
+        return np.linalg.solve(self.information, self.gradient)
+
+    def signed_step(self, parameters: Array, signs: Array) -> Array:
+        """The best step after which each parameter has its sign or is zero, by non-negative least squares."""
+        lower = np.linalg.cholesky(regularised(self.information))
+        target = linalg.solve_triangular(lower, self.gradient, lower=True) + parameters @ lower
+        return signs * optimize.nnls(lower.T * signs, target, maxiter=30 * len(signs))[0] - parameters
 
 
 def linearise(fit: Fit, features: list[Array], mixing: float) -> Linearised:
@@ -73,7 +83,7 @@ def refine(task: Task, structure: Structure, steps: int, eta: Array | None = Non
     `blur` says how vague the indices are, if no earlier fit tells.
     """
     likelihood, monotone = task.likelihood, task.link == "monotone" and structure.indices.shape[1] == 1
-    structure = _standardised(structure, likelihood.weights)
+    structure = _standardised(structure.one_signed() if task.positive else structure, likelihood.weights)
     if monotone:
         structure = _rising(task, structure)
     blur = blur if eta is None else blur_of(likelihood, structure.df, eta)
@@ -90,7 +100,7 @@ def refine(task: Task, structure: Structure, steps: int, eta: Array | None = Non
     tolerance = constants.STEP_TOLERANCE * (structure.df + 1) * (1 if steps > constants.ROUGH_STEPS else 10)
     for _ in range(steps if fit.k else 0):
         model = linearise(fit, fit.structure.features, constants.MIXING_DAMPING)
-        step = np.linalg.solve(model.information, model.gradient)
+        step = model.signed_step(*fit.structure.with_signs()) if task.positive else model.step()
         if step @ model.gradient < tolerance * fit.dispersion:
             break
         for length in constants.STEP_LENGTHS:

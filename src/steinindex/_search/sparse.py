@@ -50,6 +50,17 @@ class Sparse(Structure):
     def scaled(self, factors: Array) -> Self:
         return replace(self, coefficients=self.coefficients * factors)
 
+    @property
+    def signs(self) -> Array:
+        """Of the greater part of each direction."""
+        return np.where((self.coefficients * np.abs(self.coefficients)).sum(axis=0) < 0, -1.0, 1.0)
+
+    def one_signed(self) -> Self:
+        return replace(self, coefficients=self.coefficients * (self.coefficients * self.signs > 0))
+
+    def with_signs(self) -> tuple[Array, Array]:
+        return self.coefficients.T[self.free.T], np.repeat(self.signs, self.free.sum(axis=0))
+
     def price(self, task: Task) -> float:
         n_columns, k = self.free.shape
         chosen, further = max(n_columns - len(task.forced), 0), int(self.free.sum()) - n_columns
@@ -75,6 +86,14 @@ class Sparse(Structure):
     @property
     def pattern(self) -> bytes:
         return self.columns.tobytes() + self.free.tobytes()
+
+
+class Mixture(Sparse):
+    """Every column was offered, and only the sign constraint has set any to zero."""
+
+    def price(self, task: Task) -> float:
+        # Akaike's. Of useless columns half get a weight, and each of those gains 1.
+        return 2.0 * float(self.free.sum())
 
 
 def as_sparse(fit: Fit) -> Sparse:
@@ -103,6 +122,8 @@ def score_statistics(fits: list[Fit]) -> list[Array]:
         np.hstack([fit.sensitivity.scores for fit in fits]),
         np.hstack([fit.sensitivity.curvature.diagonal(axis1=1, axis2=2) for fit in fits]),
     )
+    if fits[0].task.positive:
+        scores *= scores * np.concatenate([as_sparse(fit).signs for fit in fits]) > 0
     statistics = scores**2 / (variances + 1e-12 * variances.max(axis=0) + 1e-300)
     return np.hsplit(statistics + 1e-200 * design.statistics.varies[:, None], len(fits))
 
@@ -118,6 +139,8 @@ def develop(
 
     The first rounds sell columns at `discounts`. `size` fixes their number.
     """
+    if task.positive:
+        starts = [own for start in starts for own in _of_either_sign(start)]
     fits = _leaders(
         [refine(task, start, constants.ROUGH_STEPS, eta, constants.START_BLUR) for start in starts], len(starts)
     )
@@ -139,7 +162,8 @@ def develop(
             break
     best = min(settled + fits, key=lambda fit: fit.standing)
     best = best if size or best.k > 1 else _without_passengers(_pruned(best))
-    return refine(task, best.structure, constants.FINAL_STEPS, best.smooth.eta)
+    best = refine(task, best.structure, constants.FINAL_STEPS, best.smooth.eta)
+    return _with_small_weights(best) if task.positive and not size else best
 
 
 def neighbours(fit: Fit, count: int) -> list[Sparse]:
@@ -177,6 +201,31 @@ def most_columns(task: Task) -> int:
         min(int(task.likelihood.n_informative) // constants.ROWS_PER_COLUMN, constants.MOST_PARAMETERS // 2),
         len(task.forced) + 1,
     )
+
+
+def _of_either_sign(start: Sparse) -> list[Sparse]:
+    """With the positive part of its last direction, and with the negative part, if it has those."""
+    last = np.arange(start.free.shape[1]) == start.free.shape[1] - 1
+    parts = (start.coefficients * ~(last & (sign * start.coefficients < 0)) for sign in (1, -1))
+    return [replace(start, coefficients=own) for own in parts if np.abs(own[:, -1]).max() > 1e-9] or [start]
+
+
+def _with_small_weights(fit: Fit) -> Fit:
+    """The sign constraint selects by itself, and keeps the small weights of correlated columns that a price would not.
+
+    Among many columns it also keeps much noise, so there the weights that it adds must pay for themselves together.
+    """
+    task, structure = fit.task, as_sparse(fit)
+    most = min(task.likelihood.n_informative / constants.ROWS_FOR_ONE_STEP, constants.MOST_DENSE_PARAMETERS)
+    if fit.k > 1 or task.n_varying > most or task.n_varying * task.design.n_rows > constants.MOST_ENTRIES:
+        return fit
+    columns = np.union1d(structure.columns, np.flatnonzero(task.design.statistics.varies))
+    start = Mixture(columns, task.design.columns(columns), structure.over(columns)[0], np.ones((len(columns), 1), bool))
+    whole = refine(task, start, constants.FINAL_STEPS, fit.smooth.eta)
+    unused = (np.abs(as_sparse(whole).coefficients[:, 0]) < 1e-9) & ~np.isin(columns, task.forced)
+    whole = refine(task, as_sparse(whole).without(np.flatnonzero(unused)), constants.ROUGH_STEPS, whole.smooth.eta)
+    pays = fit.smooth.cost - whole.smooth.cost > 2 * (whole.structure.df - structure.df)
+    return whole if pays or task.n_varying <= constants.FEW_COLUMNS else fit
 
 
 def _pruned(fit: Fit) -> Fit:
@@ -262,7 +311,8 @@ def _anchors(coefficients: Array, forced: Array) -> Array:
 def _sweep(fit: Fit, pool: Array, values: Array, offered: Array) -> Sweep:
     model = linearise(fit, [_some(values, own) for own in offered.T], mixing=1.0)
     present, active = (array.T[offered.T] for array in as_sparse(fit).over(pool))
-    return Sweep(model.information, model.gradient + model.information @ present, active)
+    signs = np.repeat(as_sparse(fit).signs, offered.sum(axis=0)) if fit.task.positive else None
+    return Sweep(model.information, model.gradient + model.information @ present, active, signs)
 
 
 def _some(values: Array, mask: Array) -> Array:

@@ -8,10 +8,13 @@ from steinindex._typing import Array
 
 
 class Sweep:
-    """Maximise 2 bᵀθ − θᵀAθ over a changing set of active parameters, the others being zero."""
+    """Maximise 2 bᵀθ − θᵀAθ over a changing set of active parameters, the others being zero.
 
-    def __init__(self, gram: Array, pull: Array, active: Array) -> None:
-        self.active, n = active.copy(), len(pull)
+    With `signs`, a parameter that has or would get the other sign is worth nothing.
+    """
+
+    def __init__(self, gram: Array, pull: Array, active: Array, signs: Array | None = None) -> None:
+        self.active, self._signs, n = active.copy(), signs, len(pull)
         self._sizes = np.abs(gram.diagonal()) + 1e-40
         self._floor = 1e-9 * self._sizes
         self._table = table = np.zeros((n + 1, n + 1))
@@ -32,6 +35,8 @@ class Sweep:
         """For each parameter, the objective with it less the objective without it."""
         pivots = self._table.diagonal()[:-1]
         irreplaceable = self.active | (pivots > self._floor)
+        if self._signs is not None:
+            irreplaceable &= self._signs * self._table[:-1, -1] > 0
         return irreplaceable * self._table[:-1, -1] ** 2 / (np.abs(pivots) + 1e-100)
 
     def toggle(self, which: int) -> None:
