@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from itertools import accumulate, pairwise
 
 import numpy as np
+from scipy.linalg import lapack
 
 from steinindex._typing import Array
 
@@ -70,6 +71,11 @@ def winsorised(values: Array, weights: Array) -> Array:
         for deviations in (median - values, values - median)
     )
     return values.clip(median - 3 * low, median + 3 * high)
+
+
+def inverse_cholesky(matrix: Array) -> Array:
+    """R, lower triangular, such that RᵀR inverts the matrix."""
+    return lapack.dtrtri(np.linalg.cholesky(matrix), lower=1)[0] if len(matrix) else matrix
 
 
 def regularised(matrix: Array, share: float = 1e-10) -> Array:

@@ -15,13 +15,10 @@ from steinindex._inference.sandwich import MOST_LEVERAGE, Units, Whitened
 from steinindex._inference.training import Training
 from steinindex._likelihoods import class_contrasts
 from steinindex._linalg import block_spans, weighted_covariance, weighted_mean
-from steinindex._search import constants
-from steinindex._search.blend import blend
 from steinindex._search.dense import dense_fit, has_room_for_dense
 from steinindex._search.growth import SPARSE
-from steinindex._search.heldout import dealt_folds
 from steinindex._search.refine import linearise, refine
-from steinindex._search.shrinkage import LeastSquares
+from steinindex._search.shrinkage import shrunk_fit
 from steinindex._search.sparse import Sparse, as_sparse
 from steinindex._search.task import Fit
 from steinindex._threads import one_blas_thread
@@ -227,19 +224,16 @@ def _left_out_indices(training: Training) -> tuple[Array, str | None]:
 
 
 def _held_out(training: Training) -> tuple[Array, Array, Fit] | None:
-    """A shrunk index looks too good on its own rows, so its link is judged on indices from other folds."""
+    """A shrunk index looks too good on its own rows, so its link is judged on left-out indices."""
     task, k = training.fitted(Sparse.of_indices(training.indices), 0).task, training.model.n_components_
-    folds = dealt_folds(task.design, task.likelihood.y, task.draws, constants.FOLDS, training.units.groups, seed=0)
-    blended, weights = blend(LeastSquares(SPARSE.null_fit(task), folds), k, k), task.likelihood.weights
-    if blended is None:
+    shrunk, weights = shrunk_fit(SPARSE.null_fit(task), k, k), task.likelihood.weights
+    if shrunk is None:
         return None
-    covariance = weighted_covariance(
-        np.hstack([training.indices, task.design.dot(blended.coefficients[:, -1])]), weights
-    )
-    indices = blended.fit.structure.indices @ np.linalg.pinv(np.linalg.lstsq(covariance[:k, :k], covariance[:k, k:])[0])
-    indices -= weighted_mean(indices, blended.fit.task.likelihood.weights)
-    held = replace(blended.fit.task, link=training.model.link)
-    return folds.rows, indices, refine(held, Sparse.of_indices(indices), 0, blended.fit.smooth.eta)
+    covariance = weighted_covariance(np.hstack([training.indices, task.design.dot(shrunk.coefficients)]), weights)
+    indices = shrunk.fit.structure.indices @ np.linalg.pinv(np.linalg.lstsq(covariance[:k, :k], covariance[:k, k:])[0])
+    indices -= weighted_mean(indices, weights)
+    held = replace(task, link=training.model.link)
+    return np.arange(len(weights)), indices, refine(held, Sparse.of_indices(indices), 0, shrunk.fit.smooth.eta)
 
 
 def _on_normal_scale(eta: Array, inverse_link: str) -> tuple[Array, Array]:

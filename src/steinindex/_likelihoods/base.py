@@ -81,6 +81,11 @@ class Likelihood(ABC):
         residuals, curvature = self.derivatives(eta)
         return self.weights[:, None] * residuals, self.weights[:, None, None] * curvature
 
+    def without_tuning(self, eta: Array, df: float, draws: Array) -> Array:
+        """Left-out η, less each row's own pull on `df` further parameters that were fitted with it."""
+        residuals, curvature = self.weighted_derivatives(eta)
+        return eta - min(df, self.n_informative / 2) / np.einsum("iaa->", curvature) * residuals / draws[:, None]
+
     def cost(self, deviance: float) -> float:
         """Twice the negative log likelihood at the best dispersion, up to a constant."""
         dispersion = self.dispersion(deviance)

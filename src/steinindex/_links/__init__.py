@@ -1,6 +1,7 @@
 """The unknown functions: penalised bases for the link and the terms, their fit, and the forms that predict."""
 
 from steinindex._links.basis import Basis, Radial, basis_for
+from steinindex._links.kernel import Kernel, KernelBasis, along, similarities
 from steinindex._links.link import Link
 from steinindex._links.smoother import Smooth, fit_smooth
 from steinindex._links.term import Term
@@ -9,13 +10,17 @@ from steinindex._links.term_basis import NO_TERMS, Piece, TermBasis, pieces_of
 __all__ = [
     "NO_TERMS",
     "Basis",
+    "Kernel",
+    "KernelBasis",
     "Link",
     "Piece",
     "Radial",
     "Smooth",
     "Term",
     "TermBasis",
+    "along",
     "basis_for",
     "fit_smooth",
     "pieces_of",
+    "similarities",
 ]

@@ -1,6 +1,6 @@
 """The fitted link, as users call it."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
@@ -9,6 +9,7 @@ from scipy import special
 from steinindex._likelihoods import INVERSE_LINKS, Likelihood, class_contrasts
 from steinindex._linalg import in_row_blocks, regularised, weighted_covariance
 from steinindex._links.basis import Basis
+from steinindex._links.kernel import Kernel
 from steinindex._links.smoother import Smooth
 from steinindex._typing import Array
 
@@ -39,6 +40,7 @@ class Link:
     support: tuple[float, float] = (-np.inf, np.inf)  # of y
     ceiling: float = np.inf  # the η past which a mean no longer grows exponentially
     has_terms: bool = False
+    kernel: Kernel | None = None  # added to the function of the basis, which then takes only some of the indices
 
     @classmethod
     def from_smooth(cls, smooth: Smooth, indices: Array, likelihood: Likelihood) -> Self:
@@ -54,6 +56,17 @@ class Link:
         units = likelihood.inverse_link, likelihood.shift, likelihood.scale
         ceiling = float(smooth.eta[weights > 0].max()) if likelihood.inverse_link == "exp" else np.inf
         return cls(*shape, bend_range, *units, ceiling=ceiling, has_terms=bool(smooth.terms.pieces))
+
+    def scaled(self, factor: float, shift: Array) -> Self:
+        """With the function of the basis multiplied by `factor`, and then `shift` added."""
+        coefficients = factor * self.coefficients + np.outer(np.arange(len(self.coefficients)) == 0, shift)
+        bend_range = factor * self.bend_range + shift
+        return replace(self, coefficients=coefficients, trend=factor * self.trend, bend_range=bend_range)
+
+    def of_other_indices(self, to_own: Array) -> Self:
+        """The same function, of indices that give its own when multiplied by this matrix."""
+        kernel = self.kernel and replace(self.kernel, mixing=to_own @ self.kernel.mixing)
+        return replace(self, mixing=to_own @ self.mixing, kernel=kernel)
 
     def __call__(self, indices: Any) -> Array:
         return self.mean(self.linear_predictor(indices))
@@ -97,7 +110,8 @@ class Link:
 
     def of_indices(self, indices: Array) -> Array:
         """η without the terms."""
-        return in_row_blocks(self._extrapolated, indices @ self.mixing)
+        eta = in_row_blocks(self._extrapolated, indices @ self.mixing)
+        return eta + self.kernel(indices) if self.kernel else eta
 
     def _extrapolated(self, indices: Array) -> Array:
         inside = indices.clip(self.low, self.high)

@@ -4,10 +4,9 @@ from dataclasses import dataclass
 
 import numpy as np
 from scipy import optimize
-from scipy.linalg import lapack
 
 from steinindex._likelihoods import Likelihood
-from steinindex._linalg import block_gram
+from steinindex._linalg import block_gram, inverse_cholesky
 from steinindex._links.basis import Basis
 from steinindex._links.term_basis import KINDS, NO_TERMS, TermBasis
 from steinindex._typing import Array
@@ -157,7 +156,7 @@ def _choose_penalties(
     for remaining in range(updates if len(traces) else 0, -1, -1):
         penalties = np.minimum(np.maximum(penalties, least), most)
         diagonal = np.append(penalties, likelihood.least_penalty)[blocks]
-        root = _inverse_cholesky(model.gram + np.diag(diagonal + 1e-12 * sizes))
+        root = inverse_cholesky(model.gram + np.diag(diagonal + 1e-12 * sizes))
         shares = 1 - diagonal * np.einsum("ij,ij->j", root, root)
         if remaining:
             flat = root.T @ (root @ model.pull)
@@ -174,7 +173,3 @@ def _feasible(point: Array, normals: Array) -> Array:
     # The normals outnumber the dimensions, and without a trace of ridge the solver may stop short.
     ridged = np.vstack([normals, 1e-7 * np.eye(normals.shape[1])])
     return point + normals @ optimize.nnls(ridged, np.r_[-point, np.zeros(normals.shape[1])], maxiter=5000)[0]
-
-
-def _inverse_cholesky(matrix: Array) -> Array:
-    return lapack.dtrtri(np.linalg.cholesky(matrix), lower=1)[0]

@@ -76,8 +76,10 @@ SCHEMA: dict[str, Kind] = {
     "link": Kind(
         "steinindex._links",
         "Link",
-        "basis coefficients mixing low high trend bend_range inverse_link shift scale support ceiling has_terms",
+        "basis coefficients mixing low high trend bend_range inverse_link shift scale support ceiling has_terms "
+        "kernel?",
     ),
+    "kernel": Kind("steinindex._links", "Kernel", "mixing knots warps centres coefficients main_effects"),
     "basis": Kind("steinindex._links", "Basis", "n_indices quadratic radials"),
     "radial": Kind("steinindex._links", "Radial", "axes centres mixing"),
     "term": Kind("steinindex._links", "Term", "knots values gap known levels"),

@@ -1,17 +1,20 @@
 """The fits that compete, each made when it is first asked for, on all the rows or on a fold's."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
 
 from steinindex._likelihoods import Likelihood, Response
 from steinindex._search import constants
-from steinindex._search.additive import Additive, Offer
-from steinindex._search.dense import with_whole_factors
+from steinindex._search.additive import Additive, Offer, with_lines_as_index
+from steinindex._search.averaging import Average, Predictor
+from steinindex._search.dense import dense_fit, with_whole_factors
 from steinindex._search.growth import SPARSE
+from steinindex._search.model import Model
 from steinindex._search.noise import with_best_inverse_link
-from steinindex._search.refine import refine
+from steinindex._search.refine import left_out, refine
+from steinindex._search.shrinkage import Shrunk, shrunk_fit
 from steinindex._search.sparse import Sparse, column_worths, score_statistics
 from steinindex._search.structured import (
     Plan,
@@ -26,6 +29,30 @@ from steinindex._search.task import Fit, Task
 from steinindex._typing import Array
 
 
+@dataclass(frozen=True, eq=False)
+class Plain:
+    """A link and terms that were fitted together. With a `kind`, its lines are reported as an index of that kind."""
+
+    fit: Fit
+    kind: type[Sparse] | None = None
+    fixed: int = 0  # the first so many pieces are the task's own
+
+    @property
+    def task(self) -> Task:
+        return self.fit.task
+
+    @cached_property
+    def left_out(self) -> Array:
+        df = constants.DF_PER_VARIANCE * (len(self.fit.smooth.terms.pieces) - self.fixed)
+        return self.task.likelihood.without_tuning(left_out(self.fit), df, self.task.draws) if df else left_out(self.fit)
+
+    def predicted(self, rows: Array) -> Array:
+        return self.fit.predicted(rows)
+
+    def model(self) -> Model:
+        return Model.from_fit(with_lines_as_index(self.fit, self.fixed, self.kind) if self.kind else self.fit)
+
+
 @dataclass(eq=False)
 class Fits:
     task: Task
@@ -34,6 +61,7 @@ class Fits:
     offer: Offer
     response: Response | None
     whole: "Fits | None" = None  # those on all the rows, if these are a fold's
+    _additives: dict[str, Additive] = field(default_factory=dict)  # by inverse link
 
     def on_shares(self, shares: Array) -> "Fits":
         """For a fold's share of each row."""
@@ -55,16 +83,44 @@ class Fits:
         return with_whole_factors(self.structured)
 
     @cached_property
+    def shrunk(self) -> Shrunk | None:
+        fewest = max(self.plan.fewest_indices, self.plan.shrinkage == "always")
+        most = self.whole.shrunk.fit.k if self.whole and self.whole.shrunk else self.plan.most_indices
+        return shrunk_fit(self.constant, fewest, most)
+
+    @cached_property
+    def dense(self) -> Fit:
+        return dense_fit(self.task, self.structured.structure.directions(self.task.design.n_columns))
+
+    @cached_property
     def additive(self) -> Additive:
         """Terms add up on one scale, so it matters more to them than to a link."""
-        own, fixed = self.task.likelihood, len(self.task.terms.pieces)
         if self.whole is not None:
-            own = replace(own, inverse_link=self.whole.additive.whole.task.likelihood.inverse_link)
+            return self._additive_under(self.whole.additive.whole.task.likelihood)
+        best = with_best_inverse_link(lambda own: self._additive_under(own).whole, self.task.likelihood, self.response)
+        return self._additive_under(best.task.likelihood)
 
-        def fit_under(likelihood: Likelihood) -> Fit:
-            return Additive.beside(SPARSE.null_fit(replace(self.task, likelihood=likelihood)), self.offer).whole
+    def _additive_under(self, like: Likelihood) -> Additive:
+        if (name := like.inverse_link) not in self._additives:
+            task = replace(self.task, likelihood=replace(self.task.likelihood, inverse_link=name))
+            self._additives[name] = Additive.beside(SPARSE.null_fit(task), self.offer)
+        return self._additives[name]
 
-        return Additive(with_best_inverse_link(fit_under, own, self.response), fixed)
+    def average(self, standing: Predictor) -> Average:
+        """With a kernel on the structured fit's indices and the columns that matter most, and any further terms."""
+        additive, found, design = self._additive_under(standing.task.likelihood), self.structured, self.task.design
+        plain = [replace(standing, kind=None) if isinstance(standing, Plain) else standing]
+        if self.offer.is_whole and not (isinstance(standing, Plain) and standing.fit is additive.dense):
+            plain.append(Plain(additive.dense, fixed=additive.fixed))
+        owners, varies = self.task.columns.owners, design.statistics.varies
+        # A factor's importance is shared among its levels, by how common they are.
+        sizes = varies * np.where(np.isin(owners, list(self.task.columns.levels)), design.statistics.scale**2, 1.0)
+        squares = np.array([Model.from_fit(additive.whole).importances, Model.from_fit(found).importances]) ** 2
+        squares = np.vstack([squares, standing.model().importances ** 2]) if isinstance(standing, Shrunk) else squares
+        squares = (squares / squares.sum(axis=1, keepdims=True).clip(1e-300)).sum(axis=0)
+        squares += constants.LEAST_IMPORTANCE / len(squares)
+        importances = sizes * (squares / self.task.columns.summed(sizes).clip(1e-300))[owners]
+        return Average.of(plain, found.structure, importances, self.offer.reading)
 
     @cached_property
     def indices_and_terms(self) -> Fit:
@@ -91,6 +147,15 @@ def is_decisive(fit: Fit) -> bool:
         worths = column_worths(fit)[~np.isin(fit.structure.columns, fit.task.forced)]
         return bool(worths.min(initial=np.inf) >= constants.DECISIVE)
     return True
+
+
+def stands_apart(fit: Fit) -> bool:
+    """Whether most columns are unrelated to the indices. Otherwise the residuals hide what they could add."""
+    task, weights = fit.task, fit.task.likelihood.weights
+    squares = (task.design.transpose_dot(fit.structure.indices)[0] ** 2).mean(axis=1) / weights.sum()
+    if not isinstance(fit.structure, Sparse):
+        return True
+    return bool(np.median(squares[task.design.statistics.varies]) < constants.UNRELATED)
 
 
 def leftover(fit: Fit) -> float:

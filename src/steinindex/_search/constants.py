@@ -5,8 +5,6 @@ Costs and prices are in units of twice a log likelihood, where a useless paramet
 
 from dataclasses import dataclass
 
-import numpy as np
-
 # Refinement
 
 STEP_TOLERANCE = 0.005  # per parameter; a step that gains less is small beside the sampling error
@@ -107,6 +105,10 @@ GAIN_CAPS = (0.99, 0.9, 0.7, 0.4)  # quantiles of the rows' gains
 CHEAP_PRICE = 0.5  # per row; a search that costs less cannot have explained much of the noise
 LEFTOVER_LIMIT = 4.0  # standard deviations; wide, because even mild correlation widens the spread
 LEFTOVER_SIGNAL = 2.0  # likewise; more than this is worth a dense refinement
+UNRELATED = 2.0  # the median χ² of the columns with an index; it is 0.45 for independent ones
+DF_PER_VARIANCE = 0.5  # what fitting the variance of a term, or the width of an axis, spends on real tables
+PRIOR_DF = 2.0  # likewise for the prior of a shrunk fit
+TALL_ROWS = 10  # per column, from which a search has too little freedom to flatter the left-out rows much
 DECISIVE = 2.0  # times its price that the weakest column must be worth for shrinkage not to be tried
 FEW_ROWS = 200  # below about this many, heavy tails let a search gain more from noise than its price assumes
 LEAST_ROWS_OF_EVIDENCE = 15  # that dependent rows are taken to be worth; fewer could select nothing
@@ -119,19 +121,32 @@ VISIBLE = 0.05  # of a direction's largest entry; a reader takes smaller ones fo
 
 # Shrinkage
 
-SEEN_MARGIN = 1.1  # how much worse than held-out rows the training rows may fit by chance
-BLEND_PRIOR = (0.5, 0.5)  # shares of ridge and lasso; few rows cannot estimate better ones
-BLEND_SPREAD = 0.25  # their prior standard deviation
-TALL_ROWS = 10  # rows per column, beyond which shrinkage hardly flatters the training rows
-RIDGE_PENALTIES = np.geomspace(1e-10, 1e2, 49)  # times the largest eigenvalue; spectra need the smallest
-RIDGE_STEPS = 150  # two passes each; stopping sooner only shrinks a little more
-RIDGE_ENTRIES = 2**25  # the most numbers kept in Krylov vectors
-MOST_DENSE_PARAMETERS = 600  # refined through the link; each step costs n times the square of this
-MOST_ENTRIES = 2**26  # gathered for that; with more rows the sparse search can afford every useful column
-LEAST_PLAUSIBILITY = 0.05  # likelihood ratio below which a penalty is left out of the average
-LASSO_SEGMENTS = 8  # of the path; it stops after the one in which the held-out error turns up
-LASSO_SLACK = 0.02  # a column that exceeds the penalty by less would get a negligible coefficient
-LASSO_PENALTIES = 25  # about a fifth apart; the average over plausible ones fills the gaps
-LASSO_DEPTHS = (1e-3, 1e-2)  # the least penalty over the greatest, for tall X and for wide X, which interpolates sooner
-LASSO_COLUMNS = 100  # in the first working set
-MOST_LASSO_COLUMNS = 1000  # a lasso that needs more is no better than ridge
+SHRINKAGE_ROUNDS = 6  # of linearising the link; most fits stop gaining after two or three
+SHARE_SPREAD = 0.2  # the prior standard deviation of a fit's share in an average; few rows cannot estimate it better
+TOTAL_SHARE_SPREAD = 0.2  # likewise for the sum of the shares, which exceeds 1 where every member is too cautious
+USEFUL_AXIS = 3.0  # standard errors by which a further combination of the outputs must be predicted
+MOST_RANK = 4000  # of a design that is rotated to its eigenbasis, which costs the cube of this
+MOST_OPERATIONS = 1e11  # for its Gram matrix; a larger design gets a ridge fit, from passes over X
+KRYLOV_STEPS = 50  # two passes each; stopping sooner only shrinks a little more
+MOST_DENSE_PARAMETERS = 600  # of several indices that are refined through the link; a step costs n times its square
+MOST_ENTRIES = 2**26  # of any matrix that is held in memory beside X
+
+# The link of many indices
+
+MOST_AXES = 32  # columns in the kernel; on real tables the terms do as well for the rest
+AXIS_KNOTS = 18
+BY_RANK = 0.6  # the share of an axis's first warp that follows its ranks
+BANDWIDTH = 1.5  # times the mean distance of a row from the middle; the kernel is then mostly of low orders
+CENTRES = 256  # half as many cost 0.004 of R² on real tables, and twice as many gain 0.001
+MORE_CENTRES = 3  # times as many, at most, for very many rows
+MOST_KERNEL_PARAMETERS = 1024  # over all outputs
+CENTRE_ROWS = 3  # the fewest distinct rows that make a centre
+NEIGHBOUR_SHARE = 0.5  # the weight of such a row, if it belongs to another centre
+WIDTH_ROUNDS = 2  # more sharpen a few tables, and overfit as many
+ROWS_FOR_WIDTHS = 4000
+GRADIENT_ROWS = 256
+FIRST_STRETCH = 0.35  # the power of an axis's share of the variance that gives its first width
+STRETCH = 0.45  # likewise of an interval's mean squared change; at a half, the prior would be that of total variation
+LEAST_STRETCH = 0.1  # of an axis's whole width, spread evenly so that no interval closes for good
+LEAST_IMPORTANCE = 0.05  # shared by all columns, so that one which acts only with others can show itself
+MAIN_EFFECT_RIDGE = 0.3  # as if the link's interactions had this share of the variance of its main effects

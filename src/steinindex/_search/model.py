@@ -1,6 +1,6 @@
 """A finished model, in the units of X: plain arrays, and nothing of how they were found."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
@@ -46,7 +46,7 @@ class Model:
         mixing = _ordered_and_signed(fit, coefficients, curvature, np.eye(fit.k) if mixing is None else mixing, weights)
         directions = columns.from_baselines(coefficients @ mixing / statistics.scale[:, None])
         lengths = np.linalg.norm(directions, axis=0)
-        link = replace(link, mixing=np.linalg.inv(mixing / lengths))
+        link = link.of_other_indices(np.linalg.inv(mixing / lengths))
         terms = smooth.terms.fitted(smooth.term_coefficients @ link.units, columns)
         support = columns.summed(support) > 0
         support[list(terms)] = True

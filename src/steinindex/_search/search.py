@@ -49,7 +49,7 @@ def search(
         fits, kept, aside = _settled(task, response, outliers, plan, again)
     choice = Choice(fits, folds, announce)
     best = choice.best()
-    model, structure = best.model(), fits.structured.structure
+    model, structure = best.fit.model(), fits.structured.structure
     link = replace(model.link, support=kept.support if kept else model.link.support)
     link = replace(link, ceiling=np.inf) if task.link == "linear" else link
     link = _balanced(link, model, kept) if kept and kept.loss == "auto" else link

@@ -1,0 +1,142 @@
+"""Fit a kernel on many axes, and learn from its own gradients how far to stretch each part of each axis."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from steinindex._linalg import weighted_covariance, weighted_mean, weighted_quantiles
+from steinindex._links import Kernel, KernelBasis, TermBasis, along, fit_smooth, similarities
+from steinindex._search import constants
+from steinindex._search.refine import left_out
+from steinindex._search.sparse import Sparse
+from steinindex._search.task import Fit, Task
+from steinindex._typing import Array
+
+
+@dataclass(frozen=True, eq=False)
+class KernelFit:
+    axes: Array  # at all the rows
+    kernel: Kernel  # of the axes, with `level` added
+    level: Array
+    terms: TermBasis  # the task's own, at all the rows
+    fit: Fit  # on `rows` alone
+    rows: Array
+    tuned: float = 0.0  # degrees of freedom that went into the axes and their widths
+
+    def predicted(self, rows: Array | slice) -> Array:
+        terms = self.terms.values[rows] @ self.fit.smooth.term_coefficients if self.terms.pieces else 0
+        return self.level + self.kernel(self.axes[rows]) + terms
+
+    @cached_property
+    def left_out(self) -> Array:
+        unused = np.setdiff1d(np.arange(len(self.axes)), self.rows)
+        eta = np.empty((len(self.axes), len(self.level)))
+        task, eta[unused] = self.fit.task, self.predicted(unused)
+        eta[self.rows] = task.likelihood.without_tuning(left_out(self.fit), self.tuned, task.draws)
+        return eta
+
+
+def kernel_fit(task: Task, axes: Array, importances: Array, spent: float) -> KernelFit:
+    """`axes` are standardised, of shape (n, axes). The first round stretches each according to its importance.
+
+    `spent` counts the parameters that were fitted to make the axes.
+    """
+    weights, n_outputs, n = task.likelihood.weights, len(task.likelihood.constant()), task.likelihood.n
+    knots = np.array([_knots(axis, weights) for axis in axes.T])
+    plain = _plain_widths(knots)
+    widths, fit = plain * importances[:, None] ** constants.FIRST_STRETCH, None
+    usual = min(constants.CENTRES, max(constants.MOST_KERNEL_PARAMETERS // n_outputs, constants.LARGEST_START))
+    # Learning the widths needs no more than a sample of many rows, but the last fit gains from more centres.
+    last = int(usual * np.clip((n / constants.ROWS_FOR_WIDTHS) ** 0.5 / n_outputs, 1, constants.MORE_CENTRES))
+    sizes = [(usual, constants.ROWS_FOR_WIDTHS)] * constants.WIDTH_ROUNDS + [
+        (last, constants.MOST_ENTRIES // 2 // last)
+    ]
+    for n_centres, n_rows in sizes:
+        rows = representatives(axes, weights, n_rows)[0] if n > n_rows else np.flatnonzero(weights)
+        widths = widths if fit is None else _restretched(fit, plain)
+        fit = _fitted(task, axes, rows, knots, widths, n_centres, fit)
+    assert fit is not None
+    return replace(fit, tuned=spent + constants.DF_PER_VARIANCE * len(plain))
+
+
+def representatives(points: Array, weights: Array, count: int) -> tuple[Array, Array]:
+    """Up to `count` rows, drawn in proportion to their weights, and how often each was. Their order does not matter."""
+    prints = points @ np.random.default_rng(0).standard_normal(points.shape[1])
+    order = np.argsort(prints, kind="stable")
+    drawn = order[np.searchsorted(np.cumsum(weights[order]) / weights.sum(), (np.arange(count) + 1 / np.e) / count)]
+    return np.unique(drawn, return_counts=True)
+
+
+def _knots(axis: Array, weights: Array) -> Array:
+    """Its values if they are few, and otherwise its quantiles, closer together in the tails."""
+    count, distinct = constants.AXIS_KNOTS, np.unique(axis[weights > 0].round(9))
+    if len(distinct) > count:
+        levels = np.r_[0, 0.01, np.linspace(0, 1, count - 2)[1:-1], 0.99, 1]
+        distinct = np.unique(weighted_quantiles(axis, weights, levels.tolist()).round(9))
+    return np.pad(distinct, (0, count - len(distinct)), mode="edge")
+
+
+def _plain_widths(knots: Array) -> Array:
+    """Partly by rank, which suits any skew, and partly by distance. Two values are as far apart as quartiles are."""
+    gaps = np.diff(knots, axis=1)
+    counts = np.count_nonzero(gaps, axis=1, keepdims=True)
+    by_distance = gaps / np.sqrt(12)  # the range of an even spread of unit variance
+    mixed = constants.BY_RANK * (gaps > 0) / counts.clip(1) + (1 - constants.BY_RANK) * by_distance
+    return np.where(counts > 1, mixed, 0.5 * (gaps > 0))
+
+
+def _fitted(
+    task: Task, axes: Array, rows: Array, knots: Array, widths: Array, n_centres: int, before: KernelFit | None
+) -> KernelFit:
+    own = task.on_rows(rows)
+    weights, warps = own.likelihood.weights, np.pad(widths.cumsum(axis=1), [(0, 0), (1, 0)])
+    warped = along(axes[rows], knots, warps)
+    spread = (
+        constants.BANDWIDTH * weighted_mean(np.abs(warped - weighted_mean(warped, weights)), weights).sum() + 1e-300
+    )
+    basis = KernelBasis(0, centres=_centres(warped / spread, weights, n_centres))
+    is_like = before is not None and np.array_equal(before.rows, rows)
+    eta = None if before is None else before.fit.smooth.eta if is_like else before.predicted(rows)
+    smooth = fit_smooth(basis, warped / spread, own.likelihood, terms=own.terms, eta=eta)
+    level, coefficients = basis.of_centres(smooth.coefficients[: basis.size])
+    none = np.zeros((*knots.shape, len(level)))
+    kernel = Kernel(np.eye(len(knots)), knots, warps / spread, basis.centres, coefficients, none)
+    return KernelFit(axes, kernel, level, task.terms, Fit(own, Sparse.of_indices(warped[:, :0]), smooth), rows)
+
+
+def _centres(points: Array, weights: Array, count: int) -> Array:
+    """A step of k-means among the distinct points. Each centre also draws on its nearest few, and so is not a row."""
+    prints = (points @ np.random.default_rng(0).standard_normal(points.shape[1])).round(9)
+    _, firsts, copies = np.unique(prints, return_index=True, return_inverse=True)
+    points, weights = points[firsts], np.bincount(copies, weights)
+    seeds = points if len(points) <= count else points[representatives(points, weights, count)[0]]
+    distances = ((seeds**2).sum(axis=1)[:, None] + (points**2).sum(axis=1) - 2 * seeds @ points.T).round(9)
+    shares = 1.0 * (np.arange(len(seeds))[:, None] == distances.argmin(axis=0))
+    nearest = np.argpartition(distances, min(constants.CENTRE_ROWS, len(points)) - 1)[:, : constants.CENTRE_ROWS]
+    is_near = distances <= np.take_along_axis(distances, nearest, 1).max(axis=1, keepdims=True)
+    shares = np.maximum(shares, constants.NEIGHBOUR_SHARE * is_near) * weights
+    return shares @ points / shares.sum(axis=1, keepdims=True)
+
+
+def _restretched(fit: KernelFit, plain: Array) -> Array:
+    """Each interval's width follows how much the fit changes across it, with the other axes as they are in the rows."""
+    kernel, smooth, weights = fit.kernel, fit.fit.smooth, fit.fit.task.likelihood.weights
+    sample, counts = representatives(fit.axes[fit.rows], weights, constants.GRADIENT_ROWS)
+    points = along(fit.axes[fit.rows[sample]], kernel.knots, kernel.warps)
+    # A change counts for less where the prediction is near a bound.
+    counts = counts * np.sqrt(np.einsum("iaa->i", smooth.curvature[sample]) / weights[sample])
+    whole, changes = similarities(points, kernel.centres), np.empty_like(plain)
+    for axis, (warp, centres) in enumerate(zip(kernel.warps, kernel.centres.T, strict=True)):
+        steps = np.diff(np.exp(-np.abs(warp - centres[:, None])), axis=1)
+        others = whole * np.exp(np.abs(points[:, axis, None] - centres))
+        moves = others @ (steps[:, :, None] * kernel.coefficients[:, None]).reshape(len(centres), -1)
+        changes[axis] = (counts @ moves**2).reshape(len(warp) - 1, -1).sum(axis=1)
+    widths = plain * (changes / (plain**2 + 1e-300)) ** constants.STRETCH + 1e-100 * plain
+    return widths + constants.LEAST_STRETCH * plain * (widths.sum(axis=1) / plain.sum(axis=1).clip(1e-300))[:, None]
+
+
+def standardised_axes(values: Array, weights: Array) -> tuple[Array, Array]:
+    """With unit variance, and the factors that give it."""
+    factors = 1 / np.sqrt(weighted_covariance(values, weights).diagonal() + 1e-300)
+    return values * factors, factors
