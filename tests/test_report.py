@@ -8,7 +8,7 @@ import pytest
 from scipy import sparse
 
 import steinindex
-from steinindex import IndexClassifier, IndexRegressor, NoSignalWarning, infer, write_report
+from steinindex import IndexClassifier, IndexRegressor, NoSignalWarning, effects, infer, write_report
 from steinindex._cli import main
 from steinindex.datasets import make_index_model
 
@@ -43,10 +43,10 @@ def test_report_states_the_findings_and_keeps_names_as_text(tmp_path):
     page = Page(write_report(model, X, y, tmp_path / "new" / "fit.html", folds=2))
     assert not page.tags & {"script", "b", "link"}
     assert all(name in page.text for name in [*NAMES, y.name, "using 4 of 4", "predicts better than a linear model"])
-    first = infer(model, X, y, standardize=True).iloc[0]
+    first = effects(model, X, y).iloc[0]
     assert f"{first['lower']:#.3g} to {first['upper']:#.3g}".replace("-", "−") in page.text
     assert len(page.pictures) == 3
-    assert all(name in page.pictures[1] for name in NAMES[:3])
+    assert all(name in page.pictures[0] for name in NAMES[:3])
 
 
 def test_an_earlier_file_is_kept_unless_asked(tmp_path):
@@ -68,23 +68,23 @@ def test_noise_is_called_noise(tmp_path):
         model = IndexRegressor().fit(X, y)
     page = Page(write_report(model, X, y, tmp_path / "report.html", folds=2))
     assert "Nothing explains the target" in page.text
-    assert "No feature is significant" in page.text
+    assert "None of the 20 features has a clear effect" in page.text
     assert not page.pictures
-    assert "95% interval" not in page.text
+    assert "higher" not in page.text
 
 
 def test_two_indices_matrices_and_classes_get_their_own_pictures(tmp_path):
     X, y, _ = make_index_model(400, 6, link=lambda u, v: 2 * u + v**2, n_nonzero=2)
     two = Page(write_report(IndexRegressor(2).fit(X, y), X, y, tmp_path / "two.html", folds=0))
-    assert "index 1" in two.pictures[0]
-    assert "index 2" in two.pictures[0]
+    assert "index 1" in two.pictures[4]
+    assert "index 2" in two.pictures[4]
     X, y, _ = make_index_model(400, (5, 4), link=lambda u: 2 * u, rank=1)
     labels = np.where(y > 0, "up", "down")
     model = IndexClassifier(1, rank=1).fit(X, labels)
     matrix = Page(write_report(model, X, labels, tmp_path / "matrix.html", groups=np.arange(400) // 4, folds=2))
-    assert "probability of up" in matrix.pictures[0]
-    assert "column" in matrix.pictures[1]
-    assert all(words in matrix.text for words in ["rank 1", "held-out groups", "dependence within groups", "AUC"])
+    assert "probability of up" in matrix.pictures[1]
+    assert "column" in matrix.pictures[0]
+    assert all(words in matrix.text for words in ["rank 1", "held-out groups", "dependence within 100 groups", "AUC"])
 
 
 def test_command_writes_a_report_and_its_model_serves_python(tmp_path):

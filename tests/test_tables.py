@@ -338,10 +338,10 @@ def test_slips_with_a_target_file_say_what_to_do(read):
     X = FRAME.drop(columns="y").assign(sample=names)
     with pytest.raises(ValueError, match="Give it as --target-file"):
         dataset_from(read(X), Roles(), read(patients, "y.csv"))
-    with pytest.raises(ValueError, match="Add 'weight' to it"):
-        dataset_from(read(X), Roles(target="y", always_include=["weight"]), read(patients, "y.csv"))
+    kept = dataset_from(read(X), Roles(target="y", always_include=["weight"]), read(patients[::-1], "y.csv"))
+    assert_allclose(kept.encoded["weight"], patients.weight)
     notes = dataset_from(read(X), Roles(target="y"), read(patients, "y.csv")).notes
-    assert any(note.startswith("Did not use 'weight':") for note in notes)
+    assert any(note.startswith("Did not use 'weight' ") for note in notes)
 
 
 def test_target_file_by_order(read):

@@ -8,6 +8,7 @@ from ._inference import credible_sets, effects, index_effects, infer, link_band,
 from ._model_files import load, save
 from ._report import write_report
 from ._solvers.fantope import solve_fantope
+from ._summary import summary
 from ._warnings import NoSignalWarning, OutlierWarning
 
 __all__ = [
@@ -30,6 +31,7 @@ __all__ = [
     "save",
     "selection_frequencies",
     "solve_fantope",
+    "summary",
     "term_band",
     "write_report",
 ]

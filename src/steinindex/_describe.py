@@ -61,20 +61,20 @@ def _monotone_shape(rising: Array, verb: str) -> str:
     return f"{verb} in a straight line"
 
 
-def link_shape(model: Any, indices: Array) -> str:
-    """How the prediction depends on the indices, given those of the training rows."""
+def link_shape(model: Any, indices: Array, most: int | None = None) -> str:
+    """How the prediction depends on the first `most` indices, given all those of the training rows."""
     k, classes = model.n_components_, getattr(model, "classes_", None)
     if k == 0:
         return "flat"
     if classes is not None and len(classes) > 2:
-        shapes = [_likeliest_classes(_steps(model.link_, indices, axis)[0], classes) for axis in range(k)]
+        shapes = [_likeliest_classes(_steps(model.link_, indices, axis)[0], classes) for axis in range(k)[:most]]
         return "the likeliest class is " + _by_index(shapes)
 
     def response(points: Array) -> Array:
         values = model.link_(points)
         return values if classes is None else special.logit(values[:, 1].clip(1e-15, 1 - 1e-15))
 
-    steps = [_steps(response, indices, axis) for axis in range(k)]
+    steps = [_steps(response, indices, axis) for axis in range(k)[:most]]
     changes = [after - before for before, after in steps]
     shapes = list(map(_average_shape, changes))
     # Were the link a sum of one curve for each index, a step would change it equally at every row.
@@ -86,7 +86,11 @@ def link_shape(model: Any, indices: Array) -> str:
 def term_shape(term: Term, seen: Array, classes: Array | None) -> str:
     """How a term depends on its column, given the training rows' numbers, or their positions among the levels."""
     gaps = ~((term.known[0] <= seen) & (seen <= term.known[1]))
-    values = term.at(_grid(seen[~gaps])) if term.levels is None and not gaps.all() else term.values
+    distinct = np.unique(seen[~gaps])
+    if term.levels is None and len(distinct):
+        values = term.at(distinct if len(distinct) == 2 else _grid(seen[~gaps]))
+    else:
+        values = term.values
     subject, gap = "", term.gap
     if classes is not None and values.ndim > 1:
         moved = np.ptp(np.vstack([values, gap]), axis=0).argmax()
@@ -95,7 +99,10 @@ def term_shape(term: Term, seen: Array, classes: Array | None) -> str:
         names = [NO_VALUE if level is None else str(level) for level in term.levels]
         return f"{subject}highest at {names[values.argmax()]!r}, lowest at {names[values.argmin()]!r}"
     differs = gaps.any() and abs(gap) > WIGGLE * np.ptp(values)
-    return subject + curve_shape(values) + f"; {'higher' if gap > 0 else 'lower'} where it is missing" * bool(differs)
+    shape = curve_shape(values)
+    if len(distinct) == 2 and np.ptp(values):
+        shape = f"higher at {distinct[values.argmax()]:g} than at {distinct[values.argmin()]:g}"
+    return subject + shape + f"; {'higher' if gap > 0 else 'lower'} where it is missing" * bool(differs)
 
 
 def _grid(values: Array) -> Array:
@@ -138,7 +145,7 @@ def members_of(probabilities: dict[str, float]) -> str:
 
 
 def what_was_found(model: Any) -> str:
-    """One or two sentences on the indices, the terms and the columns that they use."""
+    """A sentence on the indices, the terms and the columns that they use."""
     total = counted(model.support_.size, "feature" if model.support_.ndim == 1 else "cell")
     if model.n_components_ == 0 and model.terms_:
         return f"No index, but a term of its own for {len(model.terms_):,} of {total}."
@@ -150,8 +157,15 @@ def what_was_found(model: Any) -> str:
     if model.structure_ == "low_rank":
         shape = " × ".join(map(str, model.support_.shape))
         return f"{subject}, with {shape} coefficients of rank {model.rank_}."
-    used, shown = int(model.support_.sum()), int(model.selected_.sum())
-    if model.structure_ == "dense" and used != shown:
-        strongest = f"The clearest {shown:,} {'is' if shown == 1 else 'are'} listed." if shown else "None stands out."
-        return f"{subject}, spread over {used:,} of {total}, with shrunk coefficients. {strongest}"
+    used = int(model.support_.sum())
+    if model.structure_ == "dense" and used != model.selected_.sum():
+        share = "all" if used == model.support_.size else f"{used:,} of"
+        return f"{subject}, spread over {share} {total}, with shrunk weights."
     return f"{subject}, using {used:,} of {total}."
+
+
+def outcome_of(model: Any, target: str, has_exposure: bool) -> str:
+    """What the link predicts."""
+    if (classes := getattr(model, "classes_", None)) is None:
+        return target + " per unit of exposure" * has_exposure
+    return f"probability of {classes[1]}" if len(classes) == 2 else "probability"

@@ -9,12 +9,12 @@ import pandas as pd
 from sklearn.base import is_classifier
 from sklearn.pipeline import Pipeline
 
-from steinindex._describe import link_shape, term_shape, what_was_found
-from steinindex._design import Design
-from steinindex._design.outliers import read_again
-from steinindex._inference import credible_sets
+from steinindex import _prose
+from steinindex._analysis import Analysis
+from steinindex._describe import what_was_found
+from steinindex._summary import Table
 from steinindex._typing import Array
-from steinindex._wording import counted
+from steinindex._wording import counted, number
 
 MEASURES = {"r2": "R²", "rmse": "RMS error", "auc": "AUC", "accuracy": "accuracy", "log_loss": "log loss"}
 
@@ -28,6 +28,20 @@ class Scores:
     model: dict[str, float]
     linear: dict[str, float]
 
+    @property
+    def table(self) -> Table:
+        rows = [
+            [
+                name,
+                *(number(value) if key == "rmse" else f"{value:z.3f}".replace("-", "−") for key, value in own.items()),
+            ]
+            for name, own in (("this model", self.model), ("linear model", self.linear))
+        ]
+        title = (
+            f"On held-out {'groups' if self.grouped else 'rows'}, with the whole fit repeated in {self.folds} folds:"
+        )
+        return Table(title, ["", *(MEASURES[key] for key in self.model)], rows)
+
 
 @dataclass(frozen=True)
 class Findings:
@@ -35,22 +49,13 @@ class Findings:
     X: Any  # what the last step was fitted to: a frame, or an array
     source: str
     notes: list[str]  # what was skipped, dropped, recoded or filled
-    target: str | None = None
-    y: Array | None = None
-    weights: Array | None = None
-    groups: Array | None = None
-    exposure: Array | None = None
+    names: list[str]  # of the coefficients
+    analysis: Analysis | None = None  # principal components have none
     scores: Scores | None = None
-    names: list[str] | None = None  # of the columns of an X that is no frame
 
     @property
     def model(self) -> Any:
         return self.pipeline[-1]
-
-    @property
-    def per_row(self) -> dict[str, Any]:
-        """As keywords for `infer`."""
-        return {"sample_weight": self.weights, "groups": self.groups, "exposure": self.exposure}
 
     @property
     def opening(self) -> str:
@@ -59,114 +64,63 @@ class Findings:
         return f"{self.source}{': ' if self.source else ''}{counted(n_rows, 'row')} of {sample}"
 
     @cached_property
-    def indices(self) -> Array:
-        return np.asarray(self.model.transform(self.X))
-
-    @cached_property
-    def link(self) -> str:
-        return link_shape(self.model, self.indices[:, : self.model.n_components_])
-
-    @cached_property
-    def terms(self) -> dict[str, str]:
-        """Each term in a few words, the strongest first."""
-        model, columns, shapes = self.model, self.model._columns, {}
-        for column, term in zip(model._term_columns, model.terms_.values(), strict=True):
-            seen = columns.value_of(column, self._design.raw_columns(columns.coefficients_of(column)))
-            shapes[column] = term_shape(term, seen, getattr(model, "classes_", None))
-        order = sorted(shapes, key=lambda column: -model.feature_importances_[column])
-        return {self.column_names[column]: shapes[column] for column in order}
-
-    @cached_property
-    def sets(self) -> pd.DataFrame:
-        """The credible sets in which a selected column has stand-ins."""
-        model = self.model
-        if model.structure_ == "low_rank" or not model.selected_.any():
-            return pd.DataFrame(columns=["set", "feature", "probability"])
-        table = credible_sets(model, self.X, self.y, **self.per_row)
-        table = table.assign(feature=[self.column_names[position] for position in table.index])
-        return table.groupby("set").filter(lambda own: len(own) > 1 and model.selected_.ravel()[own.index].any())
-
-    @property
-    def stand_ins(self) -> list[dict[str, float]]:
-        """For each of those sets, its members' probabilities."""
-        return [dict(zip(own["feature"], own["probability"], strict=True)) for _, own in self.sets.groupby("set")]
-
-    @property
-    def has_term(self) -> Array:
-        return np.isin(np.arange(self.model.support_.size), self.model._term_columns)
-
-    def of_owners(self, per_column: Array) -> Array:
-        """Each coefficient gets the value of its input column."""
-        return per_column.ravel()[self.model._columns.owners]
-
-    @cached_property
-    def _design(self) -> Design:
-        design = self.model._design_like_training(self.X, self.weights)
-        return design if self.y is None else read_again(design, self.model._reading)[0]
-
-    @property
-    def headline(self) -> str:
-        return what_was_found(self.model)
-
-    @cached_property
-    def feature_names(self) -> list[str]:
-        """Of the coefficients."""
-        has_factors = self.y is not None and self.model._columns.levels
-        return list(self.model.coefficient_names_) if has_factors else self.column_names
-
-    @cached_property
-    def column_names(self) -> list[str]:
-        """Entries of matrices and tensors are named by their place, counted from 1."""
-        if isinstance(self.X, pd.DataFrame):
-            return list(map(str, self.X.columns))
-        return self.names or [f"[{','.join(str(i + 1) for i in place)}]" for place in np.ndindex(self.X.shape[1:])]
-
-    @cached_property
     def coefficients(self) -> pd.DataFrame:
         """A row for each feature and a column for each index, in the units of the features."""
-        return pd.DataFrame(self.model.components_.reshape(-1, len(self.feature_names)).T, index=self.feature_names)
+        return pd.DataFrame(self.model.components_.reshape(-1, len(self.names)).T, index=self.names)
 
     @cached_property
-    def standardized(self) -> pd.DataFrame:
-        """`coefficients` for features scaled to unit variance, each index again of unit length."""
-        scaled = self.coefficients.mul(self._design.statistics.scale, axis=0)
-        return scaled / np.linalg.norm(scaled, axis=0)
-
-    @cached_property
-    def selected(self) -> list[str]:
+    def selected(self) -> Array:
         """The coefficients of the short list, strongest first."""
-        sizes = self.coefficients if self.y is None else self.standardized
-        mask = self.model.support_ if self.y is None else self.of_owners(self.model.selected_)
-        strength = (sizes**2).sum(axis=1)[np.ravel(mask) & sizes.any(axis=1)]
-        return list(strength.sort_values(ascending=False, kind="stable").index)
+        if self.analysis is None:
+            sizes, mask = self.coefficients.to_numpy(), self.model.support_.ravel()
+        else:
+            sizes, mask = self.analysis.standardized, self.model.selected_.ravel()[self.analysis.owners]
+        order = np.argsort(-(sizes**2).sum(axis=1), kind="stable")
+        return order[(mask & sizes.any(axis=1))[order]]
 
     def summary(self) -> dict[str, Any]:
         """Plain values, for JSON."""
-        model = self.model
+        model, analysis = self.model, self.analysis
         summary = {
             "n_samples": self.X.shape[0],
-            "n_features": len(self.column_names),
+            "n_features": int(np.prod(self.X.shape[1:])),
             "n_components": len(model.components_),
-            "coefficients": self._of_selected(self.coefficients),
+            "coefficients": self._of_selected(self.coefficients.to_numpy()),
         }
-        if self.y is None:
+        if analysis is None:
             return summary | {"explained_variance_ratio": model.explained_variance_ratio_.tolist(), "notes": self.notes}
         scores = self.scores and {key: getattr(self.scores, key) for key in ("folds", "grouped", "model", "linear")}
         return summary | {
-            "standardized_coefficients": self._of_selected(self.standardized),
-            "target": self.target,
+            "standardized_coefficients": self._of_selected(analysis.standardized),
+            "target": analysis.target,
             "task": "classification" if is_classifier(model) else "regression",
             "classes": model.classes_.tolist() if is_classifier(model) else None,
             "structure": model.structure_,
             "rank": model.rank_ and int(model.rank_),
             "loss": getattr(model, "loss_", None),
-            "found": self.headline,
-            "link": self.link,
-            "terms": self.terms,
-            "credible_sets": self.stand_ins,
+            "findings": _prose.findings(analysis),
+            "scale": analysis.scale_name,
+            "effects": self._records(analysis.effects, analysis.listed),
+            "weights": self._records(analysis.weights.dropna(subset="estimate"), self.selected),
+            "index_effects": self._records(analysis.index_effects) if analysis.is_mixture else None,
+            "shares": self._records(analysis.shares) if analysis.is_mixture and model.n_components_ else None,
+            "found": what_was_found(model),
+            "link": analysis.link,
+            "terms": dict(
+                zip(analysis.names_of(np.array(list(analysis.terms), int)), analysis.terms.values(), strict=True)
+            ),
+            "credible_sets": analysis.stand_ins,
+            "methods": _prose.methods(analysis),
             "cross_validation": scores,
             "notes": self.notes,
         }
 
-    def _of_selected(self, values: pd.DataFrame) -> dict[str, list[float]]:
-        return dict(zip(self.selected, values.loc[self.selected].to_numpy().tolist(), strict=True))
+    def _of_selected(self, values: Array) -> dict[str, list[float]]:
+        return {self.names[position]: values[position].tolist() for position in self.selected}
+
+    def _records(self, table: pd.DataFrame, wanted: Array | None = None) -> list[dict[str, Any]]:
+        """The rows of the `wanted` coefficients, with null for a number that JSON lacks. Indices count from 1."""
+        table = table if wanted is None else table[np.isin(table.index % len(self.names), wanted)]
+        table = table.assign(component=table["component"] + 1) if "component" in table else table
+        table = table.replace([np.inf, -np.inf], np.nan)
+        return table.astype(object).where(table.notna(), None).to_dict("records")

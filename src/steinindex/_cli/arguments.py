@@ -77,7 +77,9 @@ def _fit(parser: argparse.ArgumentParser) -> None:
     parser.usage = "%(prog)s TABLE --target COLUMN [--out DIR] [--json] [options]"
     parser.add_argument("table", type=_path, metavar="TABLE", help=TABLE_HELP)
     parser.add_argument("--target", metavar="COLUMN", help="what to explain: a column, or a file that holds it")
-    parser.add_argument("--target-file", type=_path, metavar="FILE", help="a second file, in which --target is sought")
+    parser.add_argument(
+        "--target-file", type=_path, metavar="FILE", help="a second file with --target, and perhaps covariates"
+    )
     _results(parser)
     columns = _columns(parser)
     columns.add_argument("--groups", metavar="COLUMN", help="rows with one value here are never split between folds")
@@ -89,6 +91,11 @@ def _fit(parser: argparse.ArgumentParser) -> None:
         "--exposure", metavar="COLUMN", help="the time or size behind each count; implies Poisson loss"
     )
     _add_columns(columns, "--always-include", "keep these in the model, whatever the evidence")
+    _add_columns(columns, "--adjust-for", "confounders: each gets a curve or levels of its own, and enters no index")
+    baseline = "the category that the others are compared with (default: the first in sorted order)"
+    columns.add_argument(
+        "--baseline", type=_baseline, action="extend", nargs="+", default=[], metavar="COLUMN=LEVEL", help=baseline
+    )
 
     add = parser.add_argument_group("model").add_argument
     add("--task", choices=["regression", "classification"], help="default: classes if the target is text or two-valued")
@@ -97,6 +104,13 @@ def _fit(parser: argparse.ArgumentParser) -> None:
     add("--rank", type=_count, metavar="R", help="the rank of a matrix or tensor coefficient (default: chosen)")
     add("--structure", choices=["auto", "sparse", "low_rank", "dense"], help="what is assumed of the coefficients")
     add("--link", choices=["auto", "linear", "monotone"], help="what is assumed of the curve")
+    add("--positive", action="store_true", default=None, help="one index without negative weights, as for a mixture")
+    add(
+        "--scale",
+        choices=["response", "ratio"],
+        default="response",
+        help="effects as changes, or as odds or rate ratios",
+    )
     add("--loss", choices=LOSSES, metavar="NAME", help=f"for regression: {', '.join(LOSSES)}")
     add(
         "--folds",
@@ -117,6 +131,11 @@ def _predict(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument(
         "--exposure", metavar="COLUMN", help="turns predicted rates into counts (default: as in the fit)"
+    )
+    interval = "add the ends of an interval that holds a new value with this probability (default: 0.9)"
+    parser.add_argument("--interval", type=_level, nargs="?", const=0.9, metavar="LEVEL", help=interval)
+    parser.add_argument(
+        "--covariates", type=_path, metavar="FILE", help="a second file with further columns, such as a sample sheet"
     )
     _add_columns(parser, "--drop", "with --transpose, columns that are not samples")
     parser.add_argument("--out", type=_path, metavar="FILE", help="write here, and not to standard output")
@@ -200,6 +219,23 @@ def _folds(text: str) -> int:
 
 def _header(text: str) -> int:
     return 0 if text.lower() == "none" else _whole(text, 1)
+
+
+def _level(text: str) -> float:
+    try:
+        level = float(text.removesuffix("%")) / (100 if text.endswith("%") else 1)
+    except ValueError:
+        level = math.nan
+    if not 0 < level < 1:
+        raise argparse.ArgumentTypeError(f"expected a probability, such as 0.9 or 90%; got {text!r}")
+    return level
+
+
+def _baseline(text: str) -> tuple[str, str]:
+    column, _, level = text.partition("=")
+    if not column or not level:
+        raise argparse.ArgumentTypeError(f"expected COLUMN=LEVEL, such as site=north; got {text!r}")
+    return column, level
 
 
 def _path(text: str) -> Path:

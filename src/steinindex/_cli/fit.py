@@ -5,12 +5,13 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pandas as pd
 from tqdm import tqdm
 
 import steinindex
-from steinindex._cli.inputs import read_options, require_writable, roles_of
-from steinindex._cli.naming import with_feature_names
+from steinindex._cli.inputs import read_beside, read_options, require_writable, roles_of
+from steinindex._cli.naming import column_names, with_feature_names
 from steinindex._cli.results import COMMON_FILES, Files, csv_bytes, deliver, findings_of, warnings_as_notes
 from steinindex._cli.text import fit_text
 from steinindex._dependence import blocked_in_time, grouped_by_identifier
@@ -23,24 +24,33 @@ from steinindex._scoring import (
     require_room_to_fit,
     trails_linear,
 )
-from steinindex._tables import Dataset, ReadOptions, dataset_from, read_table
+from steinindex._tables import Dataset, dataset_from, read_table
 from steinindex._tables.table import Table
 from steinindex._wording import listed
 
-FORM_OPTIONS = ("n_components", "n_nonzero", "rank", "structure", "link")
+FORM_OPTIONS = ("n_components", "n_nonzero", "rank", "structure", "link", "positive")
 
 
 def _coefficients(findings: Findings) -> bytes:
     """Every feature that prediction uses, and not only the short list."""
-    model = findings.model
-    frame = pd.concat(
-        [
-            findings.coefficients.rename(columns=lambda axis: f"index_{axis + 1}"),
-            findings.standardized.rename(columns=lambda axis: f"standardized_{axis + 1}"),
-        ],
-        axis=1,
-    ).assign(selected=findings.of_owners(model.selected_), term=findings.of_owners(findings.has_term))
-    return csv_bytes(frame[findings.of_owners(model.support_ | model.selected_)].reset_index(names="feature"))
+    model, analysis = findings.model, findings.analysis
+    assert analysis is not None
+    owners, k = analysis.owners, model.n_components_
+    columns = {"feature": findings.names} | {
+        f"index_{a + 1}": own.to_numpy() for a, own in findings.coefficients.items()
+    }
+    columns |= {f"standardized_{a + 1}": own for a, own in enumerate(analysis.standardized.T)}
+    columns |= {"selected": model.selected_.ravel()[owners], "term": np.isin(owners, model._term_columns)}
+    for a in range(k):
+        own = analysis.weights.query("component == @a")[["estimate", "std_error", "lower", "upper", "p_value"]]
+        columns |= {f"{name}_{a + 1}": values.to_numpy() for name, values in own.items() if values.notna().any()}
+    columns["p_feature"] = analysis.weights["p_feature"].to_numpy()[: len(owners)]
+    return csv_bytes(pd.DataFrame(columns)[(model.support_ | model.selected_).ravel()[owners]])
+
+
+def _effects(findings: Findings) -> bytes:
+    assert findings.analysis is not None
+    return csv_bytes(findings.analysis.effects)
 
 
 def _report(findings: Findings) -> bytes:
@@ -49,7 +59,7 @@ def _report(findings: Findings) -> bytes:
     return report_html(findings).encode()
 
 
-FILES: Files = COMMON_FILES | {"coefficients.csv": _coefficients, "report.html": _report}
+FILES: Files = COMMON_FILES | {"effects.csv": _effects, "coefficients.csv": _coefficients, "report.html": _report}
 
 
 def run(arguments: Namespace) -> None:
@@ -59,8 +69,10 @@ def run(arguments: Namespace) -> None:
         outputs = [arguments.out / name for name in FILES]
         require_writable(outputs, [arguments.table, arguments.target_file], overwrite=arguments.overwrite)
     # disable=None shows the bar on a terminal alone, and the delay spares quick jobs.
-    with tqdm(desc="Reading", total=2 + arguments.folds, disable=None, delay=0.5, leave=False, unit="step") as bar:
+    with tqdm(desc="Reading", total=3 + arguments.folds, disable=None, delay=0.5, leave=False, unit="step") as bar:
         table, dataset = _dataset(arguments)
+        if arguments.scale == "ratio" and not dataset.classify and np.ptp(np.sign(np.asarray(dataset.y))) == 2:
+            raise ValueError(f"--scale ratio needs classes or one sign, but {dataset.target!r} has both signs.")
         require_room_to_fit(dataset)
         require_room_for_folds(dataset, arguments.folds)
         bar.set_description("Fitting", refresh=False)
@@ -73,11 +85,16 @@ def run(arguments: Namespace) -> None:
         )
         if scores and trails_linear(scores, model):
             model, scores, notes = _linear_instead(arguments, dataset, model, scores, notes)
-    if scores and scores.model.get("r2", 1.0) <= 0 and model.support_.any():
-        notes.append("On held-out rows the model does no better than a mean, so what it has found may well be chance.")
-    dataset.notes.extend(notes)
-    findings, files = with_feature_names(replace(findings_of(dataset, model), scores=scores), FILES, table.features)
-    deliver(findings, fit_text(findings), files, arguments)
+        if scores and scores.model.get("r2", 1.0) <= 0 and model.support_.any():
+            notes.append(
+                "On held-out rows the model does no better than a mean, so what it has found may well be chance."
+            )
+        dataset.notes.extend(notes)
+        bar.set_description("Measuring effects")
+        findings = findings_of(dataset, model, column_names(dataset, table.features), arguments.scale)
+        findings = replace(findings, scores=scores)
+        text = fit_text(findings)
+    deliver(findings, text, with_feature_names(FILES, model, table.features), arguments)
 
 
 def _fitted_noting(estimator: Any, dataset: Dataset) -> tuple[Any, list[str]]:
@@ -120,13 +137,11 @@ def _linear_instead(
 
 def _dataset(arguments: Namespace) -> tuple[Table, Dataset]:
     expected = [arguments.target if arguments.target_file is None else None, arguments.id]
+    arguments.categorical += [column for column, _ in arguments.baseline]
     options = read_options(arguments, expected, verbatim=[arguments.id, arguments.groups, *arguments.categorical])
     table, target_table = read_table(arguments.table, options), None
     if arguments.target_file is not None:
-        plain = ReadOptions(encoding=options.encoding, spelling=options.spelling, verbatim=options.verbatim)
-        if table.spelling.decimal == ",":  # or one column of 1,5 and 2,5 would be two
-            plain = replace(plain, separators=plain.separators.replace(",", ""))
-        target_table = read_table(arguments.target_file, replace(plain, expected=(arguments.target or "",)))
+        target_table = read_beside(table, arguments.target_file, options, arguments.target)
     return table, dataset_from(table, roles_of(arguments), target_table)
 
 
@@ -138,7 +153,6 @@ def _estimator(arguments: Namespace, dataset: Dataset) -> Any:
         settings.setdefault("loss", "poisson")
     if dataset.are_counts:
         settings["weight_kind"] = "frequency"
-    if dataset.always_include:
-        settings["always_include"] = list(dataset.always_include)
+    settings |= {name: list(own) for name in ("always_include", "adjust_for") if (own := getattr(dataset, name))}
     kind = steinindex.IndexClassifier if dataset.classify else steinindex.IndexRegressor
     return kind(random_state=arguments.seed, **settings)

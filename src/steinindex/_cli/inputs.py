@@ -2,11 +2,12 @@
 
 from argparse import Namespace
 from collections.abc import Iterable
-from dataclasses import fields
+from dataclasses import fields, replace
 from pathlib import Path
 
 from steinindex._cli.arguments import DECIMALS
-from steinindex._tables import ReadOptions, Roles, Spelling
+from steinindex._tables import ReadOptions, Roles, Spelling, read_table
+from steinindex._tables.table import Table
 from steinindex._writing import require_free
 
 
@@ -28,6 +29,14 @@ def read_options(arguments: Namespace, expected: Iterable[str | None], verbatim:
         expected=tuple(filter(None, expected)),
         verbatim=tuple(filter(None, verbatim)),
     )
+
+
+def read_beside(table: Table, path: Path, options: ReadOptions, expected: str | None = None) -> Table:
+    """A second file on the same samples. Only the options that are not about the first one's layout apply."""
+    plain = ReadOptions(encoding=options.encoding, spelling=options.spelling, verbatim=options.verbatim)
+    if table.spelling.decimal == ",":  # or one column of 1,5 and 2,5 would be two
+        plain = replace(plain, separators=plain.separators.replace(",", ""))
+    return read_table(path, replace(plain, expected=(expected or "",)))
 
 
 def roles_of(arguments: Namespace) -> Roles:

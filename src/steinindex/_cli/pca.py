@@ -7,7 +7,7 @@ import pandas as pd
 
 import steinindex
 from steinindex._cli.inputs import read_options, require_writable, roles_of
-from steinindex._cli.naming import with_feature_names
+from steinindex._cli.naming import column_names, with_feature_names
 from steinindex._cli.predict import component_columns
 from steinindex._cli.results import COMMON_FILES, Files, csv_bytes, deliver, findings_of, warnings_as_notes
 from steinindex._cli.text import pca_text
@@ -18,15 +18,16 @@ UNLIKE_SPREADS = 30  # the ratio of standard deviations past which the widest co
 
 
 def _loadings(findings: Findings) -> bytes:
-    frame = component_columns(findings.coefficients.loc[findings.selected].to_numpy())
-    frame.insert(0, "feature", findings.selected)
+    selected = findings.coefficients.iloc[findings.selected]
+    frame = component_columns(selected.to_numpy())
+    frame.insert(0, "feature", selected.index)
     return csv_bytes(frame)
 
 
 def run(arguments: Namespace) -> None:
     def scores(findings: Findings) -> bytes:
         names = [] if dataset.identifiers is None else [dataset.identifiers.reset_index(drop=True)]
-        return csv_bytes(pd.concat([*names, component_columns(findings.indices)], axis=1))
+        return csv_bytes(pd.concat([*names, component_columns(findings.model.transform(findings.X))], axis=1))
 
     files: Files = COMMON_FILES | {"loadings.csv": _loadings, "scores.csv": scores}
     if arguments.out is not None:
@@ -41,6 +42,5 @@ def run(arguments: Namespace) -> None:
     model = steinindex.RobustSparsePCA(arguments.n_components, n_nonzero=arguments.n_nonzero)
     with warnings_as_notes(dataset.notes):
         model.fit(X, sample_weight=dataset.weights)
-    findings = findings_of(dataset, model)
-    findings, files = with_feature_names(findings, files, table.features)
-    deliver(findings, pca_text(findings), files, arguments)
+    findings = findings_of(dataset, model, column_names(dataset, table.features))
+    deliver(findings, pca_text(findings), with_feature_names(files, model, table.features), arguments)

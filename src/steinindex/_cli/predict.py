@@ -9,12 +9,14 @@ import numpy as np
 import pandas as pd
 from sklearn.pipeline import Pipeline
 
-from steinindex._cli.inputs import read_options, require_writable
+from steinindex._cli.inputs import read_beside, read_options, require_writable
 from steinindex._cli.results import csv_bytes, json_text, warnings_as_notes
+from steinindex._inference.training import last_step
 from steinindex._likelihoods import SCALING_LOSSES
 from steinindex._model_files import load
 from steinindex._tables import TablePreparer, csv_text, read_table
 from steinindex._tables.dataset import per_row_values
+from steinindex._tables.joining import join_columns
 from steinindex._tables.names import match_names
 from steinindex._tables.new_rows import covariates_for, name_by_order, plain_covariates
 from steinindex._tables.table import Table
@@ -24,7 +26,7 @@ from steinindex._writing import write_together
 
 def run(arguments: Namespace) -> None:
     if arguments.out is not None:
-        inputs = [arguments.table, arguments.model, arguments.model / "model.npz"]
+        inputs = [arguments.table, arguments.model, arguments.model / "model.npz", arguments.covariates]
         require_writable([arguments.out], inputs, overwrite=arguments.overwrite)
     model, preparer = load(arguments.model), None
     if isinstance(model, Pipeline) and isinstance(model[0], TablePreparer):
@@ -39,11 +41,18 @@ def run(arguments: Namespace) -> None:
     table = read_table(arguments.table, options)
     if preparer and not table.has_names:
         name_by_order(table, preparer)
+    if arguments.covariates is not None:
+        identifier = arguments.id or next(iter(match_names([origin.get("id", "")], table.names)), None)
+        join_columns(table, read_beside(table, arguments.covariates, options), identifier)
 
+    exposure = _exposure(table, arguments.exposure or origin.get("exposure"), model)
     with warnings_as_notes(table.notes):
-        results = _results(model, covariates_for(table, preparer) if preparer else plain_covariates(table, model))
-    if exposure := arguments.exposure or origin.get("exposure"):
-        _to_counts(results, table, exposure, model)
+        X = covariates_for(table, preparer) if preparer else plain_covariates(table, model)
+        results = _results(model, X)
+        if exposure is not None:
+            results["rate"], results["prediction"] = results["prediction"], results["prediction"] * exposure
+        if arguments.interval is not None:
+            results[["lower", "upper"]] = _intervals(model, X, arguments.interval, exposure)
     usual = origin.get("id") if preparer else table.identifier
     if arguments.id or (usual and match_names([usual], table.names)):
         identifiers = table.identifiers(table.find(arguments.id or str(usual), "--id"))
@@ -71,8 +80,16 @@ def _results(model: Any, X: Any) -> pd.DataFrame:
     return results
 
 
-def _to_counts(results: pd.DataFrame, table: Table, exposure: str, model: Any) -> None:
+def _intervals(model: Any, X: Any, level: float, exposure: Array | None) -> Array:
+    estimator, X, _ = last_step(model, X)
+    if not hasattr(estimator, "predict_interval"):
+        raise ValueError("--interval is for a model of a number. A model of classes gives their probabilities.")
+    return estimator.predict_interval(X, level, exposure)
+
+
+def _exposure(table: Table, name: str | None, model: Any) -> Array | None:
+    if not name:
+        return None
     if getattr(model[-1] if isinstance(model, Pipeline) else model, "loss_", None) not in SCALING_LOSSES:
         raise ValueError("--exposure is for a model of counts, fitted with --exposure or --loss poisson.")
-    results["rate"] = results["prediction"]
-    results["prediction"] *= per_row_values(table, table.find(exposure, "--exposure"), "exposure")
+    return per_row_values(table, table.find(name, "--exposure"), "exposure")

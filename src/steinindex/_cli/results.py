@@ -11,7 +11,9 @@ from typing import Any
 import pandas as pd
 from sklearn.pipeline import Pipeline
 
+from steinindex._analysis import Analysis
 from steinindex._findings import Findings
+from steinindex._inference.training import Training
 from steinindex._model_files import model_bytes
 from steinindex._tables import Dataset, csv_text
 from steinindex._warnings import NoSignalWarning
@@ -45,10 +47,17 @@ def warnings_as_notes(notes: list[str]) -> Iterator[None]:
     notes += dict.fromkeys(" ".join(str(warning.message).split()) for warning in caught)
 
 
-def findings_of(dataset: Dataset, model: Any) -> Findings:
+def findings_of(dataset: Dataset, model: Any, names: list[str], scale: str = "response") -> Findings:
+    """`names` are those of the input columns."""
     steps = [("model", model)] if dataset.preparer is None else [("prepare", dataset.preparer), ("model", model)]
-    per_row = {name: getattr(dataset, name) for name in ("y", "weights", "groups", "exposure")}
-    return Findings(Pipeline(steps), dataset.encoded, dataset.source, dataset.notes, dataset.target, **per_row)
+    analysis = None
+    if dataset.target is not None:
+        training = Training.of(model, dataset.encoded, dataset.y, dataset.weights, dataset.groups, dataset.exposure)
+        analysis = Analysis.of(
+            training, dataset.target, names, scale_name=scale, has_exposure=dataset.exposure is not None
+        )
+        names = analysis.training.labels
+    return Findings(Pipeline(steps), dataset.encoded, dataset.source, dataset.notes, names, analysis)
 
 
 def deliver(findings: Findings, text: str, files: Files, arguments: Namespace) -> None:

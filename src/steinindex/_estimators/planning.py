@@ -115,8 +115,9 @@ def _positive_structure(estimator: Any, task: Task) -> str:
         raise ValueError('positive=True is for sparse fits; leave structure at "auto" or "sparse", and rank at None.')
     columns = task.columns
     if len(factors := np.flatnonzero(columns.summed(task.design.statistics.varies) > 1)):
+        names = quoted(map(columns.key, factors.tolist()))
         raise ValueError(
-            f"positive=True needs columns with a direction, but the levels of {quoted(map(columns.key, factors))} "
+            f"positive=True needs columns with a direction, but the levels of {names} "
             "have none. Adjust for such factors, drop them, or give them as numbers."
         )
     return "sparse"

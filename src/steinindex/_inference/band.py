@@ -91,6 +91,7 @@ class Band:
     indices: Array  # of those rows, in the units of `transform`; held out if the model could have memorised them
     origin: Array
     note: str | None  # why there is no band
+    is_held_out: bool
 
     @classmethod
     def of(cls, training: Training) -> Self:
@@ -99,23 +100,31 @@ class Band:
             raise ValueError("The model found no index and predicts a constant, so it has no link to put a band on.")
         is_dense = model.structure_ == "dense"
         with one_blas_thread():
-            if is_dense and training.has_trend and (held := _held_out(training)):
+            if held := _held_out(training) if is_dense and training.has_trend else None:
                 (rows, indices, fit), note = held, None
             else:
                 rows, (indices, note) = np.arange(task.design.n_rows), _left_out_indices(training)
                 fit = training.fitted(Sparse.of_indices(indices), 0, model.link)
         note = FEW_GROUPS if units.are_too_few else note
-        return cls(model, fit, units.on_rows(rows), rows, indices + training.origin, training.origin, note)
+        return cls(model, fit, units.on_rows(rows), rows, indices + training.origin, training.origin, note, bool(held))
 
     @cached_property
     def range(self) -> tuple[Array, Array]:
         seen = self.indices[self.fit.task.likelihood.weights > 0]
         return seen.min(axis=0), seen.max(axis=0)
 
-    def along(self, axis: int) -> Array:
-        """Points that run through the range of one index, with the others at their mean."""
-        points = np.tile(self.origin.clip(*self.range), (GRID_POINTS, 1))
-        points[:, axis] = np.linspace(*self.range, GRID_POINTS)[:, axis]
+    def along(self, axis: int, among_rows: bool = False) -> Array:
+        """Points that run through the range of one index, with the others at their mean.
+
+        If the indices are correlated, only a part of that line lies `among_rows`.
+        """
+        points, ends = np.tile(self.origin.clip(*self.range), (GRID_POINTS, 1)), np.array(self.range)[:, axis]
+        if among_rows and self.fit.k > 1:
+            seen = self.indices[self.fit.task.likelihood.weights > 0] - self.origin
+            others = np.delete(seen, axis, axis=1)
+            own = self.origin[axis] + seen[:, axis] - others @ np.linalg.lstsq(others, seen[:, axis])[0]
+            ends = np.clip([own.min(), own.max()], *ends)
+        points[:, axis] = np.linspace(ends[0], ends[1], GRID_POINTS)
         return points
 
     def at(self, indices: Any, level: float | None, simultaneous: bool) -> pd.DataFrame:

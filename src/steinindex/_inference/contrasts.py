@@ -20,7 +20,7 @@ FEW_BEHIND = 10  # rows; a sandwich that rests on about so few is raised towards
 LEAST_DF = 3
 FELT = 0.1  # the share by which a prior must shrink a coefficient to be worth a note
 TOO_LARGE = "The rows, classes and terms are too many to refit in memory."
-WEAK_PRIOR = "Some rows are fitted perfectly, as when a level has no events, so a weak prior holds this estimate."
+WEAK_PRIOR = "Some rows are fitted perfectly, as when a level has no events, so this rests on a weak prior."
 
 
 @dataclass(frozen=True)
@@ -93,8 +93,6 @@ class Contrasts:
     @classmethod
     def of(cls, training: Training) -> "Contrasts | str":
         """Or why there can be none."""
-        if training.units.are_too_few:
-            return FEW_GROUPS
         features = Features.of(training)
         if features.values.size * features.offset.shape[1] ** 2 > 2 * MOST_ENTRIES:
             return TOO_LARGE
@@ -102,11 +100,16 @@ class Contrasts:
         return found if found._df >= LEAST_DF else FEW_ROWS
 
     @property
+    def note(self) -> str:
+        """Why there are estimates and no errors, if so."""
+        return FEW_GROUPS * self.refit.regression.units.are_too_few
+
+    @property
     def notes(self) -> Array:
         """For each column that has a line. Only the weak prior gives a line any precision."""
         refit, lines = self.refit, self.refit.features.spans["lines"]
         shares = (refit.precisions * (refit.root**2).sum(axis=1)).reshape(self._outputs, -1)[:, lines]
-        return np.where(shares.max(axis=0) > FELT, WEAK_PRIOR, "")
+        return np.where(shares.max(axis=0) > FELT, self.note or WEAK_PRIOR, self.note)
 
     def mean(self, moved: Moved, scale: Scale, weights: Array) -> Mean:
         values, slopes = scale.at(moved.eta)
@@ -141,9 +144,10 @@ class Contrasts:
         df = np.minimum(df + 2, self._df)
         if units.groups is not None:
             totals = units.summing @ squares
-            df = (totals.sum(axis=0) ** 2 / ((totals**2).sum(axis=0) + 1e-300)).clip(2, units.count - 1)
+            df = (totals.sum(axis=0) ** 2 / ((totals**2).sum(axis=0) + 1e-300)).clip(2, max(units.count - 1, 2))
         sizes = np.linalg.norm(refit.undetermined, axis=0) * np.linalg.norm(mean.gradient, axis=0)[:, None]
         is_lost = (np.abs(mean.gradient.T @ refit.undetermined) > 1e-3 * sizes).any(axis=1)
+        variance = variance * (np.nan if self.note else 1)
         return np.where(is_lost, np.nan, [mean.value, np.sqrt(variance), df])
 
     @cached_property

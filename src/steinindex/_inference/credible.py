@@ -66,7 +66,10 @@ def credible_sets(
     [[0.0, 0.0, 0.5], [0.0, 7.0, 0.5], [1.0, 1.0, 1.0]]
     """
     require_share("level", level)
-    training = Training.of(model, X, y, sample_weight, groups, exposure)
+    return sets_table(Training.of(model, X, y, sample_weight, groups, exposure), level)
+
+
+def sets_table(training: Training, level: float) -> pd.DataFrame:
     if training.model.structure_ == "low_rank":
         raise ValueError('A low-rank fit selects no columns. Use structure="sparse" to find sets of entries.')
     with one_blas_thread():

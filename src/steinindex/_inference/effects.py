@@ -12,6 +12,7 @@ from scipy import stats
 from steinindex._estimators.validation import require_share
 from steinindex._inference import debiased
 from steinindex._inference.contrasts import Contrasts, Mean, Scale, with_intervals
+from steinindex._inference.method import FEW_GROUPS
 from steinindex._inference.one_step import free_each_column
 from steinindex._inference.refit import STEP, is_two_valued, room_for_lines
 from steinindex._inference.stand_ins import second_test
@@ -24,6 +25,7 @@ from steinindex._typing import Array
 
 AGAINST_THE_REST = "The factor has too many levels to fit at once, so this one is compared with the others together."
 STRAIGHT = "Debiased ridge: the effect is that of a straight line, and the interval holds on average over columns."
+DOUBTED = "Other columns could in part take its place, so the interval reaches further towards no effect."
 STILL_SHRUNK = "The fit is too large to debias in full, so the effect is still shrunk a little towards none."
 
 
@@ -103,18 +105,23 @@ class Effects:
                 for position, mean in _of_held(contrasts, scale):
                     measured[:, position] = contrasts.measured(mean)
                 notes[held] = contrasts.notes
-            if not self._is_complete and not np.isnan(measured).all():
+            if training.units.are_too_few:
+                measured[1], notes[:] = np.nan, FEW_GROUPS
+            if not self._is_complete and not np.isnan(measured[1]).all():
                 least_p = self._least_p(measured)
-        if not np.isnan(measured).all() or not isinstance(self.contrasts, str):
+        if self.needs_ridge or not isinstance(self.contrasts, str):
             notes[np.isnan(measured[0]).all(axis=1) & (notes != TOO_LARGE)] = COLLINEAR
         measured[:, ~varies], notes[~varies] = np.nan, CONSTANT
         count = measured.shape[2]
         columns = with_intervals(measured.mT.reshape(3, -1), level, scale.is_ratio, np.tile(least_p, count))
+        notes = np.tile(notes, count)
+        is_doubted = (columns["p_value"] == np.tile(least_p, count)) & (columns["p_value"] > 0)
+        notes[is_doubted] = [f"{note} {DOUBTED}".strip() for note in notes[is_doubted]]
         return pd.DataFrame(
             ({} if classes is None else {"class": np.repeat(classes, len(varies))})
             | {"feature": training.labels * count}
             | columns
-            | {"p_adjusted": adjusted(columns["p_value"]), "note": np.tile(notes, count)}
+            | {"p_adjusted": adjusted(columns["p_value"]), "note": notes}
         )
 
     @cached_property
@@ -125,7 +132,7 @@ class Effects:
     def needs_ridge(self) -> bool:
         """The columns that a shrunk fit leaves out of the refit would confound the others."""
         training = self.training
-        is_possible = training.task.design.n_rows <= debiased.MOST_ROWS and not training.units.are_too_few
+        is_possible = training.task.design.n_rows <= debiased.MOST_ROWS
         return training.model.structure_ == "dense" and not self._is_complete and is_possible
 
     def _least_p(self, measured: Array) -> Array:

@@ -20,6 +20,7 @@ from steinindex._search.growth import SPARSE
 from steinindex._threads import one_blas_thread
 from steinindex._typing import Array
 
+QUARTILES = 0.25, 0.75
 TOO_WIDE = "A shrunk index of this many columns looks better on its own rows than it is; link_band holds it out."
 TIED = "Most rows share one value of the index, so the two quantiles are the same."
 
@@ -31,7 +32,7 @@ def index_effects(
     *,
     level: float = 0.95,
     scale: str = "response",
-    quantiles: tuple[float, float] = (0.25, 0.75),
+    quantiles: tuple[float, float] = QUARTILES,
     sample_weight: Any = None,
     groups: Any = None,
     exposure: Any = None,
@@ -88,7 +89,7 @@ def index_table(
             elif ends[a, 0] == ends[a, 1]:
                 notes[a] = TIED
             else:
-                measured[:, a], notes[a] = _between(contrasts, scale, a, ends[a]), ""
+                measured[:, a], notes[a] = _between(contrasts, scale, a, ends[a]), contrasts.note
             ends[a] += training.origin[a]
     return pd.DataFrame(
         ({} if scale.classes is None else {"class": np.repeat(scale.classes, k)})

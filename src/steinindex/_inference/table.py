@@ -18,7 +18,7 @@ from steinindex._typing import Array
 
 NOTABLE = 0.25  # an adjusted p-value above this is no discovery, and is not worth a second search
 CONSTANT = "The column is constant."
-NEGATIVE = "The data speak for a negative weight, which positive=True does not allow."
+NEGATIVE = "The data speak for a negative weight, which the model does not allow."
 TERM = "The column has a term and no coefficient; p_feature tests that term."
 
 
@@ -101,7 +101,8 @@ def weights_table(training: Training, level: float, standardize: bool, shares: b
         numbers[2:4, np.isnan(numbers[1])] = np.nan
         notes[:, :known], notes[:, known:] = found.notes, SPARE_INDEX
     if training.model.positive and training.model.n_components_:
-        notes[numbers[3] <= 0] = NEGATIVE
+        if k == 1 and (against := (numbers[3, :, 0] <= 0) & (training.directions[:, 0] == 0)).any():
+            return _without_negative(training, against, numbers[4, :, 0], p_feature, (level, standardize, shares))
         if shares:
             numbers[0] = training.directions / scale / (training.directions / scale).sum(axis=0)
             numbers[2], numbers[3] = np.minimum(numbers[2], numbers[0]), np.maximum(numbers[3], numbers[0])
@@ -117,6 +118,17 @@ def weights_table(training: Training, level: float, standardize: bool, shares: b
         | columns
         | {"p_adjusted": adjusted(columns["p_value"]), "p_feature": np.tile(p_feature, k), "note": notes.T.ravel()}
     )
+
+
+def _without_negative(
+    training: Training, against: Array, p_values: Array, p_feature: Array, options: tuple[float, bool, bool]
+) -> pd.DataFrame:
+    """The best weights of one sign hold such columns at zero, so the others are measured with them held there."""
+    task = replace(training.task, design=training.task.design.without(np.flatnonzero(against)))
+    table = weights_table(replace(training, task=task), *options)
+    table.loc[against, ["estimate", "note"]] = 0.0, NEGATIVE
+    table.loc[against, "p_value"], table.loc[against, "p_feature"] = p_values[against], p_feature[against]
+    return table.assign(p_adjusted=adjusted(table["p_value"].to_numpy()))
 
 
 def _with_stand_ins(training: Training, found: Estimates, wholes: Array) -> tuple[Estimates, Array]:

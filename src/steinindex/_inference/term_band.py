@@ -95,6 +95,7 @@ def term_table(effects: Effects, key: Any, values: Any, level: float | None) -> 
     if isinstance(contrasts := "" if level is None else effects.contrasts, str):
         note = TOO_WIDE if contrasts and effects.needs_ridge else contrasts
     elif level is not None:
+        note = contrasts.note
         with one_blas_thread():
             for place, mean in zip(np.flatnonzero(inside), _centred(contrasts, column, numbers[inside]), strict=True):
                 found = with_intervals(contrasts.measured(mean), level, False)

@@ -14,17 +14,18 @@ from matplotlib import style
 from matplotlib.figure import Figure
 from sklearn.base import is_classifier
 
-from steinindex import plot
-from steinindex._findings import Findings
+from steinindex import _plots, plot
+from steinindex._analysis import Analysis
+from steinindex._inference.debiased import ON_AVERAGE
+from steinindex._wording import counted
 
 # Text stays text, so that the browser finds fonts for any script. The salt makes the file the same on every run.
 STYLE: Any = [
     "default",
     {"svg.fonttype": "none", "svg.hashsalt": "", "axes.spines.top": False, "axes.spines.right": False},
 ]
-WIDTH, HEIGHT = 5.2, 3.7  # inches
-MOST_BARS = 20
-MOST_TERMS = 12
+WIDTH, HEIGHT = 5.2, 3.5  # inches
+MOST_BARS = 14
 
 
 @dataclass(frozen=True)
@@ -33,63 +34,62 @@ class Picture:
     caption: str
 
 
-def coefficient_pictures(findings: Findings, listed: pd.DataFrame, first_position: int) -> Iterator[Picture]:
-    """`listed` holds rows of `infer`'s table, for standardised features."""
-    model = findings.model
-    for component in range(model.n_components_):
-        subject = "Coefficients" + _of_index(model, component)
-        own = listed[listed["component"] == component].dropna(subset="lower")
-        if model.support_.ndim > 1:
-            yield _picture(partial(plot.heat_map, model, component=component, first=first_position), f"{subject}.")
-        elif len(own):
-            yield _picture(
-                partial(plot.coefficients, own, component=component, top=MOST_BARS),
-                f"{subject} per standard deviation of each feature, with 95% intervals.",
-                height=0.9 + 0.22 * min(len(own), MOST_BARS),
-            )
-
-
-def link_pictures(findings: Findings) -> Iterator[Picture]:
-    model, (data, per_row) = findings.model, _arguments(findings)
-    if model.n_components_ > 1:
-        caption = "The prediction over the first two indices. Dots are rows, coloured by what was observed."
-        yield _picture(partial(plot.surface, *data, **per_row), caption)
+def index_pictures(analysis: Analysis, first_position: int) -> Iterator[Picture]:
+    """For each leading index, what it is made of and what it does."""
+    model, k = analysis.model, analysis.model.n_components_
     dots = "the observed share in bins of rows" if is_classifier(model) else "rows"
-    for component in range(model.n_components_):
-        caption = f"The link{_of_index(model, component)}. Dots are {dots}"
-        caption += ", at their held-out index" * (model.structure_ == "dense") + "."
-        caption += " Other indices are held at their mean." * (model.n_components_ > 1)
-        yield _picture(partial(plot.link, *data, component=component, **per_row), caption)
+    for a in range(analysis.n_leading):
+        name = "the mixture" if analysis.is_mixture else "the index" if k == 1 else f"index {a + 1}"
+        if model.support_.ndim > 1:
+            yield _picture(partial(plot.heat_map, model, component=a, first=first_position), f"The weights of {name}.")
+        else:
+            yield _weights_picture(analysis, a, name)
+        caption = f"How the prediction follows {name}. Dots are {dots}"
+        caption += ", at their held-out index" * analysis.band.is_held_out + "."
+        caption += " The rest of the model is held at its mean." * bool(k > 1 or model.terms_)
+        draw = partial(_plots.link, analysis.training, analysis.band, analysis.outcome, a, analysis.level, False)
+        yield _picture(draw, caption)
+    if analysis.n_leading > 1:
+        caption = "The prediction over the first two indices. Dots are rows, coloured by what was observed."
+        yield _picture(partial(_plots.surface, analysis.training, analysis.outcome, [0, 1]), caption)
 
 
-def term_pictures(findings: Findings) -> Iterator[Picture]:
-    (model, X, y), _ = _arguments(findings)
-    keys = {findings.column_names[column]: key for column, key in zip(model._term_columns, model.terms_, strict=True)}
-    for name, shape in list(findings.terms.items())[:MOST_TERMS]:
-        yield _picture(
-            partial(plot.term, model, X, y, keys[name]), f"The term of {name}: {shape}.", height=0.8 * HEIGHT
-        )
+def term_pictures(analysis: Analysis) -> Iterator[Picture]:
+    columns, names = analysis.training.task.columns, analysis.training.column_labels
+    for column in analysis.leading_terms:
+        draw = partial(_plots.term, analysis.refitted, columns.key(column), analysis.target, analysis.level)
+        yield _picture(draw, f"The term of {names[column]}: {analysis.terms[column]}.", height=0.85 * HEIGHT)
 
 
-def set_pictures(findings: Findings, first_position: int) -> Iterator[Picture]:
-    if len(sets := findings.sets):
-        positions = np.arange(len(findings.column_names)) + first_position
-        yield _picture(partial(plot.credible_sets, sets, positions), "Each feature's probability, coloured by its set.")
+def set_pictures(analysis: Analysis, first_position: int) -> Iterator[Picture]:
+    """Positions mean something only among many columns, such as markers."""
+    if len(sets := analysis.sets) and (count := len(analysis.training.column_labels)) > 10 * MOST_BARS:
+        draw = partial(plot.credible_sets, sets, np.arange(count) + first_position)
+        yield _picture(draw, "Each feature's probability, coloured by its set.")
 
 
-def residual_pictures(findings: Findings) -> Iterator[Picture]:
-    if findings.model.support_.any():
-        data, per_row = _arguments(findings)
+def residual_pictures(analysis: Analysis) -> Iterator[Picture]:
+    if analysis.model.support_.any():
         caption = "Errors on the fitted rows. Their means in bins, with two standard errors, should lie near zero."
-        yield _picture(partial(plot.residuals, *data, **per_row), caption)
+        yield _picture(partial(_plots.residuals, analysis.training, analysis.outcome), caption)
 
 
-def _arguments(findings: Findings) -> tuple[tuple[Any, ...], dict[str, Any]]:
-    return (findings.model, findings.X, pd.Series(findings.y, name=findings.target)), findings.per_row
-
-
-def _of_index(model: Any, component: int) -> str:
-    return f" of index {component + 1}" if model.n_components_ > 1 else ""
+def _weights_picture(analysis: Analysis, a: int, name: str) -> Picture:
+    """Every column of the index has its place, with an interval if there is one."""
+    weights, label = analysis.standardized[:, a], "weight, per standard deviation"
+    order = np.argsort(-np.abs(weights), kind="stable")[: np.count_nonzero(weights)]
+    table = analysis.weights.query("component == @a").iloc[order]
+    if analysis.is_mixture:
+        table, label = analysis.shares, "share of the mixture"
+    elif table["lower"].isna().all() or (table["note"] == ON_AVERAGE).any():
+        table = pd.DataFrame(
+            {"feature": table["feature"], "estimate": weights[order], "lower": np.nan, "upper": np.nan}
+        )
+    else:
+        table = table.assign(estimate=np.where(table["estimate"].isna(), weights[order], table["estimate"]))
+    caption = f"What {name} is made of" + f", with {100 * analysis.level:g}% intervals" * any(table["lower"].notna())
+    caption += f". Not shown: {counted(len(table) - MOST_BARS, 'smaller weight')}" * (len(table) > MOST_BARS)
+    return _picture(partial(_plots.intervals, table.head(MOST_BARS), label), f"{caption}.")
 
 
 def _picture(draw: Callable[..., Any], caption: str, height: float = HEIGHT) -> Picture:
@@ -97,6 +97,6 @@ def _picture(draw: Callable[..., Any], caption: str, height: float = HEIGHT) -> 
         warnings.filterwarnings("ignore", "Glyph .* missing from")
         figure, svg = Figure((WIDTH, height), layout="constrained"), io.BytesIO()
         if getattr(draw(ax=figure.subplots()), "bands_", None):
-            caption += " The shading is a pointwise 95% band."
+            caption += " Intervals are pointwise, at 95%."
         figure.savefig(svg, format="svg", dpi=160, metadata={"Date": None})
     return Picture(f"data:image/svg+xml;base64,{base64.b64encode(svg.getvalue()).decode()}", caption)

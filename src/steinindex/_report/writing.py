@@ -1,6 +1,5 @@
 """`write_report`."""
 
-import copy
 import os
 from dataclasses import replace
 from numbers import Integral
@@ -8,11 +7,11 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import pandas as pd
 from scipy import sparse
 from sklearn.base import is_classifier
 from sklearn.pipeline import Pipeline
 
+from steinindex._analysis import Analysis
 from steinindex._columns import as_frame
 from steinindex._design.remote import as_dask_array, is_dask
 from steinindex._estimators.validation import checked_response
@@ -33,6 +32,7 @@ def write_report(
     sample_weight: Any = None,
     groups: Any = None,
     exposure: Any = None,
+    scale: str = "response",
     folds: int = 5,
     overwrite: bool = False,
 ) -> Path:
@@ -40,8 +40,8 @@ def write_report(
 
     Parameters
     ----------
-    model, X, y, sample_weight, groups, exposure
-        As for `infer`.
+    model, X, y, sample_weight, groups, exposure, scale
+        As for `effects`.
     path : str or path
         The file. It appears whole or not at all, and loads nothing from elsewhere.
     folds : int
@@ -68,7 +68,8 @@ def write_report(
         raise ValueError(f"folds must be 0, or a whole number from 2; got {folds!r}.")
     require_free([path := Path(path).expanduser()], overwrite=overwrite)
     estimator, features, names = last_step(model, X)
-    design = Training.of(estimator, features, y, sample_weight, groups, exposure).task.design
+    training = Training.of(estimator, features, y, sample_weight, groups, exposure)
+    design = training.task.design
     if is_dask(features) and not hasattr(features, "columns"):
         features = as_dask_array(features)
     elif sparse.issparse(features):
@@ -90,12 +91,11 @@ def write_report(
     per_row["target"] = str(getattr(y, "name", None) or origin.get("target", "y"))
     per_row["y"] = checked_response(estimator, y, design, None if is_classifier(estimator) else np.float64)
     kinds = {"classify": is_classifier(estimator), "are_counts": estimator.weight_kind == "frequency"}
-    if names is not None and isinstance(features, np.ndarray):
-        # In a pipeline the estimator may never have seen the names.
-        features, estimator = pd.DataFrame(features, columns=names, copy=False), copy.copy(estimator)
-        estimator.feature_names_in_ = np.asarray(names, dtype=object)
+    # In a pipeline the estimator may never have seen the names.
+    names = None if names is None else list(map(str, names))
+    analysis = Analysis.of(training, per_row["target"], names, scale_name=scale, has_exposure=exposure is not None)
     dataset = Dataset("", features, preparer, notes, **kinds, **per_row)
-    findings = Findings(Pipeline([("model", estimator)]), features, "", notes, **per_row)
+    findings = Findings(Pipeline([("model", estimator)]), features, "", notes, analysis.training.labels, analysis)
     if folds:
         require_room_for_folds(dataset, folds)
         findings = replace(findings, scores=cross_validate(_for_folds(estimator), dataset, folds, 0, lambda: None))

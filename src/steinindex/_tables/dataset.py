@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from steinindex._tables.formats import NO_CALL
-from steinindex._tables.joining import join_target
+from steinindex._tables.joining import as_covariates, join_target
 from steinindex._tables.memory import require_memory
 from steinindex._tables.names import find_name
 from steinindex._tables.planning import LABEL, ColumnPlan
@@ -19,6 +19,7 @@ from steinindex._tables.values import as_labels, as_numbers, holds_dates, number
 from steinindex._typing import Array
 from steinindex._wording import counted, listed, quoted
 
+KEPT = "keep", "always_include", "adjust_for"  # the roles that keep a column whatever it looks like
 _CODE = re.compile(r"-?(9+[678]?|77+|88+)(\.9+|\.0)|-?[\d.]+e\+\d+|-32768\.0")  # as repr writes it
 
 
@@ -38,6 +39,8 @@ class Roles:
     keep: Sequence[str] = ()
     categorical: Sequence[str] = ()
     always_include: Sequence[str] = ()
+    adjust_for: Sequence[str] = ()
+    baseline: Sequence[tuple[str, str]] = ()  # a column, and its level
     incomplete: str = "fill"
     standardize: bool = False
     keep_codes: bool = False
@@ -61,13 +64,21 @@ class Dataset:
     are_counts: bool = False  # whether the weights are
     in_time: bool = False  # whether the groups are blocks in time
     always_include: tuple[str, ...] = ()
+    adjust_for: tuple[str, ...] = ()
     labels: list[str] = field(default_factory=list)  # the columns that identify rows or subjects, and are not fitted
     used: Array | None = None  # mask of the table's rows
 
 
 def dataset_from(table: Table, roles: Roles, target_table: Table | None = None) -> Dataset:
     """Without a target, as for principal components, only columns of numbers are used unless others are asked for."""
-    named = _named_roles(table, roles, target_table)
+    named, own_columns = _named_roles(table, roles, target_table), list(table.frame)
+    roles = _by_name(table, roles)
+    wanted = [*roles.only, *roles.keep, *roles.categorical, *roles.always_include, *roles.adjust_for]
+    beside = [name for name in dict.fromkeys(wanted) if name in table.extras and name not in named.values()]
+    if table.samples is None:
+        as_covariates(table, beside)
+    if target_table is not None and (unused := [name for name in table.extras if name not in named.values()]):
+        table.notes.append(f"Did not use {quoted(unused)} of {target_table.source} (--adjust-for and --keep override).")
     notes, used, per_row = list(table.notes), np.ones(len(table.frame), dtype=bool), dict[str, Array]()
     classify, target = False, named.get("--target")
     if target is not None:
@@ -81,7 +92,7 @@ def dataset_from(table: Table, roles: Roles, target_table: Table | None = None) 
 
     labels = [name for name in table.names if LABEL.fullmatch(name) or name == named.get("--id")]
     if table.samples is not None:
-        if roles.only or roles.drop or roles.keep or roles.categorical or roles.always_include or roles.standardize:
+        if wanted or roles.drop or roles.standardize:
             raise ValueError(f"{table.source} holds tensors, sparse rows or genotypes, which are fitted whole.")
         require_memory(getattr(table.samples, "nbytes", 0) * (not used.all()), "Dropping the samples without a target")
         encoded = with_calls_filled(table, table.samples if used.all() else table.samples[used], notes)
@@ -99,14 +110,15 @@ def dataset_from(table: Table, roles: Roles, target_table: Table | None = None) 
             notes += _dropping(table, gaps, "a missing value", roles)
             used, encoded = used & ~gaps, encoded[complete]
         notes += preparer.gap_notes(encoded)
-        origin = {option[2:]: name for option, name in named.items()} | {"columns": list(table.frame), "notes": notes}
+        origin = {option[2:]: name for option, name in named.items()} | {"columns": own_columns, "notes": notes}
+        origin |= {"beside": beside} if beside and target_table is not None else {}
         encoded = preparer.set_params(origin=origin).fit_parsed(encoded).finished(encoded)
 
     given: dict[str, Any] = {role: values[used] for role, values in per_row.items()}
     if target is not None:
         given["y"] = _checked_response(given["y"], target, classify)
-    always = tuple(name for name in table.find_all(roles.always_include, "--always-include") if name in encoded)
-    given |= {"are_counts": "--counts" in named, "always_include": always, "used": used}
+    given |= {role: tuple(name for name in getattr(roles, role) if name in encoded) for role in KEPT[1:]}
+    given |= {"are_counts": "--counts" in named, "used": used}
     given["labels"] = [name for name in labels if name == named.get("--id") or name not in named.values()]
     identifiers = table.identifiers(named["--id"])[used] if "--id" in named else None
     return Dataset(table.source, encoded, preparer, notes, identifiers, target, classify=classify, **given)
@@ -137,9 +149,16 @@ def _named_roles(table: Table, roles: Roles, target_table: Table | None) -> dict
     named |= {option: table.find(name, option) for option, name in typed.items() if name and option not in named}
     if also := [option for option, name in named.items() if option != "--target" and name == named.get("--target")]:
         raise ValueError(f"{named['--target']!r} cannot be both --target and {also[0]}.")
-    if target_table is not None and (unused := [name for name in table.extras if name not in named.values()]):
-        table.notes.append(f"Did not use {quoted(unused)}: covariates come from the table in {table.source} alone.")
     return named
+
+
+def _by_name(table: Table, roles: Roles) -> Roles:
+    """With the columns' own names in place of lists, patterns and positions."""
+    found: dict[str, Any] = {
+        role: table.find_all(getattr(roles, role), f"--{role.replace('_', '-')}") for role in ("only", *KEPT)
+    }
+    found["baseline"] = [(table.find(column, "--baseline"), level) for column, level in roles.baseline]
+    return replace(roles, categorical=table.find_all(roles.categorical, "--categorical"), **found)
 
 
 def _response(table: Table, name: str, roles: Roles, notes: list[str]) -> tuple[Array, bool]:
@@ -208,11 +227,8 @@ def _dropping(table: Table, rows: Array, reason: str, roles: Roles) -> list[str]
 
 
 def _plan(table: Table, roles: Roles, named: dict[str, str], used: Array, notes: list[str]) -> ColumnPlan:
-    only, drop = table.find_all(roles.only, "--only"), table.find_all(roles.drop, "--drop")
-    categorical = table.find_all(roles.categorical, "--categorical")
-    keep = {*table.find_all(roles.keep, "--keep"), *table.find_all(roles.always_include, "--always-include")}
-    if outside := sorted(keep.intersection(table.extras).difference(named.values())):
-        raise ValueError(f"Covariates come from the table in {table.source} alone. Add {quoted(outside)} to it.")
+    only, drop, categorical = roles.only, table.find_all(roles.drop, "--drop"), roles.categorical
+    keep = {name for role in KEPT for name in getattr(roles, role)}
     barred = dict.fromkeys(drop, "--drop") | dict.fromkeys(table.extras, "outside the table")
     barred |= {name: option for option, name in named.items() if option == "--target" or name not in keep}
     if clash := sorted(keep.intersection(barred)):
@@ -222,6 +238,8 @@ def _plan(table: Table, roles: Roles, named: dict[str, str], used: Array, notes:
 
     plan = ColumnPlan(table.spelling, keep, categorical, "--target" not in named, table.has_names)
     plan.add(table.frame.loc[used, candidates])
+    for name, level in roles.baseline:
+        plan.put_first(name, level)
     plan.remarks["gaps"] *= roles.incomplete == "fill"
     notes += [f"Left out {quoted(drop, 10)}, as asked."] * bool(drop) + plan.notes
     if not plan.columns:

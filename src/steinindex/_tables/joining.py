@@ -1,5 +1,6 @@
-"""A second file with the target, matched to the table's rows."""
+"""A second file with the target or further covariates, matched to the table's rows."""
 
+from collections.abc import Iterable
 from os.path import commonprefix
 
 import pandas as pd
@@ -7,7 +8,7 @@ import pandas as pd
 from steinindex._tables.cells import cell_text
 from steinindex._tables.names import find_name
 from steinindex._tables.table import Table
-from steinindex._tables.values import as_texts, level_key, number_unit, place
+from steinindex._tables.values import as_texts, level_key, number_unit, place, plain_numbers
 from steinindex._wording import counted, quoted
 
 
@@ -20,16 +21,44 @@ def join_target(table: Table, other: Table, target: str | None, identifier: str 
     if chosen is None and len(spare) != 1:
         raise ValueError(f"{other.source} has {quoted(spare)}. Give it as --target-file, and one as --target.")
     chosen = chosen or spare[0]
+    _add_extras(table, other, keys, chosen)
+    return chosen if other.has_names else "target", keys[0] if keys else None
+
+
+def join_columns(table: Table, other: Table, identifier: str | None) -> None:
+    """Likewise for new rows, which have no target. Each must have a match."""
+    _shorten_names(table, other)
+    if (count := _add_extras(table, other, _shared_key(table, other, None, identifier), None).count(-1)) > 0:
+        raise ValueError(
+            f"{other.source} lacks {counted(count, 'sample')} of {table.source}. Add them, or leave them out."
+        )
+
+
+def as_covariates(table: Table, names: Iterable[str]) -> None:
+    """Move those of the columns that are extras into the table itself. Each file's numbers keep its decimal mark."""
+    moved = {}
+    for name in (name for name in names if name in table.extras and name not in table.frame):
+        column, spelling = table.extras.pop(name), table.spellings.pop(name, table.spelling)
+        if column.dtype.kind not in "iuf" and spelling.decimal != table.spelling.decimal:
+            numbers = plain_numbers(column, spelling)
+            column = column if numbers is None else pd.Series(numbers)
+        moved[name] = column.set_axis(table.frame.index)
+    if moved:
+        table.frame = pd.concat([table.frame, pd.DataFrame(moved)], axis=1)
+
+
+def _add_extras(table: Table, other: Table, keys: tuple[str, str] | None, chosen: str | None) -> list[int]:
+    """Returns each row's place in the other file, or -1."""
     table.notes += [f"In {other.source}: {note}" for note in other.notes if other.has_names]
     rows = _rows_by_key(table, other, *keys) if keys else _rows_in_order(table, other)
-    for name in spare:
+    for name in (name for name in other.names if not keys or name != keys[1]):
         renamed = name if other.has_names or name != chosen else "target"
         if name == chosen or renamed not in table.frame:
             column = other.column(name)  # a row without a match must not turn whole numbers into floats
             column = (column.convert_dtypes() if column.dtype.kind in "iu" else column).reindex(rows)
             table.extras[renamed] = column.rename(renamed).rename_axis(f"{other.source}, row")
             table.spellings[renamed] = other.spelling
-    return chosen if other.has_names else "target", keys[0] if keys else None
+    return rows
 
 
 def _shorten_names(table: Table, other: Table) -> None:

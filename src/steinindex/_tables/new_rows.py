@@ -7,6 +7,7 @@ from sklearn.pipeline import Pipeline
 
 from steinindex._tables.cells import cell_text
 from steinindex._tables.dataset import with_calls_filled
+from steinindex._tables.joining import as_covariates
 from steinindex._tables.names import match_names
 from steinindex._tables.preparer import TablePreparer, positions_of
 from steinindex._tables.table import Table
@@ -35,6 +36,11 @@ def covariates_for(table: Table, preparer: TablePreparer) -> pd.DataFrame:
         raise ValueError(f"The model was fitted to a table, but {table.source} has tensors, sparse rows or genotypes.")
     if table.frame.shape[1] and table.frame.iloc[:, 0].isin(preparer.columns).sum() > max(1, len(preparer.columns) / 2):
         raise ValueError(f"The model's columns are rows in {table.source}. Give --transpose.")
+    absent = set(preparer.columns).difference(match_names(preparer.columns, list(table.frame.columns)))
+    extras = list(table.extras)
+    as_covariates(table, [extras[place] for place in match_names(sorted(absent), extras).values()])
+    if beside := [name for name in (preparer.origin or {}).get("beside", ()) if not match_names([name], table.names)]:
+        raise ValueError(f"The fit took {quoted(beside)} from a second file. Give that of these rows as --covariates.")
     parsed = preparer.parse(table.frame, table.spelling)
     table.notes += preparer.gap_notes(parsed)
     return preparer.finished(parsed)

@@ -10,7 +10,7 @@ import pandas as pd
 
 from steinindex._tables import values
 from steinindex._tables.cells import Spelling, quantity
-from steinindex._tables.names import name_by_position
+from steinindex._tables.names import name_by_position, suggestion
 from steinindex._typing import Array
 from steinindex._wording import quoted
 
@@ -67,6 +67,20 @@ class ColumnPlan:
             else:
                 fault = self._add_cells(frame[name], name, asked, block)
             (self.remarks[fault] if fault else self.columns).append(name)
+
+    def put_first(self, name: str, level: str) -> None:
+        """The first level is the baseline."""
+        if name not in self.levels:
+            raise ValueError(f"--baseline: {name!r} is not among the covariates that are fitted.")
+        levels = self.levels[name]
+        found = (
+            [level] if level in levels else [own for own in levels if values.level_key(own) == values.level_key(level)]
+        )
+        if len(found) != 1:
+            raise ValueError(
+                f"--baseline: {name!r} has no category {level!r}. {suggestion(level, levels, 'categories')}"
+            )
+        self.levels[name] = sorted(levels, key=lambda own: own not in found)
 
     def add_remarks(self, column: pd.Series, unit: str) -> None:
         """On how a column of numbers is read."""
