@@ -4,6 +4,7 @@ A pass is one task graph, with nothing scattered ahead of it, so the scheduler c
 """
 
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from functools import partial
 from itertools import accumulate, chain, pairwise
 from typing import Any
@@ -15,6 +16,10 @@ import numpy as np
 from steinindex._design.storage import ALL, Columns, Entrywise, Storage, added, local_storage, spans, widest
 from steinindex._threads import SharedSetting
 from steinindex._typing import Array
+
+# Were it first imported under the setting below, undoing that would take all its default settings away too.
+with suppress(ImportError):
+    import distributed  # noqa: F401
 
 FAN_IN = 4  # results that one task combines; they may be d × d
 LOCAL_ENTRIES = 2**22  # a set of columns up to this size is worth fetching, to spare its passes the scheduler
