@@ -125,6 +125,7 @@ def test_classes(run):
     result = run("predict fit table.csv", frame).csv()
     assert (result.prediction == frame.y).mean() > 0.9
     assert ((result.probability_ill > 0.5) == (result.prediction == "ill")).all()
+    assert "probabilities" in run("predict fit table.csv --interval", frame, failing=True).err
 
 
 def test_a_class_of_one_row_does_not_break_the_folds(run):
@@ -302,6 +303,41 @@ def test_exposure(run):
     model = IndexRegressor(loss="poisson").fit(frame[["a", "b"]], frame.y, exposure=years)
     assert model.support_[0]
     assert_allclose(result.prediction, model.predict(frame[["a", "b"]], years), rtol=1e-6)
+    ends = run("predict fit table.csv --interval", frame).csv()[["lower", "upper"]]
+    assert_allclose(ends, model.predict_interval(frame[["a", "b"]], 0.9, years))
+
+
+def test_effects_reach_the_terminal_the_csv_and_the_json(run):
+    frame = FRAME[["a", "b", "site"]].assign(y=2 * FRAME.a + 5 * (FRAME.site == "west") + FRAME.d)
+    text = run("fit table.csv --target y --adjust-for b --baseline site=WEST --folds 0 --out fit", frame).out
+    table, found = pd.read_csv("fit/effects.csv", index_col="feature"), json.loads(Path("fit/summary.json").read_text())
+    assert_allclose(table.estimate[["a", "site=north", "site=south"]], [2, -5, -5], atol=0.5)
+    assert f"{table.lower['a']:.2f} to {table.upper['a']:.2f}" in text
+    assert "north vs west" in text
+    assert_allclose([row["p_value"] for row in found["effects"]], table.p_value)
+    assert "b" in found["terms"]
+    weights, row = pd.read_csv("fit/coefficients.csv", index_col="feature"), found["weights"][0]
+    assert row["lower"] < row["estimate"] < row["upper"] == pytest.approx(weights.upper_1[row["feature"]])
+
+
+def test_a_mixture_with_covariates_from_a_sample_sheet(run):
+    names = [f"s{i}" for i in range(N)]
+    sheet = pd.DataFrame({"sample": names, "age": FRAME.d, "site": FRAME.site, "unused": 1})
+    sheet["y"] = FRAME.a + 0.5 * FRAME.b + 3 * sheet.age + 0.2 * FRAME.e
+    sheet[::-1].to_csv("sheet.csv", index=False, sep=";", decimal=",")
+    frame = FRAME[["a", "b"]].assign(sample=names)
+    line = (
+        "fit table.csv --target-file sheet.csv --target y --adjust-for age,site --positive --folds 0 --json --out fit"
+    )
+    found = run(line, frame)
+    assert_allclose([row["estimate"] for row in found.shares], [2 / 3, 1 / 3], atol=0.05)
+    assert found.index_effects[0]["p_index"] < 1e-9
+    assert any("Did not use 'unused'" in note for note in found.notes)
+    assert "--covariates" in run("predict fit table.csv", frame, failing=True).err
+    result = run("predict fit table.csv --covariates sheet.csv --interval 80%", frame).csv()
+    assert ((result.lower <= sheet.y) & (sheet.y <= result.upper)).mean() == pytest.approx(0.8, abs=0.06)
+    sheet[1:].to_csv("short.csv", index=False)
+    assert "lacks 1 sample" in run("predict fit table.csv --covariates short.csv", frame, failing=True).err
 
 
 def test_matrix_covariates(run):
@@ -350,6 +386,12 @@ def test_pca(run):
         ("fit table.csv --target y --out table.csv", "is a file"),
         ("fit table.csv --target y --samples a", "--transpose"),
         ("fit table.csv --target y --groups site --independent", "not both"),
+        ("fit table.csv --target y --baseline site", "COLUMN=LEVEL"),
+        ("fit table.csv --target y --id name --baseline site=wets", "Did you mean 'west'?"),
+        ("fit table.csv --target y --adjust-for y", "--target"),
+        ("fit table.csv --target y --id name --positive", "levels of 'site'"),
+        ("fit table.csv --target a --id name --scale ratio", "both signs"),
+        ("predict {saved} table.csv --interval 90", "such as 0.9"),
         ("predict table.csv table.csv", "not a steinindex model"),
         ("predict absent.npz table.csv", "absent.npz: No such file"),
         ("predict {saved} table.csv --out table.csv --overwrite", "is an input"),

@@ -6,7 +6,7 @@ import pandas as pd
 import pytest
 from matplotlib.figure import Figure
 
-from steinindex import IndexClassifier, IndexRegressor, RobustSparsePCA, infer, link_band, plot
+from steinindex import IndexClassifier, IndexRegressor, RobustSparsePCA, infer, link_band, plot, term_band
 from steinindex.datasets import make_index_model, make_spiked
 
 
@@ -80,6 +80,17 @@ def test_classes_get_a_curve_each(n_classes, n_curves, ax):
     if n_classes == 3:
         assert set(plot.surface(model, X, y, ax=ax).surface_.get_array().compressed()) == {0, 1, 2}
         assert [text.get_text() for text in ax.get_legend().get_texts()] == model.classes_.tolist()
+
+
+def test_a_term_has_its_band(single, ax):
+    _, X, y = single
+    X = X.assign(site=np.resize(list("abc"), len(X)))
+    model = IndexRegressor(1, adjust_for=[X.columns[0], "site"]).fit(X, y)
+    curve, band = plot.term(model, X, y, X.columns[0], ax=ax), term_band(model, X, y, X.columns[0])
+    assert curve.bands_[0].get_paths()[0].vertices[:, 1].max() == pytest.approx(band["upper"].max())
+    bars = np.array(plot.term(model, X, y, "site", ax=ax).bands_[0].get_segments())[:, :, 1]
+    np.testing.assert_allclose(bars, term_band(model, X, y, "site")[["lower", "upper"]])
+    assert plot.term(model, X, y, "site", level=None, ax=ax).bands_ == []
 
 
 def test_heat_map_is_centred_on_zero(ax):

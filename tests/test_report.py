@@ -87,6 +87,15 @@ def test_two_indices_matrices_and_classes_get_their_own_pictures(tmp_path):
     assert all(words in matrix.text for words in ["rank 1", "held-out groups", "dependence within 100 groups", "AUC"])
 
 
+def test_the_only_column_of_an_index_is_in_its_picture(tmp_path):
+    rng = np.random.default_rng(0)
+    X = pd.DataFrame(rng.standard_normal((400, 4)), columns=["runs", "hits", "years", "walks"])
+    y = 2 * (X.runs + X.hits) + np.cos(1.5 * X.years) + 0.1 * rng.standard_normal(400)
+    model = IndexRegressor(2, structure="sparse").fit(X, y)
+    assert np.flatnonzero(model.components_[1]).tolist() == [2]
+    assert "years" in Page(write_report(model, X, y, tmp_path / "report.html", folds=0)).pictures[2]
+
+
 def test_command_writes_a_report_and_its_model_serves_python(tmp_path):
     X, y, truth = make_index_model(120, 6, link="f1", n_nonzero=3)
     frame = pd.DataFrame(X, columns=list("abcdef")).assign(patient=[f"p{i}" for i in range(120)], outcome=y)

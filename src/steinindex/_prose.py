@@ -64,8 +64,8 @@ def of_model(analysis: Analysis) -> list[str]:
     sentences = [f"The model has {found[0].lower()}{found[1:]}" if model.support_.any() else found]
     if len(unused):
         sentences.append(
-            f"It predicts about as well without {listed(analysis.names_of(unused))}, although "
-            f"{'that has' if len(unused) == 1 else 'each has'} a clear effect."
+            f"It leaves out {listed(analysis.names_of(unused))}, which {_has(len(unused))} a clear effect all the "
+            "same: effects are measured with every feature, and a model keeps only what it needs most to predict."
         )
     count = int((used & ~matters).sum())
     if model.structure_ in ("sparse", "additive") and count and analysis.effects["p_value"].notna().any():

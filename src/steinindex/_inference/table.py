@@ -126,7 +126,7 @@ def _without_negative(
     """The best weights of one sign hold such columns at zero, so the others are measured with them held there."""
     task = replace(training.task, design=training.task.design.without(np.flatnonzero(against)))
     table = weights_table(replace(training, task=task), *options)
-    table.loc[against, ["estimate", "note"]] = 0.0, NEGATIVE
+    table.loc[against, ["estimate", "lower", "upper", "note"]] = 0.0, 0.0, 0.0, NEGATIVE
     table.loc[against, "p_value"], table.loc[against, "p_feature"] = p_values[against], p_feature[against]
     return table.assign(p_adjusted=adjusted(table["p_value"].to_numpy()))
 

@@ -1,0 +1,69 @@
+"""The sentences and tables say what the numbers say."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from steinindex import IndexClassifier, IndexRegressor, effects, summary
+from steinindex._wording import number
+
+N = 500
+rng = np.random.default_rng(0)
+X = pd.DataFrame({"dose": rng.normal(size=N), "<b>": rng.normal(size=N), "smoker": rng.integers(0, 2, N)})
+X["site"], NOISE = rng.choice(["north", "south"], N), rng.normal(size=N)
+WEIGHT = pd.Series(3000 + 100 * X.dose - 400 * X.smoker + 20 * NOISE, name="weight")
+
+
+def test_sentences_table_and_html_agree_with_effects():
+    model = IndexRegressor(adjust_for=["site"], loss="squared_error").fit(X, WEIGHT)
+    found, row = summary(model, X, WEIGHT), effects(model, X, WEIGHT).iloc[2]
+    assert found.findings[0].startswith("After adjusting for site, 2 of the 3 other features have a clear effect")
+    ends = f"{-row.upper:.0f} to {-row.lower:.0f}"
+    assert (
+        f"weight is {-row.estimate:.0f} lower where smoker is 1 than where it is 0 (95% interval {ends})."
+        in found.findings
+    )
+    line = next(own for own in str(found).splitlines() if own.startswith("  smoker"))
+    assert line.split()[:5] == ["smoker", "1", "vs", "0", f"{row.estimate:.0f}"]
+    assert "&lt;b&gt;" in found._repr_html_()
+    assert "<b>" not in found._repr_html_()
+    assert all(words in found.methods for words in ["500 rows", "adjusted for site", "left out <b>", "least squares"])
+
+
+def test_a_clear_effect_that_the_model_lacks_is_explained():
+    text = " ".join(str(summary(IndexRegressor(n_nonzero=1).fit(X, WEIGHT), X, WEIGHT)).split())
+    assert "2 of the 4 features have a clear effect" in text
+    assert "using 1 of 4 features. It leaves out dose, which has a clear effect all the same" in text
+
+
+def test_an_effect_that_averages_out_is_not_called_absent():
+    y = X.dose**2 + 0.2 * NOISE
+    found = summary(IndexRegressor().fit(X, y), X, y)
+    assert found.effects.p_adjusted[0] > 0.05
+    assert any(own.startswith("dose matters in a way that a mean effect hides") for own in found.findings)
+
+
+def test_odds_ratios_name_the_class():
+    y = pd.Series(np.where(rng.logistic(size=N) < 1.5 * X.smoker - 1, "ill", "fit"), name="state")
+    found = summary(IndexClassifier(link="linear").fit(X, y), X, y, scale="ratio", level=0.9)
+    ratio = f"{found.effects.estimate[2]:.2f}"
+    assert found.findings[1].startswith(f"The odds of state being ill are {ratio} times as high where smoker is 1")
+    assert "90% interval" in found.findings[1]
+
+
+def test_a_wide_table_and_many_terms_are_cut_short():
+    wide = rng.standard_normal((N, 300))
+    y = wide[:, 200] + np.cos(wide[:, :12]) @ np.linspace(3, 1, 12) + 0.3 * NOISE
+    text = str(summary(IndexRegressor(1, adjust_for=range(12), structure="sparse").fit(wide, y), wide, y))
+    assert text.index("\n  [200]") < text.index("\n  [0] (a")
+    assert "Not shown: 287 further effects, none of them clear." in text
+    assert text.count("hump-shaped") == 7
+    assert "Less is added by the terms of" in text
+
+
+@settings(max_examples=200, derandomize=True)
+@given(st.floats(1e-30, 1e30), st.sampled_from([1, -1]))
+def test_numbers_keep_three_digits(size, sign):
+    assert float(number(sign * size).replace(",", "").replace("−", "-")) == pytest.approx(sign * size, rel=0.005)
