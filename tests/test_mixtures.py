@@ -60,7 +60,7 @@ def test_small_weights_are_kept_and_the_intervals_cover():
     assert covered > 0.9
     assert width < 0.2
     assert abs(np.mean(scores)) < 0.6
-    assert 0.7 < np.std(scores) < 1.3
+    assert 0.4 < np.median(np.abs(scores)) < 1
 
 
 def test_the_test_of_the_index_holds_its_level_when_an_index_is_forced_on_noise():

@@ -41,8 +41,12 @@ class Analysis:
         columns = names or [_as_text(label) for label in training.column_labels]
         labels = list(map(str, training.labels)) if training.task.columns.levels else columns
         analysis = cls(replace(training, labels=labels, column_labels=columns), target, **options)
-        _ = analysis.scale  # refuses one that the model cannot have
-        return analysis
+        # Where there can be no odds ratios, changes in probability say more than an empty table.
+        return (
+            replace(analysis, scale_name="response")
+            if analysis.scale.is_odds and analysis.refitted.needs_ridge
+            else analysis
+        )
 
     @property
     def model(self) -> Any:

@@ -40,8 +40,10 @@ def findings(analysis: Analysis) -> list[str]:
     leading = [position for position in analysis.listed if analysis.is_clear[position]]
     leading = [position for position in leading if not adjusted[analysis.owners[position]]]
     sentences += [_of_effect(analysis, position) for position in leading[: MOST_SENTENCES * (not analysis.is_mixture)]]
-    if len(turning := np.flatnonzero(analysis.unsteady & ~adjusted)):
-        names, one = listed(analysis.names_of(turning)), len(turning) == 1
+    if len(turning := np.flatnonzero(analysis.unsteady & ~analysis.clear & ~adjusted)):
+        turning = turning[np.argsort(-analysis.model.feature_importances_.ravel()[turning], kind="stable")]
+        names = listed(analysis.names_of(turning[:MOST_SENTENCES]) + ["others"] * (len(turning) > MOST_SENTENCES))
+        one = len(turning) == 1
         sentences.append(
             f"{names} {'matters in a way' if one else 'matter in ways'} that a mean effect hides: {analysis.target} "
             f"moves one way with {'it' if one else 'each'} in some rows, and the other way in others."

@@ -32,7 +32,7 @@ def number(value: float, near: float | None = None) -> str:
     if not math.isfinite(value) or not value:
         return "–" if math.isnan(value) else "0" if not value else "∞" if value > 0 else "−∞"
     size = math.floor(math.log10(abs(float(f"{value:.3g}"))))
-    decimals = max(2 - size, min(1 - math.floor(math.log10(near)), 8) if near and size > -2 else 0, 0)
+    decimals = max(2 - size, min(1 - math.floor(math.log10(near)), 8) if near and -2 < size < 1 else 0, 0)
     return (f"{value:,.{decimals}f}" if -5 < size < 9 else f"{value:.2e}").replace("-", "−")
 
 

@@ -19,6 +19,7 @@ from steinindex._inference.stand_ins import second_test
 from steinindex._inference.structured import COLLINEAR, MOST_OVERLAPS, TOO_LARGE
 from steinindex._inference.table import CONSTANT, NOTABLE, adjusted
 from steinindex._inference.training import Training
+from steinindex._inference.working import is_wide
 from steinindex._linalg import weighted_mean, winsorised
 from steinindex._threads import one_blas_thread
 from steinindex._typing import Array
@@ -26,6 +27,7 @@ from steinindex._typing import Array
 AGAINST_THE_REST = "The factor has too many levels to fit at once, so this one is compared with the others together."
 STRAIGHT = "Debiased ridge: the effect is that of a straight line, and the interval holds on average over columns."
 DOUBTED = "Other columns could in part take its place, so the interval reaches further towards no effect."
+NO_ODDS = 'A shrunk fit to this many columns does not determine odds ratios; scale="response" gives changes.'
 STILL_SHRUNK = "The fit is too large to debias in full, so the effect is still shrunk a little towards none."
 
 
@@ -95,22 +97,12 @@ class Effects:
         measured = np.full((3, len(varies), 1 if classes is None else len(classes)), np.nan)
         notes, least_p = np.full(len(varies), "", object), np.zeros(len(varies))
         with one_blas_thread():
-            if self.needs_ridge:
-                measured, notes[:] = _by_ridge(training, scale), STRAIGHT
-            elif isinstance(contrasts := self.contrasts, str):
-                notes[:] = contrasts
+            if obstacle := self.obstacle(scale):
+                notes[:] = obstacle
             else:
-                if len(held := contrasts.refit.features.held) < varies.sum():
-                    _fill_in_freed(contrasts, scale, measured, notes)
-                for position, mean in _of_held(contrasts, scale):
-                    measured[:, position] = contrasts.measured(mean)
-                notes[held] = contrasts.notes
-            if training.units.are_too_few:
-                measured[1], notes[:] = np.nan, FEW_GROUPS
-            if not self._is_complete and not np.isnan(measured[1]).all():
+                self._measure(scale, measured, notes)
+            if self._may_be_misled and not np.isnan(measured[1]).all():
                 least_p = self._least_p(measured)
-        if self.needs_ridge or not isinstance(self.contrasts, str):
-            notes[np.isnan(measured[0]).all(axis=1) & (notes != TOO_LARGE)] = COLLINEAR
         measured[:, ~varies], notes[~varies] = np.nan, CONSTANT
         count = measured.shape[2]
         columns = with_intervals(measured.mT.reshape(3, -1), level, scale.is_ratio, np.tile(least_p, count))
@@ -123,6 +115,32 @@ class Effects:
             | columns
             | {"p_adjusted": adjusted(columns["p_value"]), "note": notes}
         )
+
+    def obstacle(self, scale: Scale) -> str:
+        """Why there are no effects on this scale, if there are none."""
+        if self.needs_ridge:
+            return NO_ODDS * scale.is_odds
+        return self.contrasts if isinstance(self.contrasts, str) else ""
+
+    def _measure(self, scale: Scale, measured: Array, notes: Array) -> None:
+        if isinstance(contrasts := self.contrasts, str):
+            measured[:], notes[:] = _by_ridge(self.training, scale), STRAIGHT
+        else:
+            if not self._is_complete:
+                _fill_in_freed(contrasts, scale, measured, notes)
+            for position, mean in _of_held(contrasts, scale):
+                measured[:, position] = contrasts.measured(mean)
+            notes[contrasts.refit.features.held] = contrasts.notes
+        if self.training.units.are_too_few:
+            measured[1], notes[:] = np.nan, FEW_GROUPS
+        notes[np.isnan(measured[0]).all(axis=1) & (notes != TOO_LARGE)] = COLLINEAR
+
+    @property
+    def _may_be_misled(self) -> bool:
+        """Whether the search's choice of columns decides which are held fixed. With many rows, ridge holds them all."""
+        if self._is_complete or self.training.model.structure_ == "low_rank":
+            return False
+        return not self.needs_ridge or is_wide(self.training.task)
 
     @cached_property
     def _is_complete(self) -> bool:
@@ -138,8 +156,6 @@ class Effects:
     def _least_p(self, measured: Array) -> Array:
         """A column may have been chosen in place of one that matters, as in `infer`."""
         training = self.training
-        if training.model.structure_ == "low_rank":
-            return np.zeros(measured.shape[1])
         with np.errstate(invalid="ignore", divide="ignore"):
             p_values = np.fmin.reduce(2 * stats.t.sf(np.abs(measured[0]) / measured[1], measured[2]), axis=1)
         doubted = (training.selected | (adjusted(p_values) < NOTABLE)) & training.task.design.statistics.varies
@@ -206,12 +222,7 @@ def _by_ridge(training: Training, scale: Scale) -> Array:
     weights, observed = training.task.likelihood.linear_problem()[1], training.observed.reshape(design.n_rows, -1)
     if model.loss_ == "robust":
         observed = winsorised(observed[:, 0], weights)[:, None]
-    if scale.is_odds:  # the change of η that would bring about that of the mean
-        eta = model.link_.linear_predictor(training.link_input)
-        rises = np.tensordot(weights / weights.sum(), Scale(model, False).at(eta)[1], 1)
-        observed = observed[:, -len(rises) :] @ (scale.at(eta[:1])[1][0] @ np.linalg.pinv(rises)).T
-    else:
-        observed = observed / weighted_mean(observed, weights) if scale.is_logged else observed[:, scale.first_class :]
+    observed = observed / weighted_mean(observed, weights) if scale.is_logged else observed[:, scale.first_class :]
     varies, bends = design.statistics.varies, []
     for column, values in zip(model._term_columns, model._terms_on(design).values(), strict=True):
         lines, roots = design.columns(columns.coefficients_of(column)), np.sqrt(weights)[:, None]

@@ -62,7 +62,7 @@ class Working:
         table, spectrum = np.hstack([rows.response.reshape(-1, 1), *blocks]), None
         table -= rows.nuisance @ (rows.nuisance.T @ table)
         draws = training.units.repeats
-        if _is_wide(task) and not is_plain and n * n_outputs <= MOST_BACKGROUND_ROWS and draws.max() <= 1:
+        if is_wide(task) and not is_plain and n * n_outputs <= MOST_BACKGROUND_ROWS and draws.max() <= 1:
             spectrum, axes = _background(design, rows, np.repeat(design.weights > 0, n_outputs))
             rows, table = rows.rotated(axes), axes.T @ table
         count = float(draws @ (design.weights > 0)) * n_outputs - rows.nuisance.shape[1]
@@ -102,7 +102,7 @@ class _Rows:
         task, model = training.task, training.model
         is_adjusted = np.isin(task.terms.owners, named_columns(model, "adjust_for", task.columns))
         confounders = task.terms.values[:, is_adjusted] if is_adjusted.any() else np.zeros((task.design.n_rows, 0))
-        if not (model.structure_ == "dense" and _is_wide(task) and training.has_trend):
+        if not (model.structure_ == "dense" and is_wide(task) and training.has_trend):
             fit = training.fitted(Sparse.of_indices(training.indices), 0)
             if not is_separated(fit):
                 own = Whitened.of(fit)
@@ -125,7 +125,7 @@ class _Rows:
         )
 
 
-def _is_wide(task: Task) -> bool:
+def is_wide(task: Task) -> bool:
     return constants.ROWS_PER_COLUMN * task.n_varying > task.likelihood.n
 
 
