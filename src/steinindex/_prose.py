@@ -161,7 +161,8 @@ def _tally(analysis: Analysis) -> str:
     noun = "other " * bool(after) + _feature(analysis)
     features = f"the {'only' if total == 1 else f'{total:,}'} {noun}{'s' * (total > 1)}"
     if count:
-        subject = features if total == 1 else f"{count:,} of {features}"
+        whole = features if total == 1 else f"both {noun}s" if total == 2 else f"all {total:,} {noun}s"
+        subject = whole if count == total else f"{count:,} of {features}"
         held = ", with the others held fixed" * (total > 1)
         sentence = f"{after}{subject} {_has(count)} a clear effect on {target}{held}."
     else:

@@ -181,8 +181,12 @@ def _undersmoothed(fit: Fit, units: Units) -> _Undersmoothed:
     whitened, smooth, likelihood = Whitened.of(fit), fit.smooth, fit.task.likelihood
     n_of_terms = sum(piece.size for piece in smooth.terms.pieces if piece.is_free)
     shares, axes = np.linalg.eigh(np.tensordot(whitened.link, whitened.link, ((0, 1), (0, 1))))
-    shares, n_free = shares.clip(0, 1), (1 + (1 + BENDS) * fit.k + n_of_terms) * smooth.eta.shape[1]
-    weakest = shares[-min(n_free, len(shares))]
+    shares, n_outputs = shares.clip(0, 1), smooth.eta.shape[1]
+    # The bends are counted among the directions that the link's penalty holds, and not a term's.
+    costs = (axes.T @ smooth.root) ** 2 * smooth.precisions
+    of_link = costs @ np.tile(np.arange(smooth.values.shape[1]) < smooth.basis.size, n_outputs) >= costs.sum(axis=1) / 2
+    of_link[-(1 + fit.k + n_of_terms) * n_outputs :] = False
+    weakest = shares[of_link][-BENDS * fit.k * n_outputs :].min(initial=shares[-1])
     lightening = np.clip(weakest / (1 - weakest + 1e-12), 1e-8, LIGHTER)
     totals = shares + lightening * (1 - shares)
     shares, axes = shares / totals, axes / np.sqrt(totals)
