@@ -78,6 +78,13 @@ def inverse_cholesky(matrix: Array) -> Array:
     return lapack.dtrtri(np.linalg.cholesky(matrix), lower=1)[0] if len(matrix) else matrix
 
 
+def positive_part(matrix: Array) -> tuple[Array, Array]:
+    """The eigenvalues of a Gram matrix that are more than rounding error, and their vectors, from its lower triangle."""
+    values, vectors = np.linalg.eigh(matrix)
+    kept = values > max(1e-12 * values.max(initial=0.0), 1e-10)
+    return values[kept], vectors[:, kept]
+
+
 def regularised(matrix: Array, share: float = 1e-10) -> Array:
     """A positive semi-definite matrix made safe to invert."""
     diagonal = matrix.diagonal()

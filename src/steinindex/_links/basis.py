@@ -1,7 +1,8 @@
 """Basis functions of standardised indices, arranged so that each block's roughness is its sum of squares."""
 
 from dataclasses import dataclass
-from functools import cache, cached_property
+from functools import cache, cached_property, reduce
+from itertools import combinations, combinations_with_replacement
 
 import numpy as np
 from scipy import special
@@ -9,6 +10,8 @@ from scipy.spatial.distance import cdist
 
 from steinindex._linalg import ROWS_AT_ONCE, in_row_blocks, weighted_covariance
 from steinindex._typing import Array
+
+MOST_FOR_THREES = 5  # indices; the products of three grow as the cube of their number
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,16 +50,23 @@ class Radial:
 
 @dataclass(frozen=True, eq=False)
 class Basis:
-    """A constant, the indices, and then the penalised blocks: their products in pairs, and each radial term."""
+    """A constant, the indices, and then the penalised blocks: their products in pairs and threes, and radial terms."""
 
     n_indices: int
     quadratic: bool = False
     radials: tuple[Radial, ...] = ()
+    cubic: bool = False
 
     @cached_property
     def block_sizes(self) -> list[int]:
-        products = [len(_pairs(self.n_indices)[0])] if self.quadratic else []
-        return products + [radial.mixing.shape[1] for radial in self.radials]
+        return [len(factors.T) for factors in self._products] + [radial.mixing.shape[1] for radial in self.radials]
+
+    @cached_property
+    def _products(self) -> list[Array]:
+        """For each block of products, the indices that are their factors: (degree, functions)."""
+        every = range(self.n_indices)
+        blocks = [combinations_with_replacement(every, 2)] * self.quadratic + [combinations(every, 3)] * self.cubic
+        return [np.array(list(block)).T for block in blocks]
 
     @property
     def size(self) -> int:
@@ -66,8 +76,7 @@ class Basis:
         """Of shape (n, functions)."""
         if len(indices) > ROWS_AT_ONCE:
             return in_row_blocks(self.values, indices)
-        first, second = _pairs(self.n_indices)
-        products = [indices[:, first] * indices[:, second]] if self.quadratic else []
+        products = [reduce(np.multiply, (indices[:, own] for own in factors)) for factors in self._products]
         radials = [radial.values(indices) for radial in self.radials]
         return np.hstack([np.ones((len(indices), 1)), indices, *products, *radials])
 
@@ -77,10 +86,12 @@ class Basis:
             return in_row_blocks(lambda block: self.gradients(block, coefficients), indices)
         k, start = self.n_indices, 1 + self.n_indices
         gradients = np.repeat(coefficients[None, 1:start].mT, len(indices), axis=0)
-        if self.quadratic:
-            half = np.zeros((k, k, coefficients.shape[1]))
-            half[_pairs(k)] = coefficients[start : (start := start + self.block_sizes[0])]
-            gradients += (indices @ (half + half.swapaxes(0, 1)).mT.reshape(k, -1)).reshape(gradients.shape)
+        for factors in self._products:
+            own = coefficients[start : (start := start + len(factors.T))]
+            for place, axes in enumerate(factors):
+                others = reduce(np.multiply, (indices[:, rest] for at, rest in enumerate(factors) if at != place))
+                pulls = own[:, :, None] * (axes[:, None, None] == np.arange(k))
+                gradients += (others @ pulls.reshape(len(own), -1)).reshape(gradients.shape)
         for radial in self.radials:
             own = coefficients[start : (start := start + radial.mixing.shape[1])]
             gradients[:, :, radial.axes] += radial.gradients(indices, own)
@@ -116,7 +127,7 @@ def basis_for(indices: Array, weights: Array, kind: str, n_outputs: int, blur: f
         variances, axes = np.linalg.eigh(weighted_covariance(indices, weights))
         root = axes * np.sqrt(variances.clip(1e-3)) @ axes.T
         radials.append(Radial.at(tuple(range(k)), 1.2 * _normal_lattice(n_centres, k) @ root))
-    return Basis(k, kind != "monotone" and (k > 1 or bool(radials)), tuple(radials))
+    return Basis(k, kind != "monotone" and (k > 1 or bool(radials)), tuple(radials), 3 <= k <= MOST_FOR_THREES)
 
 
 def quantile_knots(values: Array, count: int, resolution: float) -> Array:
@@ -134,8 +145,3 @@ def _normal_lattice(count: int, k: int) -> Array:
     """Points spread evenly under the standard normal: a Kronecker sequence, whose steps are powers of one root."""
     root = np.roots([1, *[0] * (k - 1), -1, -1]).real.max()
     return special.ndtri((0.5 + np.outer(np.arange(count), root ** -np.arange(1.0, k + 1))) % 1)
-
-
-@cache
-def _pairs(k: int) -> tuple[Array, ...]:
-    return np.triu_indices(k)

@@ -80,7 +80,7 @@ SCHEMA: dict[str, Kind] = {
         "kernel?",
     ),
     "kernel": Kind("steinindex._links", "Kernel", "mixing knots warps centres coefficients main_effects"),
-    "basis": Kind("steinindex._links", "Basis", "n_indices quadratic radials"),
+    "basis": Kind("steinindex._links", "Basis", "n_indices quadratic radials cubic?"),
     "radial": Kind("steinindex._links", "Radial", "axes centres mixing"),
     "term": Kind("steinindex._links", "Term", "knots values gap known levels"),
     "spread": Kind(

@@ -85,7 +85,10 @@ class Offer:
         pieces, room, scored = list(self.task.terms.pieces), self._budget, self.scored(fit, not self.is_whole)
         # An index has its columns' lines already, and a second one would be confounded with its link.
         indexed = self.task.columns.owners[fit.structure.support(self.task.design.n_columns)]
-        for _, piece in sorted(scored, key=lambda pair: pair[1].size > 1 and not pair[1].is_free):
+        used = fit.smooth.terms.owners
+        for _, piece in sorted(
+            scored, key=lambda own: (own[1].size > 1 and not own[1].is_free, own[1].grid.column not in used)
+        ):
             if (piece.size <= room or piece.is_free) and not (piece.kind == "line" and piece.grid.column in indexed):
                 pieces.append(piece)
                 room -= piece.size
@@ -103,7 +106,7 @@ class Offer:
         widths = np.bincount(columns.owners, minlength=columns.count).clip(1)
         statistics = columns.summed(moments.sum(axis=1)) / np.sqrt(widths) + 1e-200
         used = task.forced if not isinstance(fit.structure, Sparse) else np.union1d(fit.structure.columns, task.forced)
-        statistics[columns.owners[used.astype(int)]] = 2 * statistics.max()
+        statistics[np.r_[columns.owners[used.astype(int)], fit.smooth.terms.owners]] = 2 * statistics.max()
         return largest(statistics * self._available, max(self._budget // knots_for(task), len(task.forced)))
 
 
@@ -123,8 +126,18 @@ class Additive:
 
     @classmethod
     def beside(cls, base: Fit, offer: Offer) -> "Additive":
-        task = replace(base.task, terms=offer.basis(base))
-        return cls(refine(task, base.structure, 0, base.smooth.eta), len(base.task.terms.pieces))
+        """Where the columns are too many to offer at once, the curves that are found let fainter ones show."""
+        found, latest = base, None
+        for _ in range(constants.SCREENING_ROUNDS):
+            task = replace(base.task, terms=offer.basis(found))
+            before, latest = latest, cls(refine(task, base.structure, 0, base.smooth.eta), len(base.task.terms.pieces))
+            if offer.is_whole or (before and len(latest.selected) <= len(before.selected)):
+                break
+            found = latest.sparse
+            if all(piece.kind == "line" for piece in found.smooth.terms.pieces[latest.fixed :]):
+                break
+        assert latest is not None
+        return latest
 
     @cached_property
     def dense(self) -> Fit:

@@ -9,13 +9,15 @@ from steinindex._likelihoods import Likelihood, Response
 from steinindex._search import constants
 from steinindex._search.additive import Additive, Offer, with_lines_as_index
 from steinindex._search.averaging import Average, Predictor
-from steinindex._search.dense import dense_fit, with_whole_factors
+from steinindex._search.dense import dense_fit, even_fit, with_whole_factors
 from steinindex._search.growth import SPARSE
+from steinindex._search.kernel_fit import kernel_fit
 from steinindex._search.model import Model
 from steinindex._search.noise import with_best_inverse_link
+from steinindex._search.probes import standardised
 from steinindex._search.refine import left_out, refine
 from steinindex._search.shrinkage import Shrunk, shrunk_fit
-from steinindex._search.sparse import Sparse, column_worths, score_statistics
+from steinindex._search.sparse import Sparse, as_sparse, column_worths, score_statistics
 from steinindex._search.structured import (
     Plan,
     carried_over,
@@ -43,8 +45,15 @@ class Plain:
 
     @cached_property
     def left_out(self) -> Array:
-        df = constants.DF_PER_VARIANCE * (len(self.fit.smooth.terms.pieces) - self.fixed)
-        return self.task.likelihood.without_tuning(left_out(self.fit), df, self.task.draws) if df else left_out(self.fit)
+        """Allowing for what was spent on the terms' variances, and on choosing columns that only just pay their way."""
+        fit, task = self.fit, self.task
+        df = constants.DF_PER_VARIANCE * (len(fit.smooth.terms.pieces) - self.fixed)
+        if fit.k and fit.structure.name == "sparse" and not task.positive:
+            worths = np.zeros(task.columns.count)  # of a factor, by its most telling level
+            chosen = np.setdiff1d(as_sparse(fit).columns, task.forced)
+            np.maximum.at(worths, task.columns.owners[chosen], chosen_worths(fit).clip(1))
+            df += task.column_price / 2 * float((1 / worths[worths > 0]).sum())
+        return task.likelihood.without_tuning(left_out(fit), df, task.draws) if df else left_out(fit)
 
     def predicted(self, rows: Array) -> Array:
         return self.fit.predicted(rows)
@@ -89,6 +98,11 @@ class Fits:
         return shrunk_fit(self.constant, fewest, most)
 
     @cached_property
+    def even(self) -> Fit | None:
+        fit = even_fit(SPARSE.null_fit(replace(self.task, likelihood=self.pilot)))
+        return fit and carried_over(fit, self.task.likelihood)
+
+    @cached_property
     def dense(self) -> Fit:
         return dense_fit(self.task, self.structured.structure.directions(self.task.design.n_columns))
 
@@ -120,7 +134,7 @@ class Fits:
         squares = (squares / squares.sum(axis=1, keepdims=True).clip(1e-300)).sum(axis=0)
         squares += constants.LEAST_IMPORTANCE / len(squares)
         importances = sizes * (squares / self.task.columns.summed(sizes).clip(1e-300))[owners]
-        return Average.of(plain, found.structure, importances, self.offer.reading)
+        return Average(tuple(plain), kernel_fit(standing.task, found.structure, importances), self.offer.reading)
 
     @cached_property
     def indices_and_terms(self) -> Fit:
@@ -143,18 +157,18 @@ def is_cheap(fit: Fit) -> bool:
 
 def is_decisive(fit: Fit) -> bool:
     """Whether every column chosen is far above the price."""
-    if isinstance(fit.structure, Sparse):
-        worths = column_worths(fit)[~np.isin(fit.structure.columns, fit.task.forced)]
-        return bool(worths.min(initial=np.inf) >= constants.DECISIVE)
-    return True
+    return not isinstance(fit.structure, Sparse) or bool(chosen_worths(fit).min(initial=np.inf) >= constants.DECISIVE)
 
 
-def stands_apart(fit: Fit) -> bool:
-    """Whether most columns are unrelated to the indices. Otherwise the residuals hide what they could add."""
-    task, weights = fit.task, fit.task.likelihood.weights
-    squares = (task.design.transpose_dot(fit.structure.indices)[0] ** 2).mean(axis=1) / weights.sum()
-    if not isinstance(fit.structure, Sparse):
-        return True
+def chosen_worths(fit: Fit) -> Array:
+    """What each column that the search chose is worth, as a multiple of its price."""
+    return column_worths(fit)[~np.isin(as_sparse(fit).columns, fit.task.forced)]
+
+
+def stands_apart(task: Task, values: Array) -> bool:
+    """Whether most columns are unrelated to these values of a fit. Otherwise its residuals hide what they could add."""
+    weights = task.likelihood.weights
+    squares = (task.design.transpose_dot(standardised(values, weights))[0] ** 2).mean(axis=1) / weights.sum()
     return bool(np.median(squares[task.design.statistics.varies]) < constants.UNRELATED)
 
 

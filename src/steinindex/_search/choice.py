@@ -7,7 +7,7 @@ from functools import cache, cached_property
 import numpy as np
 
 from steinindex._search import constants
-from steinindex._search.averaging import Average, Predictor, best_shares
+from steinindex._search.averaging import Predictor, best_shares
 from steinindex._search.candidates import Fits, Plain, is_cheap, is_decisive, leftover, stands_apart
 from steinindex._search.dense import Dense, has_room_for_dense
 from steinindex._search.heldout import Folds
@@ -45,16 +45,22 @@ class Choice:
         elif plan.shrinkage == "always":
             self._challenge(self._shrunk())
         # Too little left over is as telling as too much: the chosen columns then stand in for others.
-        elif found.k and is_cheap(found) and abs(self._leftover) <= constants.LEFTOVER_LIMIT:
+        elif found.k and not fits.even and is_cheap(found) and abs(self._leftover) <= constants.LEFTOVER_LIMIT:
             self._challenge(structured)
-            is_sure = self._best is not None and not self.folds.dependent and is_decisive(found) and stands_apart(found)
+            is_sure = self._best is not None and not self.folds.dependent and is_decisive(found)
+            is_sure = is_sure and (
+                not isinstance(found.structure, Sparse) or stands_apart(found.task, found.structure.indices)
+            )
             self._challenge([] if is_sure else self._shrunk())
         else:  # such a list is not the simpler account
             self._challenge([*self._shrunk(), *structured])
+        # The folds would have too few rows for an even link, and would give its place to anything else.
+        if self._best is not None and fits.even and self._best is self._even and not self._is_tall:
+            return self._best
         # To unsettle a sure fit, a term must promise as much as a column would cost.
         if plan.additive and not (is_sure and self._promise <= fits.task.column_price):
             self._challenge(self._with_terms())
-            self._challenge(self._averaged())
+            self._challenge_with_average()
         return self._best or (self._structured if plan.fewest_indices else self._constant)
 
     def held_out(self, candidate: Candidate) -> tuple[Array, Array, Array]:
@@ -83,25 +89,34 @@ class Choice:
 
         A search that gains `price` from noise seems to lead by half its root in standard errors.
         """
-        task, folds = self.fits.task, self.folds
+        folds = self.folds
         if not folds.dependent:
-            before, after = (own.fit.task.likelihood.losses(own.fit.left_out) for own in (simpler, richer))
+            lead = self._quick_lead(richer, simpler)
             if self._is_tall and richer.is_small and simpler.is_small and simpler is not self._constant:
-                return folds.lead(before - after, task) > margin
-            if richer.is_small and folds.lead(before - after, task) > margin + np.sqrt(richer.price) / 2:
+                return lead > margin
+            if richer.is_small and lead > margin + np.sqrt(richer.price) / 2:
                 return True
-            if simpler.is_small and folds.lead(after - before, task) > np.sqrt(simpler.price) / 2 - margin:
+            flattery = np.sqrt(max(simpler.price - richer.price, 0)) / 2
+            if simpler.is_small and lead < margin - flattery:
                 return False
         self.announce("comparing on held-out rows")
         before, after = (folds.losses(own.fit.task, own.by_folds()) for own in (simpler, richer))
-        return folds.lead(before - after, task) > margin
+        return folds.lead(before - after, self.fits.task) > margin
+
+    def _quick_lead(self, one: Candidate, other: Candidate) -> float:
+        own, others = (candidate.fit.task.likelihood.losses(candidate.fit.left_out) for candidate in (one, other))
+        return self.folds.lead(others - own, self.fits.task)
 
     def _shrunk(self) -> Iterator[Candidate]:
         self.announce("fitting all columns")
         fits, found, fixed = self.fits, self.fits.structured, len(self.fits.task.terms.pieces)
         selected, k = self._short_list(found), fits.shrunk.coefficients.shape[1] if fits.shrunk else 0
         if fits.shrunk:
-            yield self._of(lambda own: own.shrunk or Plain(own.constant, fixed=fixed), selected, True, constants.CURVE_PRICE)
+            yield self._of(
+                lambda own: own.shrunk or Plain(own.constant, fixed=fixed), selected, True, constants.CURVE_PRICE
+            )
+        if fits.even:
+            yield self._even
         # A shrunk fit has an index for each output, and sees only their trends. A short list may have found more.
         is_short = fits.plan.shrinkage == "always" or (found.k and self._leftover > constants.LEFTOVER_SIGNAL)
         is_more = found.k > k or (
@@ -127,25 +142,27 @@ class Choice:
             cost = len(np.unique(both.smooth.terms.owners)) * fits.task.column_price
             yield self._plain(lambda fits: fits.indices_and_terms, self._structured.price + cost, kind=Sparse)
 
-    def _averaged(self) -> Iterator[Candidate]:
-        """The model that stands, averaged with terms on every column and with a link of many indices."""
+    def _challenge_with_average(self) -> None:
+        """Of the model that stands, terms on every column, and a link of many indices."""
         if (standing := self._best) is None or self.fits.task.n_varying < 2:
             return
         self.announce("fitting a link of many indices")
         fits, folds = self.fits, self.folds
         pick = cache(lambda own: own.average(standing.pick(own)))
-        whole = pick(fits)
-        price = standing.price + self._structured.price + 2 * len(whole.directions.T)
-        is_small = standing.is_small and fits.offer.is_whole
-        candidate = self._of(pick, np.union1d(standing.selected, fits.additive.selected), is_small, price)
-        if is_small and not folds.dependent:
-            yield candidate
+        whole, selected = pick(fits), np.union1d(standing.selected, fits.additive.selected)
+        price = standing.price + self._structured.price + 2 * len(whole.kernel.axes.values.T)
+        candidate = self._of(pick, selected, standing.is_small and fits.offer.is_whole, price)
+        # Among columns that are unrelated to it, a simple model may well be the whole truth.
+        margin = constants.SIGNAL_MARGIN if stands_apart(whole.task, standing.fit.left_out) else constants.MARGIN
+        if not folds.dependent and standing.is_small and self._quick_lead(candidate, standing) <= margin:
             return
-        # Leaving out single rows flatters some members more than others, so the folds set the shares too.
-        averages: list[Average] = [pick(own) for own in self._in_folds]
-        held = [[own.predicted(test) for own in one.members] for one, test in zip(averages, folds.tests, strict=True)]
-        shares = best_shares(folds.held_out(whole.task).likelihood, [np.vstack(own) for own in zip(*held, strict=True)])
-        yield self._of(lambda own: replace(pick(own), given_shares=shares), candidate.selected, False, price)
+        if folds.dependent or not candidate.is_small:
+            # Leaving out single rows flatters some members more than others, so the folds set the shares too.
+            averages = zip(map(pick, self._in_folds), folds.tests, strict=True)
+            held = zip(*([own.predicted(test) for own in one.members] for one, test in averages), strict=True)
+            shares = best_shares(folds.held_out(whole.task).likelihood, [np.vstack(own) for own in held])
+            candidate = self._of(lambda own: replace(pick(own), given_shares=shares), selected, False, price)
+        self._best = candidate if self._beats(candidate, standing, margin) else standing
 
     def _plain(
         self, pick: Callable[[Fits], Fit], price: float, selected: Array | None = None, kind: type[Sparse] | None = None
@@ -177,6 +194,11 @@ class Choice:
     def _structured(self) -> Candidate:
         found = self.fits.structured
         return self._plain(lambda fits: fits.whole_factors, found.structure.price(found.task))
+
+    @cached_property
+    def _even(self) -> Candidate:
+        candidate = self._plain(lambda fits: fits.even or fits.constant, self.fits.task.n_varying)
+        return replace(candidate, selected=self._short_list(self.fits.structured), is_small=True)
 
     @cached_property
     def _is_tall(self) -> bool:

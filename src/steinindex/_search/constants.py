@@ -68,6 +68,11 @@ ALIKE_COSINE = 0.75  # two starts this close end at the same fit, so one will do
 REPEAT_COSINE = 0.9  # a new index this close to the old ones starts from what is new in it
 MOMENT_CLIP = 3.0  # standard deviations; products of heavy-tailed columns are otherwise ruled by single rows
 PROBE_CLIP = 1.6  # likewise for residuals: unclipped, a wide search finds the columns that suit the few largest
+PRODUCT_COLUMNS = 10  # among which three are sought, if the fit is clear already
+TRIPLE_OPERATIONS = 1e9  # rows times the cube of the columns, if it is not
+REFLECTIONS = 300  # for an even link at three rows a column; more rows need fewer
+EVEN_EVIDENCE = 20.0  # times the root of the columns; by chance a rising and a falling link differ by up to half this
+EDGE_MARGIN = 3.0  # in the units of Tracy and Widom, by which the ends of a spectrum of noise seldom differ
 POWER_RANK = 3  # kept in each step, which removes most of the noise
 POWER_SHIFT = 0.3  # share of the last iterate added, so that the iteration cannot flip to the opposite curvature
 POWER_STEPS = 12  # for low-rank second-order starts; each costs two passes
@@ -92,6 +97,7 @@ MOST_OUTLIERS = 0.2  # a larger share of the rows is a part of y's distribution
 # Terms
 
 KNOTS_PER_ROOT = 2.0  # times the cube root of the rows, which is how fast a rough curve can be resolved
+SCREENING_ROUNDS = 3
 MOST_KNOTS = 20  # more add time, and no accuracy on real tables
 
 # Choice between candidates
@@ -149,4 +155,5 @@ FIRST_STRETCH = 0.35  # the power of an axis's share of the variance that gives 
 STRETCH = 0.45  # likewise of an interval's mean squared change; at a half, the prior would be that of total variation
 LEAST_STRETCH = 0.1  # of an axis's whole width, spread evenly so that no interval closes for good
 LEAST_IMPORTANCE = 0.05  # shared by all columns, so that one which acts only with others can show itself
+NEGLIGIBLE_LINK = 0.01  # of the noise variance; interactions that amount to less are not worth their indices
 MAIN_EFFECT_RIDGE = 0.3  # as if the link's interactions had this share of the variance of its main effects

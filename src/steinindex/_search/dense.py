@@ -4,7 +4,9 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
+from steinindex._linalg import weighted_covariance
 from steinindex._search import constants
+from steinindex._search.even import even_direction, has_room_for_even
 from steinindex._search.growth import SPARSE
 from steinindex._search.refine import linearise, refine
 from steinindex._search.sparse import Sparse, as_sparse
@@ -43,6 +45,21 @@ def dense_fit(task: Task, directions: Array) -> Fit:
     start = Dense(columns, task.design.columns(columns), directions[columns], np.ones_like(directions[columns], bool))
     fit = _ridged(task, start, start.free & ~np.isin(columns, task.forced)[:, None], None)
     return with_simplest_link(fit, constants.ROUGH_STEPS)
+
+
+def even_fit(other: Fit) -> Fit | None:
+    """One dense index under an even link, if `other` leaves much of y unexplained and there is a sign of one."""
+    task = other.task
+    if task.link != "auto" or not has_room_for_even(task) or other.smooth.deviance < task.likelihood.null_deviance / 4:
+        return None
+    direction = even_direction(task, task.likelihood.derivatives(SPARSE.null_fit(task).smooth.eta)[0][:, 0])
+    if direction is None:
+        return None
+    fit = dense_fit(task, direction)
+    covariance = weighted_covariance(np.hstack([fit.structure.indices, fit.smooth.eta - fit.smooth.term_eta]), task.likelihood.weights)
+    # A direction with a trend is found by other means, and one that a short list can give is better left to that.
+    is_even = covariance[0, 1] ** 2 < covariance[0, 0] * covariance[1, 1] / 4
+    return fit if is_even and fit.smooth.cost + 2 * fit.structure.df < other.criterion else None
 
 
 def with_whole_factors(fit: Fit) -> Fit:

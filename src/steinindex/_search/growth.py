@@ -9,6 +9,7 @@ import numpy as np
 from steinindex._search import constants
 from steinindex._search.constants import Effort
 from steinindex._search.low_rank import LowRank, develop_low_rank, low_rank_starts
+from steinindex._search.products import product_starts
 from steinindex._search.refine import are_distinct, left_out, refine
 from steinindex._search.rotation import with_sparse_components
 from steinindex._search.sparse import Sparse, develop, neighbours
@@ -70,6 +71,13 @@ def with_one_more_index(family: Family, fit: Fit, required: bool, efforts: Seque
     return (
         best if not fit.k and _is_convincing(refine(replace(fit.task, link="linear"), best.structure, 0), fit) else fit
     )
+
+
+def with_product(fit: Fit, most_indices: int, is_thorough: bool) -> Fit:
+    """A sparse fit with a product of three columns, if the evidence supports one; or else `fit` itself."""
+    starts = [start for start in product_starts(fit, is_thorough) if start.free.shape[1] <= most_indices]
+    larger = min((SPARSE.develop(fit.task, [start]) for start in starts), key=lambda own: own.criterion, default=fit)
+    return larger if starts and _is_convincing(larger, fit) else fit
 
 
 def _better(one: Fit | None, other: Fit) -> Fit:

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Self
 
 import numpy as np
 
@@ -9,14 +10,32 @@ from steinindex._linalg import weighted_covariance, weighted_mean, weighted_quan
 from steinindex._links import Kernel, KernelBasis, TermBasis, along, fit_smooth, similarities
 from steinindex._search import constants
 from steinindex._search.refine import left_out
-from steinindex._search.sparse import Sparse
-from steinindex._search.task import Fit, Task
+from steinindex._search.sampling import representatives
+from steinindex._search.sparse import Sparse, largest
+from steinindex._search.task import Fit, Structure, Task
 from steinindex._typing import Array
 
 
 @dataclass(frozen=True, eq=False)
+class Axes:
+    """Some indices, and then some columns of Z. Each has unit variance."""
+
+    values: Array  # (n, axes)
+    directions: Array  # the coefficients of Z that give them
+    columns: Array
+
+    @classmethod
+    def of(cls, task: Task, structure: Structure, columns: Array) -> Self:
+        directions = np.pad(structure.directions(task.design.n_columns), [(0, 0), (0, len(columns))])
+        directions[columns, structure.indices.shape[1] :] = np.eye(len(columns))
+        values = np.hstack([structure.indices, task.design.columns(columns)])
+        factors = 1 / np.sqrt(weighted_covariance(values, task.likelihood.weights).diagonal().clip(1e-12))
+        return cls(values * factors, directions * factors, columns)
+
+
+@dataclass(frozen=True, eq=False)
 class KernelFit:
-    axes: Array  # at all the rows
+    axes: Axes
     kernel: Kernel  # of the axes, with `level` added
     level: Array
     terms: TermBasis  # the task's own, at all the rows
@@ -26,24 +45,23 @@ class KernelFit:
 
     def predicted(self, rows: Array | slice) -> Array:
         terms = self.terms.values[rows] @ self.fit.smooth.term_coefficients if self.terms.pieces else 0
-        return self.level + self.kernel(self.axes[rows]) + terms
+        return self.level + self.kernel(self.axes.values[rows]) + terms
 
     @cached_property
     def left_out(self) -> Array:
-        unused = np.setdiff1d(np.arange(len(self.axes)), self.rows)
-        eta = np.empty((len(self.axes), len(self.level)))
+        unused = np.setdiff1d(np.arange(len(self.axes.values)), self.rows)
+        eta = np.empty((len(self.axes.values), len(self.level)))
         task, eta[unused] = self.fit.task, self.predicted(unused)
         eta[self.rows] = task.likelihood.without_tuning(left_out(self.fit), self.tuned, task.draws)
         return eta
 
 
-def kernel_fit(task: Task, axes: Array, importances: Array, spent: float) -> KernelFit:
-    """`axes` are standardised, of shape (n, axes). The first round stretches each according to its importance.
-
-    `spent` counts the parameters that were fitted to make the axes.
-    """
+def kernel_fit(task: Task, structure: Structure, importances: Array) -> KernelFit:
+    """On the structure's indices, and on the columns of Z that have the largest importances."""
+    k, columns = structure.indices.shape[1], largest(importances, constants.MOST_AXES)
+    axes, importances = Axes.of(task, structure, columns), np.r_[np.full(k, 1 / max(k, 1)), importances[columns]]
     weights, n_outputs, n = task.likelihood.weights, len(task.likelihood.constant()), task.likelihood.n
-    knots = np.array([_knots(axis, weights) for axis in axes.T])
+    knots = np.array([_knots(axis, weights) for axis in axes.values.T])
     plain = _plain_widths(knots)
     widths, fit = plain * importances[:, None] ** constants.FIRST_STRETCH, None
     usual = min(constants.CENTRES, max(constants.MOST_KERNEL_PARAMETERS // n_outputs, constants.LARGEST_START))
@@ -53,19 +71,11 @@ def kernel_fit(task: Task, axes: Array, importances: Array, spent: float) -> Ker
         (last, constants.MOST_ENTRIES // 2 // last)
     ]
     for n_centres, n_rows in sizes:
-        rows = representatives(axes, weights, n_rows)[0] if n > n_rows else np.flatnonzero(weights)
+        rows = representatives(axes.values, weights, n_rows)[0] if n > n_rows else np.flatnonzero(weights)
         widths = widths if fit is None else _restretched(fit, plain)
         fit = _fitted(task, axes, rows, knots, widths, n_centres, fit)
     assert fit is not None
-    return replace(fit, tuned=spent + constants.DF_PER_VARIANCE * len(plain))
-
-
-def representatives(points: Array, weights: Array, count: int) -> tuple[Array, Array]:
-    """Up to `count` rows, drawn in proportion to their weights, and how often each was. Their order does not matter."""
-    prints = points @ np.random.default_rng(0).standard_normal(points.shape[1])
-    order = np.argsort(prints, kind="stable")
-    drawn = order[np.searchsorted(np.cumsum(weights[order]) / weights.sum(), (np.arange(count) + 1 / np.e) / count)]
-    return np.unique(drawn, return_counts=True)
+    return replace(fit, tuned=structure.df + constants.DF_PER_VARIANCE * len(plain))
 
 
 def _knots(axis: Array, weights: Array) -> Array:
@@ -87,11 +97,11 @@ def _plain_widths(knots: Array) -> Array:
 
 
 def _fitted(
-    task: Task, axes: Array, rows: Array, knots: Array, widths: Array, n_centres: int, before: KernelFit | None
+    task: Task, axes: Axes, rows: Array, knots: Array, widths: Array, n_centres: int, before: KernelFit | None
 ) -> KernelFit:
     own = task.on_rows(rows)
     weights, warps = own.likelihood.weights, np.pad(widths.cumsum(axis=1), [(0, 0), (1, 0)])
-    warped = along(axes[rows], knots, warps)
+    warped = along(axes.values[rows], knots, warps)
     spread = (
         constants.BANDWIDTH * weighted_mean(np.abs(warped - weighted_mean(warped, weights)), weights).sum() + 1e-300
     )
@@ -122,8 +132,8 @@ def _centres(points: Array, weights: Array, count: int) -> Array:
 def _restretched(fit: KernelFit, plain: Array) -> Array:
     """Each interval's width follows how much the fit changes across it, with the other axes as they are in the rows."""
     kernel, smooth, weights = fit.kernel, fit.fit.smooth, fit.fit.task.likelihood.weights
-    sample, counts = representatives(fit.axes[fit.rows], weights, constants.GRADIENT_ROWS)
-    points = along(fit.axes[fit.rows[sample]], kernel.knots, kernel.warps)
+    sample, counts = representatives(fit.axes.values[fit.rows], weights, constants.GRADIENT_ROWS)
+    points = along(fit.axes.values[fit.rows[sample]], kernel.knots, kernel.warps)
     # A change counts for less where the prediction is near a bound.
     counts = counts * np.sqrt(np.einsum("iaa->i", smooth.curvature[sample]) / weights[sample])
     whole, changes = similarities(points, kernel.centres), np.empty_like(plain)
@@ -134,9 +144,3 @@ def _restretched(fit: KernelFit, plain: Array) -> Array:
         changes[axis] = (counts @ moves**2).reshape(len(warp) - 1, -1).sum(axis=1)
     widths = plain * (changes / (plain**2 + 1e-300)) ** constants.STRETCH + 1e-100 * plain
     return widths + constants.LEAST_STRETCH * plain * (widths.sum(axis=1) / plain.sum(axis=1).clip(1e-300))[:, None]
-
-
-def standardised_axes(values: Array, weights: Array) -> tuple[Array, Array]:
-    """With unit variance, and the factors that give it."""
-    factors = 1 / np.sqrt(weighted_covariance(values, weights).diagonal() + 1e-300)
-    return values * factors, factors

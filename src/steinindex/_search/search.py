@@ -14,6 +14,7 @@ from steinindex._search import constants
 from steinindex._search.additive import Offer
 from steinindex._search.candidates import Fits
 from steinindex._search.choice import Choice
+from steinindex._search.dense import even_fit
 from steinindex._search.growth import SPARSE
 from steinindex._search.heldout import Folds
 from steinindex._search.low_rank import LowRank
@@ -21,7 +22,7 @@ from steinindex._search.model import Model
 from steinindex._search.noise import outlying_rows, under, with_best_likelihood
 from steinindex._search.readings import with_best_readings
 from steinindex._search.sparse import Sparse
-from steinindex._search.structured import Plan, first_index, grown
+from steinindex._search.structured import Plan, carried_over, first_index, grown
 from steinindex._search.task import Fit, Task
 from steinindex._typing import Array
 
@@ -95,14 +96,17 @@ def _settled(
         first = under(response.pilot(), first)
     pilot = response.pilot() if response and aside.any() else task.likelihood
 
-    def adapted(fit: Fit) -> Fit:
-        return with_best_likelihood(fit, response) if response else fit
-
-    structured = grown(first, plan, adapted)
+    even = even_fit(first) if plan.shrinkage != "never" and plan.fewest_indices <= 1 else None
+    if even is not None and even.smooth.deviance < first.smooth.deviance / 2:
+        # A short list sees little of such a signal, and would take the rest for noise of the wrong kind.
+        likelihood = (with_best_likelihood(even, response) if response else even).task.likelihood
+        structured = grown(first, replace(plan, most_indices=1), partial(carried_over, likelihood=likelihood))
+    else:
+        structured = grown(first, plan, lambda fit: with_best_likelihood(fit, response) if response else fit)
     task = replace(structured.task, link=task.link)
     assert task.design.reading is not None
     fits = Fits(
         task, plan, pilot, Offer(task, outliers.for_new_rows(task.design.reading, task.link != "linear"), {}), response
     )
-    fits.structured = structured
+    fits.structured, fits.even = structured, even and carried_over(even, task.likelihood)
     return fits, response, aside

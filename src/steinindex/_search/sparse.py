@@ -157,6 +157,9 @@ def develop(
                     settled.append(min(fit, moved, key=lambda fit: fit.criterion))
                 else:
                     advancing[proposal.pattern] = moved
+                    # Where a link is level at all its rows, as for exclusive or, no column seems to be of any use.
+                    if not size and moved.criterion > fit.criterion + constants.CLEAR_GAIN:
+                        settled.append(fit)
         # The worse half drops out each round, so that many starts cost little more than twice the first round.
         if not (fits := _leaders(list(advancing.values()), max(2, (len(fits) + 1) // 2))):
             break

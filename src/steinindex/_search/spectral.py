@@ -6,6 +6,7 @@ from functools import cached_property
 import numpy as np
 
 from steinindex._design import Design
+from steinindex._linalg import positive_part
 from steinindex._search import constants
 from steinindex._search.task import Task
 from steinindex._solvers.mixture_prior import Posterior, Spectral
@@ -69,9 +70,8 @@ class Regression:
         functions = np.column_stack([self.roots[:, None] * self._forced, self.roots, self.fixed])
         penalties = np.r_[np.zeros(self._forced.shape[1] + 1), self.penalties]
         table = np.vstack([functions, np.diag(np.sqrt(penalties))[penalties > 0]])
-        values, vectors = np.linalg.eigh(table.T @ table)
-        whitening = vectors[:, values > 1e-11 * values[-1]] / np.sqrt(values[values > 1e-11 * values[-1]])
-        return table @ whitening, whitening
+        values, vectors = positive_part(table.T @ table)
+        return table @ vectors / np.sqrt(values), vectors / np.sqrt(values)
 
     def _unexplained(self, values: Array) -> Array:
         """What the fixed functions leave of these columns, with the rows of the penalties added."""
@@ -97,7 +97,7 @@ class Regression:
         if is_affordable and n <= d and n * d <= constants.MOST_ENTRIES:
             rest = self._unexplained(self.roots[:, None] * self._design.columns(self._columns))
             used = np.flatnonzero(np.r_[self.roots, np.ones(len(rest) - n)])
-            vectors = _positive_part((rest := rest[used]) @ rest.T)[1]
+            vectors = positive_part((rest := rest[used]) @ rest.T)[1]
             axes = np.zeros((len(response), vectors.shape[1]))
             axes[used] = vectors
             design, rotated = vectors.T @ rest, axes.T @ response
@@ -105,7 +105,7 @@ class Regression:
             pulls = self._transposed_times(response)
             if is_affordable and d < n:
                 overlaps = self._transposed_times(basis)
-                values, vectors = _positive_part(self._gram() - overlaps @ overlaps.T)
+                values, vectors = positive_part(self._gram() - overlaps @ overlaps.T)
                 axes = self._times(vectors / np.sqrt(values)) if n * d <= constants.MOST_ENTRIES // 4 else None
             else:
                 values, vectors, density = self._krylov(pulls)
@@ -139,12 +139,5 @@ class Regression:
             known[start : start + width] = following.T
             following = self._transposed_times(self._times(following))
             projected[start : start + width] = (known @ following).T
-        values, vectors = _positive_part(projected)
+        values, vectors = positive_part(projected)
         return values, known.T @ vectors, (values, d * vectors[0] ** 2)
-
-
-def _positive_part(matrix: Array) -> tuple[Array, Array]:
-    """The eigenvalues that are more than rounding error, and their vectors, from the lower triangle."""
-    values, vectors = np.linalg.eigh(matrix)
-    kept = values > max(1e-12 * values.max(initial=0.0), 1e-10)
-    return values[kept], vectors[:, kept]

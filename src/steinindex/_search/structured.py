@@ -8,7 +8,7 @@ import numpy as np
 from steinindex._likelihoods import Likelihood
 from steinindex._search import constants
 from steinindex._search.constants import Effort
-from steinindex._search.growth import LOW_RANK, SPARSE, Family, is_clear, with_one_more_index
+from steinindex._search.growth import LOW_RANK, SPARSE, Family, is_clear, with_one_more_index, with_product
 from steinindex._search.heldout import lead
 from steinindex._search.low_rank import LowRank
 from steinindex._search.refine import link_left_out, refine
@@ -76,8 +76,15 @@ def grown(first: Fit, plan: Plan, adapted: Callable[[Fit], Fit]) -> Fit:
         return fit if (moved := adapted(fit)) is fit else family.refit(moved.task, moved)
 
     fit = settled(first)
-    while 0 < fit.k < plan.most_indices:
-        larger = with_one_more_index(family, fit, fit.k < plan.fewest_indices, plan.efforts_for(fit.task))
+    may_multiply = family is SPARSE and fit.task.link == "auto" and plan.most_indices >= 3
+    while fit.k < plan.most_indices:
+        # A product is sought early, since single indices can follow a little of one, and would fill the room.
+        larger = fit
+        if may_multiply and fit.k <= 2:
+            is_thorough = not (fit.k and is_clear(fit, family.null_fit(fit.task)))
+            larger = with_product(fit, plan.most_indices, is_thorough)
+        if larger is fit and fit.k:
+            larger = with_one_more_index(family, fit, fit.k < plan.fewest_indices, plan.efforts_for(fit.task))
         if larger is fit:
             break
         fit = settled(larger)

@@ -80,7 +80,9 @@ def mixture(problem: Spectral, start: Posterior) -> Posterior:
     for _ in range(MOST_SWEEPS):
         prior, gains, slopes = prior.learnt(seen, blur)
         wanted = _pooled(blur * slopes / (1 - slopes))
-        pulls = DAMPING * seen * (gains / wanted + (gains - 1) / blur)[:, None] + (1 - DAMPING) * means / variances[:, None]
+        pulls = (
+            DAMPING * seen * (gains / wanted + (gains - 1) / blur)[:, None] + (1 - DAMPING) * means / variances[:, None]
+        )
         damped = 1 / (DAMPING / wanted + (1 - DAMPING) / variances)
         means, variances = pulls * damped[:, None], _pooled(damped)
         means += (means - seen) * ((variances - damped) / (damped + blur))[:, None]  # the same posterior mean
