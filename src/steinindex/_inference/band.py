@@ -243,7 +243,9 @@ def _held_out(training: Training) -> tuple[Array, Array, Fit] | None:
     if shrunk is None:
         return None
     covariance = weighted_covariance(np.hstack([training.indices, task.design.dot(shrunk.coefficients)]), weights)
-    indices = shrunk.fit.structure.indices @ np.linalg.pinv(np.linalg.lstsq(covariance[:k, :k], covariance[:k, k:])[0])
+    indices = (shrunk.fit.structure.indices + shrunk.shifts) @ np.linalg.pinv(
+        np.linalg.lstsq(covariance[:k, :k], covariance[:k, k:])[0]
+    )
     indices -= weighted_mean(indices, weights)
     held = replace(task, link=training.model.link)
     return np.arange(len(weights)), indices, refine(held, Sparse.of_indices(indices), 0, shrunk.fit.smooth.eta)

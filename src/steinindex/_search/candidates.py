@@ -17,7 +17,7 @@ from steinindex._search.noise import with_best_inverse_link
 from steinindex._search.probes import standardised
 from steinindex._search.refine import left_out, refine
 from steinindex._search.shrinkage import Shrunk, shrunk_fit
-from steinindex._search.sparse import Sparse, as_sparse, column_worths, score_statistics
+from steinindex._search.sparse import Sparse, column_worths, score_statistics
 from steinindex._search.structured import (
     Plan,
     carried_over,
@@ -45,15 +45,11 @@ class Plain:
 
     @cached_property
     def left_out(self) -> Array:
-        """Allowing for what was spent on the terms' variances, and on choosing columns that only just pay their way."""
-        fit, task = self.fit, self.task
-        df = constants.DF_PER_VARIANCE * (len(fit.smooth.terms.pieces) - self.fixed)
-        if fit.k and fit.structure.name == "sparse" and not task.positive:
-            worths = np.zeros(task.columns.count)  # of a factor, by its most telling level
-            chosen = np.setdiff1d(as_sparse(fit).columns, task.forced)
-            np.maximum.at(worths, task.columns.owners[chosen], chosen_worths(fit).clip(1))
-            df += task.column_price / 2 * float((1 / worths[worths > 0]).sum())
-        return task.likelihood.without_tuning(left_out(fit), df, task.draws) if df else left_out(fit)
+        """Allowing for what was spent on the terms' variances, and on the choice of each further index."""
+        df = constants.DF_PER_VARIANCE * (len(self.fit.smooth.terms.pieces) - self.fixed)
+        df += constants.DF_PER_INDEX * max(self.fit.k - self.fit.smooth.eta.shape[1], 0)
+        eta = left_out(self.fit)
+        return self.task.likelihood.without_tuning(eta, df, self.task.draws) if df else eta
 
     def predicted(self, rows: Array) -> Array:
         return self.fit.predicted(rows)
@@ -157,12 +153,10 @@ def is_cheap(fit: Fit) -> bool:
 
 def is_decisive(fit: Fit) -> bool:
     """Whether every column chosen is far above the price."""
-    return not isinstance(fit.structure, Sparse) or bool(chosen_worths(fit).min(initial=np.inf) >= constants.DECISIVE)
-
-
-def chosen_worths(fit: Fit) -> Array:
-    """What each column that the search chose is worth, as a multiple of its price."""
-    return column_worths(fit)[~np.isin(as_sparse(fit).columns, fit.task.forced)]
+    if isinstance(fit.structure, Sparse):
+        worths = column_worths(fit)[~np.isin(fit.structure.columns, fit.task.forced)]
+        return bool(worths.min(initial=np.inf) >= constants.DECISIVE)
+    return True
 
 
 def stands_apart(task: Task, values: Array) -> bool:

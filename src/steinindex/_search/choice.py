@@ -58,7 +58,9 @@ class Choice:
         if self._best is not None and fits.even and self._best is self._even and not self._is_tall:
             return self._best
         # To unsettle a sure fit, a term must promise as much as a column would cost.
-        if plan.additive and not (is_sure and self._promise <= fits.task.column_price):
+        if plan.additive and not (
+            is_sure and found.k <= constants.PLAIN_INDICES and self._promise <= fits.task.column_price
+        ):
             self._challenge(self._with_terms())
             self._challenge_with_average()
         return self._best or (self._structured if plan.fewest_indices else self._constant)
@@ -93,7 +95,7 @@ class Choice:
         if not folds.dependent:
             lead = self._quick_lead(richer, simpler)
             if self._is_tall and richer.is_small and simpler.is_small and simpler is not self._constant:
-                return lead > margin
+                return lead > (constants.SIGNAL_MARGIN if simpler is self._structured else margin)
             if richer.is_small and lead > margin + np.sqrt(richer.price) / 2:
                 return True
             flattery = np.sqrt(max(simpler.price - richer.price, 0)) / 2
@@ -152,9 +154,14 @@ class Choice:
         whole, selected = pick(fits), np.union1d(standing.selected, fits.additive.selected)
         price = standing.price + self._structured.price + 2 * len(whole.kernel.axes.values.T)
         candidate = self._of(pick, selected, standing.is_small and fits.offer.is_whole, price)
-        # Among columns that are unrelated to it, a simple model may well be the whole truth.
-        margin = constants.SIGNAL_MARGIN if stands_apart(whole.task, standing.fit.left_out) else constants.MARGIN
-        if not folds.dependent and standing.is_small and self._quick_lead(candidate, standing) <= margin:
+        # A short list may well be the whole truth, and so may any model among columns that are unrelated to it.
+        may_be_true = standing is self._structured or stands_apart(whole.task, standing.fit.left_out)
+        margin = constants.SIGNAL_MARGIN if may_be_true else constants.MARGIN
+        if (
+            not folds.dependent
+            and standing.is_small
+            and self._quick_lead(candidate, standing) <= margin * candidate.is_small
+        ):
             return
         if folds.dependent or not candidate.is_small:
             # Leaving out single rows flatters some members more than others, so the folds set the shares too.

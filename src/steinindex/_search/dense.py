@@ -56,7 +56,9 @@ def even_fit(other: Fit) -> Fit | None:
     if direction is None:
         return None
     fit = dense_fit(task, direction)
-    covariance = weighted_covariance(np.hstack([fit.structure.indices, fit.smooth.eta - fit.smooth.term_eta]), task.likelihood.weights)
+    covariance = weighted_covariance(
+        np.hstack([fit.structure.indices, fit.smooth.eta - fit.smooth.term_eta]), task.likelihood.weights
+    )
     # A direction with a trend is found by other means, and one that a short list can give is better left to that.
     is_even = covariance[0, 1] ** 2 < covariance[0, 0] * covariance[1, 1] / 4
     return fit if is_even and fit.smooth.cost + 2 * fit.structure.df < other.criterion else None

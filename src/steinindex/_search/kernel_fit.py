@@ -116,17 +116,21 @@ def _fitted(
 
 
 def _centres(points: Array, weights: Array, count: int) -> Array:
-    """A step of k-means among the distinct points. Each centre also draws on its nearest few, and so is not a row."""
+    """A step of k-means among the distinct points. Each centre also draws on a neighbour, and so is not a row."""
     prints = (points @ np.random.default_rng(0).standard_normal(points.shape[1])).round(9)
     _, firsts, copies = np.unique(prints, return_index=True, return_inverse=True)
     points, weights = points[firsts], np.bincount(copies, weights)
     seeds = points if len(points) <= count else points[representatives(points, weights, count)[0]]
     distances = ((seeds**2).sum(axis=1)[:, None] + (points**2).sum(axis=1) - 2 * seeds @ points.T).round(9)
-    shares = 1.0 * (np.arange(len(seeds))[:, None] == distances.argmin(axis=0))
-    nearest = np.argpartition(distances, min(constants.CENTRE_ROWS, len(points)) - 1)[:, : constants.CENTRE_ROWS]
-    is_near = distances <= np.take_along_axis(distances, nearest, 1).max(axis=1, keepdims=True)
-    shares = np.maximum(shares, constants.NEIGHBOUR_SHARE * is_near) * weights
-    return shares @ points / shares.sum(axis=1, keepdims=True)
+    is_own = np.arange(len(seeds))[:, None] == distances.argmin(axis=0)
+    is_near = distances <= np.partition(distances, min(1, len(points) - 1))[:, :2].max(axis=1, keepdims=True)
+    shares = np.maximum(is_own, is_near / 2) * weights
+    means = (shares @ points / shares.sum(axis=1, keepdims=True)).round(9)
+    if len(points) <= count // 4:  # such points are patterns that rows share, and moving them could make two alike
+        return means
+    # Means are less spread than rows, and would leave the tails without centres. Each axis gets its spread back.
+    ranks = np.argsort(np.argsort(means, axis=0, kind="stable"), axis=0)
+    return np.take_along_axis(np.sort(seeds, axis=0), ranks, axis=0)
 
 
 def _restretched(fit: KernelFit, plain: Array) -> Array:

@@ -10,7 +10,7 @@ from steinindex._search import constants
 from steinindex._search.model import Model
 from steinindex._search.refine import link_left_out, refine
 from steinindex._search.sparse import Sparse, as_sparse
-from steinindex._search.spectral import Regression
+from steinindex._search.spectral import Regression, Solution
 from steinindex._search.structured import with_simplest_link
 from steinindex._search.task import Fit, Task
 from steinindex._solvers.mixture_prior import mixture, ridge
@@ -19,10 +19,9 @@ from steinindex._typing import Array
 
 @dataclass(frozen=True, eq=False)
 class Shrunk:
-    """The link is fitted to left-out indices, because on its own rows a shrunk index looks too good."""
-
-    fit: Fit  # on those indices
+    fit: Fit  # of the link alone
     coefficients: Array  # for Z, (d, k)
+    shifts: Array  # from the indices of `fit` to those with each row left out
 
     @property
     def task(self) -> Task:
@@ -30,7 +29,8 @@ class Shrunk:
 
     @cached_property
     def left_out(self) -> Array:
-        return self.task.likelihood.without_tuning(link_left_out(self.fit), constants.PRIOR_DF, self.task.draws)
+        eta = link_left_out(self.fit) + (self.fit.sensitivity.slopes @ self.shifts[:, :, None])[:, :, 0]
+        return self.task.likelihood.without_tuning(eta, constants.PRIOR_DF, self.task.draws)
 
     def predicted(self, rows: Array | slice) -> Array:
         link = self.fit.link()
@@ -50,12 +50,12 @@ def shrunk_fit(null: Fit, fewest: int, most: int) -> Shrunk | None:
     """From a fit without indices, one with from `fewest` to `most`. None if the data have not that many to offer.
 
     Least squares gives the first directions. Each further round takes the link and the likelihood to be linear about
-    a row's left-out index.
+    the last round's indices.
     """
     task, best = null.task, None
     regression = _least_squares(null)
     for _ in range(constants.SHRINKAGE_ROUNDS):
-        if (latest := _with_link(task, *_directions(regression), fewest, most)) is None:
+        if (latest := _with_link(regression, fewest, most)) is None:
             break
         gain = np.inf if best is None else _loss(best) - _loss(latest)
         best = latest if gain > 0 else best
@@ -92,20 +92,15 @@ def _fixed(fit: Fit, roots: Array) -> tuple[Array, Array]:
     return roots[:, None] * smooth.values[:, own], smooth.precisions[own] * (own > 0)
 
 
-def _directions(regression: Regression) -> tuple[Array, Array, Array]:
-    """Coefficients for Z, the left-out indices, and the covariance of those and of the left-out residuals.
-
-    Few rows cannot tell a sparse prior from a dense one, so the mixture's fit is averaged with ridge's.
-    """
-    problem, roots = regression.spectral, regression.roots
+def _solved(regression: Regression) -> Solution:
+    """Few rows cannot tell a sparse prior from a dense one, so the mixture's fit is averaged with ridge's."""
+    problem = regression.spectral
     found = regression.completed(start := ridge(problem))
-    if problem.density is None and len(problem.spectrum) > 1:
-        other = regression.completed(mixture(problem, start))
-        share = _share(found[2], other[2] - found[2], regression.task.draws, problem.n)
-        found = tuple(own + share * (theirs - own) for own, theirs in zip(found, other, strict=True))
-    coefficients, indices, residuals = found
-    table = np.hstack([indices, residuals / np.where(roots, roots, np.inf)[:, None]])
-    return coefficients, indices, weighted_covariance(table, roots**2)
+    if problem.density is not None or len(problem.spectrum) < 2:
+        return found
+    other = regression.completed(mixture(problem, start))
+    share = _share(found.residuals, other.residuals - found.residuals, regression.task.draws, problem.n)
+    return Solution(*(own + share * (theirs - own) for own, theirs in zip(found, other, strict=True)))
 
 
 def _share(errors: Array, changes: Array, draws: Array, n: float) -> float:
@@ -118,11 +113,14 @@ def _share(errors: Array, changes: Array, draws: Array, n: float) -> float:
     return float(np.clip((pull + stiffness / 2) / (size + stiffness), 0, 1))
 
 
-def _with_link(
-    task: Task, coefficients: Array, indices: Array, covariance: Array, fewest: int, most: int
-) -> Shrunk | None:
-    """`covariance` is that of the left-out indices and residuals."""
-    k = indices.shape[1]
+def _with_link(regression: Regression, fewest: int, most: int) -> Shrunk | None:
+    task, roots, (coefficients, indices, left_out, residuals, df) = (
+        regression.task,
+        regression.roots,
+        _solved(regression),
+    )
+    k, errors = indices.shape[1], residuals / np.where(roots, roots, np.inf)[:, None]
+    covariance = weighted_covariance(np.hstack([left_out, errors]), roots**2)
     # With several outputs, the combinations of them that are predicted best come first.
     strengths, axes = (own[..., ::-1] for own in np.linalg.eigh(covariance[:k, :k]))
     available = min(
@@ -135,6 +133,10 @@ def _with_link(
     count = min(max(int(np.cumprod(is_useful).sum()), fewest), available)
     if count < max(fewest, 1):
         return None
-    straight = refine(replace(task, link="linear"), Sparse.of_indices(indices @ axes[:, :count]), 0)
+    # An index of many parameters looks too good on its own rows. One of few may have few values, and then a link
+    # could read a row's own y from how its left-out index differs from them.
+    used = indices if df * constants.TALL_ROWS < task.likelihood.n_informative else left_out
+    straight = refine(replace(task, link="linear"), Sparse.of_indices(used @ axes[:, :count]), 0)
     fit = with_simplest_link(refine(task, straight.structure, 0, straight.smooth.eta), 0)
-    return Shrunk(fit, coefficients @ axes[:, :count] @ as_sparse(fit).coefficients)
+    mixing = axes[:, :count] @ as_sparse(fit).coefficients
+    return Shrunk(fit, coefficients @ mixing, (left_out - used) @ mixing)

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -11,6 +12,14 @@ from steinindex._search import constants
 from steinindex._search.task import Task
 from steinindex._solvers.mixture_prior import Posterior, Spectral
 from steinindex._typing import Array
+
+
+class Solution(NamedTuple):
+    coefficients: Array  # for all of Z
+    indices: Array
+    left_out: Array  # each row's indices with one draw of that row left out
+    residuals: Array  # likewise
+    df: Any
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,8 +39,7 @@ class Regression:
     def spectral(self) -> Spectral:
         return self._rotation[0]
 
-    def completed(self, posterior: Posterior) -> tuple[Array, ...]:
-        """Coefficients for all of Z, and each row's indices and residual with one draw of that row left out."""
+    def completed(self, posterior: Posterior) -> Solution:
         task, roots, (basis, whitening) = self.task, self.roots, self._fixed_basis
         coefficients = np.zeros((task.design.n_columns, self.response.shape[1]))
         coefficients[self._columns] = posterior.mean
@@ -50,7 +58,8 @@ class Regression:
         # A row of extreme leverage would set the scale of the index, and flatten any link that is fitted to it.
         seen = indices[roots != 0]
         reach = np.ptp(seen, axis=0) / 2
-        return coefficients, (indices - shifts).clip(seen.min(0) - reach, seen.max(0) + reach), residuals / remaining
+        left_out = (indices - shifts).clip(seen.min(axis=0) - reach, seen.max(axis=0) + reach)
+        return Solution(coefficients, indices, left_out, residuals / remaining, posterior.df)
 
     @cached_property
     def _design(self) -> Design:
