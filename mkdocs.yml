@@ -8,6 +8,9 @@ nav:
       - how-to.md
       - examples.md
       - command-line.md
+      - effects.md
+      - mixtures.md
+      - prediction-intervals.md
       - inference.md
       - plots-and-report.md
       - model-files.md

@@ -13,7 +13,7 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
-from steinindex import IndexClassifier, IndexRegressor, effects, index_effects, infer, term_band
+from steinindex import IndexClassifier, IndexRegressor, effects, index_effects, infer, link_band, term_band
 
 POPULATION, MOST_ENTRIES = 200_000, 20_000_000  # rows from which a true mean is taken
 
@@ -206,6 +206,7 @@ def mixture(name, n, curve, noise=noisy, draw=exposures, inverse=lambda eta: eta
 MIXTURES = [
     mixture("S-shaped", 1000, lambda u: 2 * np.tanh(1.5 * u)),
     mixture("Straight, falling", 400, lambda u: -u),
+    mixture("Slightly curved", 400, lambda u: u + 0.12 * u**2),
     mixture("Weak", 400, lambda u: 0.4 * u),
     mixture("Correlation 0.85", 600, lambda u: np.logaddexp(0, 2 * u), draw=lambda rng, n: exposures(rng, n, 0.85)),
     mixture("20 exposures", 600, lambda u: 2 * np.tanh(u), draw=lambda rng, n: exposures(rng, n, d=20)),
@@ -221,7 +222,7 @@ def mixture_row(case, rngs):
     scenario, curve, inverse = case
     X, ages = scenario.population(), np.linspace(-1.5, 1.5, 7)
     low, high = (inverse(curve(end) + of_age(X[:, -1])).mean() for end in np.quantile(X[:, :8] @ SHARES, [0.25, 0.75]))
-    rows = []
+    rows, some = [], X[:5000]
     for rng in rngs:
         model, X, y, per_row = scenario.fitted(rng)
         whole, band = (
@@ -237,6 +238,16 @@ def mixture_row(case, rngs):
             row["Weights kept"] = model.support_[:6].mean()
             row["Shares covered"] = np.mean((shares["lower"] <= SHARES[:6]) & (SHARES[:6] <= shares["upper"]))
             row["Quartile effect covered"] = whole["lower"] <= high - low <= whole["upper"]
+            if "Term covered" in row:
+                # The link is of the fitted index, so the truth is the mean over the rows that share a value of that.
+                points = np.quantile(model.transform(X)[:, 0], np.linspace(0.05, 0.95, 7))
+                table = np.column_stack([model.transform(some)[:, 0], some[:, -1], np.ones(len(some))])
+                index = some[:, :8] @ SHARES
+                slopes = np.linalg.lstsq(table, index)[0]
+                indices = (slopes[0] * points + slopes[2])[:, None] + index - table @ slopes
+                truth = inverse(curve(indices) + of_age(X[:, -1]).mean()).mean(axis=1)
+                band = link_band(model, X, y, points, **per_row).tail(len(points))
+                row["Curve covered"] = np.mean((band["lower"] <= truth) & (truth <= band["upper"]))
         rows.append(row)
     return pd.DataFrame(rows).astype(float).mean().to_dict()
 

@@ -10,8 +10,9 @@ from sklearn.base import is_classifier
 
 from steinindex._estimators.validation import require_choice
 from steinindex._inference.estimates import NEGLIGIBLE
+from steinindex._inference.features import MOST_ENTRIES, Features
 from steinindex._inference.method import FEW_GROUPS, FEW_ROWS
-from steinindex._inference.refit import MOST_ENTRIES, Features, Moved, Refit
+from steinindex._inference.refit import Moved, Refit
 from steinindex._inference.training import Training
 from steinindex._likelihoods import INVERSE_LINKS, class_contrasts
 from steinindex._typing import Array

@@ -12,9 +12,9 @@ from scipy import stats
 from steinindex._estimators.validation import require_share
 from steinindex._inference import debiased
 from steinindex._inference.contrasts import Contrasts, Mean, Scale, with_intervals
+from steinindex._inference.features import STEP, is_two_valued, room_for_lines
 from steinindex._inference.method import FEW_GROUPS
 from steinindex._inference.one_step import free_each_column
-from steinindex._inference.refit import STEP, is_two_valued, room_for_lines
 from steinindex._inference.stand_ins import second_test
 from steinindex._inference.structured import COLLINEAR, MOST_OVERLAPS, TOO_LARGE
 from steinindex._inference.table import CONSTANT, NOTABLE, adjusted

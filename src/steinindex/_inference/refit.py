@@ -9,42 +9,19 @@ the representer. With a straight link it is the unpenalised generalised linear m
 """
 
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import NamedTuple, Self
 
 import numpy as np
 
-from steinindex._inference.adjustment import independent, neighbours, suspects
+from steinindex._inference.features import Features
 from steinindex._inference.one_step import Regression
 from steinindex._inference.sandwich import Whitened, whitening
-from steinindex._inference.training import Training
 from steinindex._likelihoods import Likelihood
-from steinindex._linalg import block_gram, block_spans, regularised, weighted_mean
-from steinindex._links import Term
-from steinindex._search.sparse import Sparse, as_sparse
-from steinindex._search.task import Fit
+from steinindex._linalg import block_gram, regularised
 from steinindex._typing import Array
 
-LEADING = 4  # indices whose link and directions are refitted; the others matter less, and keep their lines
-MOST_MOVES = 150  # of directions; more belong to a dense fit, each of whose coefficients matters little
-MOST_PARAMETERS = 1500
-MOST_ENTRIES = 10**8  # of the whitened features, which are held in memory
-ROWS_PER_LINE, ROWS_PER_LOGIT = 3, 10  # with fewer, the sandwich is too small, and a fitted logit too large
-LIGHTER = 0.5  # times the penalties that predict best, which trade too much bias for an interval
-LEAST_SHARE = 0.002  # a function that its penalty shrinks below this is left out
-SMALL_STEP = 0.05  # standard deviations of an index, over which the link is as good as its tangent
-STEP = 1e-4  # likewise, for finite differences
 SEPARATED = 100.0  # a variance of η that only a coefficient on its way to infinity has
-WEAK_PRIOR = 2.5  # standard deviation of a logit or log, for a level or two standard deviations (Gelman et al., 2008)
 MOST_STEPS = 30
-
-
-def room_for_lines(training: Training) -> int:
-    """How many columns can be fitted at once without a penalty."""
-    likelihood, n_outputs = training.task.likelihood, len(training.task.likelihood.constant())
-    rows = likelihood.n_informative / n_outputs
-    by_rows = max(2 * np.sqrt(rows), rows / (ROWS_PER_LOGIT if likelihood.is_of_classes else ROWS_PER_LINE))
-    return int(min(by_rows, MOST_PARAMETERS / n_outputs, MOST_ENTRIES / (2 * len(likelihood.y) * n_outputs**2)))
 
 
 class Moved(NamedTuple):
@@ -52,157 +29,6 @@ class Moved(NamedTuple):
 
     eta: Array
     changes: list[tuple[Array | slice, Array]]  # some of the features, and how far each has moved at each row
-
-
-@dataclass(frozen=True, eq=False)
-class Features:
-    """Φ and the offset, at the rows of the data and wherever a column moves them."""
-
-    training: Training
-    fit: Fit  # of the terms and a link on the leading indices, which tells how smooth each is
-    held: Array  # the design's columns that have a line, increasing
-    lines: Array  # their values
-
-    @classmethod
-    def of(cls, training: Training) -> Self:
-        fit = training.fitted(Sparse.of_indices(training.indices[:, :LEADING]), 0)
-        held = _held_columns(training, fit)
-        return cls(training, fit, held, training.plain_design.columns(held))
-
-    @cached_property
-    def values(self) -> Array:
-        return np.hstack(self._blocks)
-
-    @cached_property
-    def spans(self) -> dict[str, slice]:
-        return dict(zip(("constant", "lines", "gaps", "terms", "link"), block_spans(self._blocks), strict=True))
-
-    @cached_property
-    def offset(self) -> Array:
-        return self._link(self.training.indices)
-
-    @cached_property
-    def slopes(self) -> Array:
-        """Of the offset in each index: (n, outputs, k)."""
-        indices, slopes = self.training.indices, np.zeros((*self.offset.shape, len(self._spreads)))
-        for a, step in enumerate(np.diag(STEP * self._spreads)):
-            slopes[:, :, a] = (self._link(indices + step) - self.offset) / step[a]
-        return slopes
-
-    @cached_property
-    def gaps(self) -> Array:
-        """Mask of the gaps in the held columns."""
-        design = self.training.plain_design
-        assert design.reading is not None
-        gaps, some = np.zeros(self.lines.shape, bool), design.reading.applies[self.held]
-        if some.any():
-            gaps[:, some] = design.reading.are_gaps(design.raw_columns(self.held[some]), self.held[some])
-        return gaps & (design.weights > 0)[:, None]
-
-    def gap_places(self, places: Array) -> Array:
-        """The features that mark the gaps of the lines at these places."""
-        return self.spans["gaps"].start + np.flatnonzero(np.isin(np.flatnonzero(self.gaps.any(axis=0)), places))
-
-    def precisions(self, with_prior: bool) -> Array:
-        """Of each feature's coefficients. `with_prior` holds the lines and moves back from infinity."""
-        of_smooth, size = self._smooth_precisions, self.fit.smooth.basis.size
-        precisions = np.zeros(self.values.shape[1])
-        if with_prior:
-            widths = np.ones(len(precisions))
-            widths[self.spans["lines"]] = [np.ptp(own) if is_two_valued(own) else 2.0 for own in self.lines.T]
-            precisions[1:] = self.fit.dispersion * (widths[1:] / WEAK_PRIOR) ** 2
-        precisions[self.spans["terms"]] = LIGHTER * of_smooth[size:][self._kept[size:]]
-        precisions[self.spans["link"]][: self._kept[:size].sum()] = LIGHTER * of_smooth[:size][self._kept[:size]]
-        return precisions
-
-    def term_functions(self, column: int) -> tuple[Array, Term] | None:
-        """The features of an input column's term beyond its line, and a function that gives them."""
-        terms, kept = self.fit.smooth.terms, self._kept[self.fit.smooth.basis.size :]
-        if not (own := kept & (terms.owners == column)).any():
-            return None
-        pieces = terms.only(np.array([piece.grid.column == column for piece in terms.pieces]))
-        picked = np.eye(len(pieces.owners))[:, own[terms.owners == column]]
-        places = self.spans["terms"].start + np.flatnonzero(own[kept])
-        return places, pieces.fitted(picked, self.training.task.columns)[column]
-
-    def moved(
-        self, places: Array, steps: Array, shifts: Array
-    ) -> tuple[Array | float, list[tuple[Array | slice, Array]]]:
-        """The changes of the offset and the features when `lines[:, places]` gain `steps` and the indices `shifts`."""
-        changes: list[tuple[Array | slice, Array]] = [(self.spans["lines"].start + places, steps)]
-        if not shifts.any():
-            return 0.0, changes
-        indices, is_small = self.training.indices, (np.abs(shifts) <= SMALL_STEP * self._spreads).all()
-        offset = (
-            np.einsum("ioa,ia->io", self.slopes, shifts) if is_small else self._link(indices + shifts) - self.offset
-        )
-        if self._blocks[-1].size:
-            if is_small:
-                shapes = self._shapes + sum(own * shifts[:, [a]] for a, own in enumerate(self._shape_slopes))
-            else:
-                shapes = self._shapes_at(indices + shifts)
-            movers, own = self.lines[:, self._moves[0]], self._moves[0][:, None] == places
-            movers += steps @ own.T
-            changes.append((self.spans["link"], self._of_link(shapes, movers) - self._blocks[-1]))
-        return offset, changes
-
-    @cached_property
-    def _blocks(self) -> list[Array]:
-        smooth, n = self.fit.smooth, len(self.lines)
-        terms = smooth.values[:, smooth.basis.size :][:, self._kept[smooth.basis.size :]]
-        link = self._of_link(self._shapes, self.lines[:, self._moves[0]])
-        return [np.ones((n, 1)), self.lines, 1.0 * self.gaps[:, self.gaps.any(axis=0)], terms, link]
-
-    @cached_property
-    def _smooth_precisions(self) -> Array:
-        return self.fit.smooth.precisions[: self.fit.smooth.values.shape[1]]
-
-    @cached_property
-    def _kept(self) -> Array:
-        """Mask of the smooth's functions that the lines do not span, and that its penalties leave alive."""
-        smooth = self.fit.smooth
-        bends = [piece.kind in ("curve", "detail") for piece in smooth.terms.pieces]
-        is_curved = np.r_[np.arange(smooth.basis.size) > self.fit.k, smooth.terms.per_function(bends)].astype(bool)
-        sizes = np.einsum("i,ip,ip->p", smooth.curvature[:, 0, 0], smooth.values, smooth.values)
-        return is_curved & (sizes > LEAST_SHARE * self._smooth_precisions)
-
-    @cached_property
-    def _moves(self) -> tuple[Array, Array]:
-        """Pairs of a line and a leading index that uses it. Under a straight link the lines themselves are those."""
-        used, smooth = self.training.directions[self.held, :LEADING] != 0, self.fit.smooth
-        room = min(MOST_MOVES, self.fit.task.likelihood.n_informative / ROWS_PER_LOGIT)
-        has_room = (np.cumsum(used.sum(axis=0)) <= room) & (smooth.eta.shape[1] == 1)
-        places, axes = np.nonzero(used & has_room & self._kept[: smooth.basis.size].any())
-        return places, axes
-
-    @cached_property
-    def _spreads(self) -> Array:
-        return np.sqrt(weighted_mean(self.training.indices**2, self.fit.task.likelihood.weights)) + 1e-300
-
-    @cached_property
-    def _shapes(self) -> Array:
-        return self._shapes_at(self.training.indices)
-
-    @cached_property
-    def _shape_slopes(self) -> list[Array]:
-        steps = np.diag(STEP * self._spreads)[:LEADING]
-        return [(self._shapes_at(self.training.indices + own) - self._shapes) / own[a] for a, own in enumerate(steps)]
-
-    def _link(self, indices: Array) -> Array:
-        return self.training.model.link_.of_indices(indices + self.training.origin)
-
-    def _shapes_at(self, indices: Array) -> Array:
-        """The link's functions, and then its slope in each leading index."""
-        smooth, kept = self.fit.smooth, self._kept[: self.fit.smooth.basis.size]
-        if not kept.any():
-            return np.zeros((len(indices), 0))
-        standardised = indices[:, :LEADING] @ as_sparse(self.fit).coefficients
-        slopes = smooth.basis.gradients(standardised, smooth.coefficients)[:, 0]
-        return np.hstack([smooth.basis.values(standardised)[:, kept], slopes])
-
-    def _of_link(self, shapes: Array, movers: Array) -> Array:
-        count = self._kept[: self.fit.smooth.basis.size].sum()
-        return np.hstack([shapes[:, :count], shapes[:, count + self._moves[1]] * movers])
 
 
 @dataclass(frozen=True, eq=False)
@@ -256,10 +82,6 @@ class Refit:
         return Moved(eta + change @ self.coefficients[found[0]], [*changes, (found[0], change)])
 
 
-def is_two_valued(values: Array) -> bool:
-    return bool(((values == values.min()) | (values == values.max())).all())
-
-
 def _fitted(likelihood: Likelihood, values: Array, offset: Array, precisions: Array, eta: Array) -> Array:
     """Penalised, iteratively reweighted least squares, from the coefficients that come nearest to `eta`."""
     n_outputs, flat, least = eta.shape[1], np.zeros(len(precisions)), np.inf
@@ -279,24 +101,3 @@ def _fitted(likelihood: Likelihood, values: Array, offset: Array, precisions: Ar
         if likelihood.is_quadratic or gain < 1e-5 * likelihood.dispersion(cost):
             break
     return flat.reshape(n_outputs, -1).T
-
-
-def _held_columns(training: Training, fit: Fit) -> Array:
-    """All, if there is room. Otherwise the model's own, whole factors, and the correlates of any that may matter."""
-    design, columns, room = training.plain_design, training.task.columns, room_for_lines(training)
-    varies, owners = design.statistics.varies, columns.owners
-    if varies.sum() <= room:
-        return np.flatnonzero(varies)
-    strongest = np.argsort(-training.model.feature_importances_.ravel()[owners], kind="stable")
-    indexed = strongest[np.count_nonzero(training.directions, axis=1)[strongest] > 0][:room]
-    is_own = varies & np.isin(owners, np.r_[owners[indexed], training.model._term_columns])
-    residuals = fit.task.likelihood.weighted_derivatives(fit.smooth.eta)[0]
-    scores, variances = design.unweighted().transpose_dot(residuals, residuals**2)
-    statistics = (scores**2 / (variances + 1e-300)).sum(axis=1) * ~is_own
-    seeds = np.r_[indexed, np.flatnonzero(is_own & ~training.directions.any(axis=1))][:room]
-    seeds = np.r_[seeds, suspects(statistics, int(varies.sum()), residuals.shape[1])]
-    levels = np.flatnonzero(columns.summed(varies)[owners] > 1)
-    others = np.r_[levels, neighbours(design, seeds) if len(seeds) else levels[:0]]
-    others = np.array([j for j in dict.fromkeys(others.tolist()) if varies[j] and not is_own[j]], int)
-    chosen = np.r_[np.flatnonzero(is_own), others[: max(room // 2 - is_own.sum(), 0)]]
-    return np.union1d(np.flatnonzero(is_own), independent(design, chosen)) if len(chosen) else chosen

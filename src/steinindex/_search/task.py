@@ -118,11 +118,11 @@ class Structure(ABC):
 
     def one_signed(self) -> Self:
         """Without the entries of each direction that go against most of it."""
-        raise NotImplementedError
+        raise TypeError(f"A {self.name} structure cannot keep to one sign.")
 
     def with_signs(self) -> tuple[Array, Array]:
         """The parameters, and the sign of the direction that each belongs to."""
-        raise NotImplementedError
+        raise TypeError(f"A {self.name} structure cannot keep to one sign.")
 
 
 def blur_of(likelihood: Likelihood, df: float, eta: Array) -> float:
