@@ -112,6 +112,11 @@ def tanh(X):
     return 2 * np.tanh(u(X))
 
 
+def tangled(X):
+    x = X.T
+    return 3 * np.sin(x[0] * x[1]) + x[2] * x[3] / 2 + np.abs(x[4] - x[5]) + np.tanh(x[6] * x[0] - 1)
+
+
 EFFECTS = [
     Scenario("Straight, few rows", 60, with_binary(normal(8)), u),
     Scenario("Curved link", 500, with_binary(normal(10)), tanh),
@@ -119,6 +124,7 @@ EFFECTS = [
     Scenario("Even link", 500, normal(10), lambda X: (u(X) + 0.3) ** 2),
     Scenario("Terms", 500, skewed(8), lambda X: 2 * np.log(X[:, 0]) + np.sin(2 * X[:, 1]) + 0.5 * X[:, 2]),
     Scenario("Interactions", 800, with_binary(normal(8)), lambda X: X[:, 0] * X[:, 1] + np.sin(X[:, 2]) * X[:, 3]),
+    Scenario("Many interactions, skewed columns", 600, skewed(8), tangled),
     Scenario("Columns left out", 400, normal(10), tanh, settings={"n_nonzero": 1}),
     Scenario("Unequal noise", 500, normal(10), tanh, uneven),
     Scenario("Heavy tails", 400, normal(10), tanh, lambda rng, mean, X: mean + rng.standard_t(2, len(mean))),

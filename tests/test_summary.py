@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from steinindex import IndexClassifier, IndexRegressor, effects, summary
+from steinindex import IndexClassifier, IndexRegressor, effects, infer, summary, write_report
 from steinindex._wording import number
 
 N = 500
@@ -61,6 +61,30 @@ def test_a_wide_table_and_many_terms_are_cut_short():
     assert "Not shown: 287 further effects, none of them clear." in text
     assert text.count("hump-shaped") == 7
     assert "Less is added by the terms of" in text
+
+
+def test_a_kernel_link_has_effects_tests_and_a_report(tmp_path):
+    own = np.random.default_rng(0)
+    X, population = (own.uniform(0, 2, (n, 8)) for n in (700, 100_000))
+
+    def mean(X):
+        return (
+            np.sin(2 * X[:, 0] * X[:, 1]) + np.abs(X[:, 2] - X[:, 3]) * X[:, 4] + np.maximum(X[:, 5], X[:, 6] * X[:, 0])
+        )
+
+    y = mean(X) + 0.3 * own.standard_normal(700)
+    model = IndexRegressor().fit(X, y)
+    assert model.structure_ == "kernel"
+    truth = [np.mean(mean(population + step) - mean(population - step)) / 2e-4 for step in 1e-4 * np.eye(8)]
+    table = summary(model, X, y).effects
+    assert (np.abs(table.estimate - truth) < 3 * table.std_error).all()
+    assert table.std_error.max() < 0.12
+    tests = infer(model, X, y)
+    assert tests.lower.isna().all()
+    assert tests.p_feature[4] < 1e-6 < 0.01 < tests.p_feature[7]
+    assert "indices for the interactions" in write_report(model, X, y, tmp_path / "report.html", folds=0).read_text(
+        "utf-8"
+    )
 
 
 @settings(max_examples=200, derandomize=True)

@@ -158,6 +158,9 @@ def what_was_found(model: Any) -> str:
         shape = " × ".join(map(str, model.support_.shape))
         return f"{subject}, with {shape} coefficients of rank {model.rank_}."
     used = int(model.support_.sum())
+    if model.structure_ == "kernel":
+        terms = counted(len(model.terms_), "term")
+        return f"{terms}, and {model.n_components_} indices for the interactions, using {used:,} of {total}."
     if model.structure_ == "dense" and used != model.selected_.sum():
         share = "all" if used == model.support_.size else f"{used:,} of"
         return f"{subject}, spread over {share} {total}, with shrunk weights."

@@ -37,9 +37,9 @@ def link(
     training: Training, band: Band, outcome: str, component: int, level: float | None, simultaneous: bool, ax: Axes
 ) -> Display:
     table = band.at(band.along(component, among_rows=True), level, simultaneous)
-    moved = np.where(np.arange(band.fit.k) == component, band.indices, band.origin)
+    moved = np.where(np.arange(len(band.origin)) == component, band.indices, band.origin)
     model, weights, index = training.model, band.fit.task.likelihood.weights, band.indices[:, component]
-    terms = training.link_input[band.rows, band.fit.k :]
+    terms = training.link_input[band.rows, len(band.origin) :]
     heights = training.observed[band.rows] + model.link_(moved) - model.link_(np.hstack([band.indices, terms]))
     lines, bands, points, ends = [], [], [], table[f"index_{component + 1}"].iloc[[0, -1]].to_numpy()
     ax.set_xlim(ends + np.array([-0.04, 0.04]) * np.ptp(ends))

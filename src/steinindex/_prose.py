@@ -95,7 +95,7 @@ def methods(analysis: Analysis) -> str:
     weights, units, k = training.task.likelihood.weights, training.units, model.n_components_
     chosen = [column for column in analysis.terms if not adjusted[column]]
     subject = SCALES[model.link_.inverse_link].format(analysis.target)
-    shape = "a straight-line" if training.task.link == "linear" else "a smooth"
+    shape = "a straight-line" if training.task.link == "linear" and not training.is_kernel else "a smooth"
     indices = "one index, a weighted sum" if k == 1 else f"{k} indices, each a weighted sum"
     parts = [f"{shape} function of {indices} of the {_feature(analysis)}s"] * bool(k)
     parts += [f"a curve or levels of its own for {listed(analysis.names_of(np.array(chosen)), 8)}"] * bool(chosen)
@@ -107,7 +107,7 @@ def methods(analysis: Analysis) -> str:
         names = listed(analysis.names_of(np.flatnonzero(adjusted)), 20)
         sentences.append(f"It was adjusted for {names}, by a smooth curve for a number and by levels for a category.")
     sentences += ["The weights of the index were not allowed to be negative."] * bool(model.positive)
-    sentences += ["The weights were shrunk towards zero."] * (model.structure_ == "dense")
+    sentences += ["The weights were shrunk towards zero."] * (model.structure_ in ("dense", "kernel"))
     if len(unused := np.flatnonzero(~model.support_.ravel())) and model.support_.any():
         names = listed(analysis.names_of(unused), 8) if len(unused) <= 8 else counted(len(unused), _feature(analysis))
         sentences.append(f"The search left out {names}, as adding too little to the prediction.")

@@ -10,11 +10,12 @@ from scipy import special, stats
 from sklearn.base import is_classifier
 
 from steinindex._estimators.validation import require_share
-from steinindex._inference.method import FEW_GROUPS, FEW_ROWS, SPARE_INDEX, obstacle, supported_fit
+from steinindex._inference.method import FEW_GROUPS, FEW_ROWS, KERNEL, SPARE_INDEX, obstacle, supported_fit
 from steinindex._inference.sandwich import MOST_LEVERAGE, Units, Whitened
 from steinindex._inference.training import Training
 from steinindex._likelihoods import class_contrasts
 from steinindex._linalg import block_spans, weighted_covariance, weighted_mean
+from steinindex._links import NO_TERMS
 from steinindex._search.dense import dense_fit, has_room_for_dense
 from steinindex._search.growth import SPARSE
 from steinindex._search.refine import linearise, refine
@@ -99,6 +100,9 @@ class Band:
         with one_blas_thread():
             if held := _held_out(training) if is_dense and training.has_trend else None:
                 (rows, indices, fit), note = held, None
+            elif training.is_kernel:
+                rows, indices, note = np.arange(task.design.n_rows), training.indices, KERNEL
+                fit = SPARSE.null_fit(replace(task, terms=NO_TERMS))
             else:
                 rows, (indices, note) = np.arange(task.design.n_rows), _left_out_indices(training)
                 fit = training.fitted(Sparse.of_indices(indices), 0, model.link)
@@ -116,7 +120,7 @@ class Band:
         If the indices are correlated, only a part of that line lies `among_rows`.
         """
         points, ends = np.tile(self.origin.clip(*self.range), (GRID_POINTS, 1)), np.array(self.range)[:, axis]
-        if among_rows and self.fit.k > 1:
+        if among_rows and len(self.origin) > 1:
             seen = self.indices[self.fit.task.likelihood.weights > 0] - self.origin
             others = np.delete(seen, axis, axis=1)
             own = self.origin[axis] + seen[:, axis] - others @ np.linalg.lstsq(others, seen[:, axis])[0]
@@ -126,7 +130,7 @@ class Band:
 
     def at(self, indices: Any, level: float | None, simultaneous: bool) -> pd.DataFrame:
         """Without a `level` there is only the estimate."""
-        link, k = self.model.link_, self.fit.k
+        link, k = self.model.link_, len(self.origin)
         indices = np.vstack([self.along(axis) for axis in range(k)]) if indices is None else indices
         estimate = link(indices).reshape(len(indices), -1)
         points = np.asarray(indices, np.float64).reshape(-1, k)

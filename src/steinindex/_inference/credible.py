@@ -73,7 +73,7 @@ def sets_table(training: Training, level: float) -> pd.DataFrame:
     if training.model.structure_ == "low_rank":
         raise ValueError('A low-rank fit selects no columns. Use structure="sparse" to find sets of entries.')
     with one_blas_thread():
-        effects = _effects(training, level) if (training.task.n_varying or training.free_terms) else []
+        effects = _effects(training.refittable, level) if (training.task.n_varying or training.free_terms) else []
     sets = {frozenset(members): (members, own) for own in effects[::-1] if len(members := _members(own, level))}
     kept = list(reversed(sets.values()))
     positions = np.concatenate([np.zeros(0, int), *(members for members, _ in kept)])

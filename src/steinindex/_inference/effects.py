@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 from scipy import stats
 
+from steinindex._estimators.planning import named_columns
 from steinindex._estimators.validation import require_share
 from steinindex._inference import debiased
 from steinindex._inference.contrasts import Contrasts, Mean, Scale, with_intervals
@@ -24,6 +25,7 @@ from steinindex._linalg import weighted_mean, winsorised
 from steinindex._threads import one_blas_thread
 from steinindex._typing import Array
 
+BEYOND_DOUBT = 0.05  # a p-value, times the number of columns
 AGAINST_THE_REST = "The factor has too many levels to fit at once, so this one is compared with the others together."
 STRAIGHT = "Debiased ridge: the effect is that of a straight line, and the interval holds on average over columns."
 DOUBTED = "Other columns could in part take its place, so the interval reaches further towards no effect."
@@ -151,7 +153,7 @@ class Effects:
         """The columns that a shrunk fit leaves out of the refit would confound the others."""
         training = self.training
         is_possible = training.task.design.n_rows <= debiased.MOST_ROWS
-        return training.model.structure_ == "dense" and not self._is_complete and is_possible
+        return training.model.structure_ in ("dense", "kernel") and not self._is_complete and is_possible
 
     def _least_p(self, measured: Array) -> Array:
         """A column may have been chosen in place of one that matters, as in `infer`."""
@@ -160,7 +162,13 @@ class Effects:
             p_values = np.fmin.reduce(2 * stats.t.sf(np.abs(measured[0]) / measured[1], measured[2]), axis=1)
         doubted = (training.selected | (adjusted(p_values) < NOTABLE)) & training.task.design.statistics.varies
         doubted &= ~np.isnan(p_values)
-        return second_test(training, doubted, p_values)[0] if doubted.any() else np.zeros(len(doubted))
+        if not (doubted.any() or training.free_terms):
+            return np.zeros(len(doubted))
+        least, of_terms = second_test(training.refittable, doubted, p_values)
+        for column, bound in of_terms.items():
+            own = training.task.columns.coefficients_of(column)
+            least[own] = np.where(doubted[own], np.minimum(least[own], bound), bound)
+        return least
 
 
 def _of_held(contrasts: Contrasts, scale: Scale) -> Iterator[tuple[int, Mean]]:
@@ -223,16 +231,35 @@ def _by_ridge(training: Training, scale: Scale) -> Array:
     if model.loss_ == "robust":
         observed = winsorised(observed[:, 0], weights)[:, None]
     observed = observed / weighted_mean(observed, weights) if scale.is_logged else observed[:, scale.first_class :]
-    varies, bends = design.statistics.varies, []
+    is_fixed, bends = _unshrunk(training), []
     for column, values in zip(model._term_columns, model._terms_on(design).values(), strict=True):
-        lines, roots = design.columns(columns.coefficients_of(column)), np.sqrt(weights)[:, None]
-        values = values.reshape(len(lines), -1)[:, -1:]
-        bend = values - lines @ np.linalg.lstsq(roots * lines, roots * values)[0]
-        bends += [bend] * bool(np.std(bend) > 1e-6 * np.std(values))
-    is_fixed = np.isin(columns.owners, model._term_columns) | (np.bincount(columns.owners)[columns.owners] > 1)
-    strongest = np.argsort(-model.feature_importances_.ravel()[columns.owners] - is_fixed, kind="stable")
-    fixed = strongest[((is_fixed | training.selected) & varies)[strongest]]
+        if is_fixed[column]:
+            lines, roots = design.columns(columns.coefficients_of(column)), np.sqrt(weights)[:, None]
+            values = values.reshape(len(lines), -1)[:, -1:]
+            bend = values - lines @ np.linalg.lstsq(roots * lines, roots * values)[0]
+            bends += [bend] * bool(np.std(bend) > 1e-6 * np.std(values))
+    is_adjusted = np.isin(columns.owners, named_columns(model, "adjust_for", columns))
+    strongest = np.argsort(-model.feature_importances_.ravel()[columns.owners] - is_adjusted, kind="stable")
+    fixed = strongest[(is_fixed[columns.owners] & design.statistics.varies)[strongest]]
     found = debiased.Debiased.of(design, training.units, observed, weights, fixed, bends)
     errors = np.sqrt(found.variances[:, None] * found.noise.diagonal())
     measured = np.array([found.coefficients, errors]) / design.statistics.scale[:, None]
     return np.concatenate([measured, np.full((1, *errors.shape), found.df)])
+
+
+def _unshrunk(training: Training) -> Array:
+    """Mask of the input columns that ridge leaves free: confounders, factors, and those that the model relies on.
+
+    Of a wide X these must be beyond doubt, since one that was chosen for fitting noise would hide that noise.
+    """
+    model, task, columns = training.model, training.task, training.task.columns
+    chosen = model.selected_.ravel() | np.isin(np.arange(columns.count), list(training.free_terms))
+    if is_wide(task) and chosen.any():
+        doubted = training.selected
+        least, of_terms = second_test(training.refittable, doubted, np.zeros(len(doubted)))
+        p_values = np.ones(columns.count)
+        np.minimum.at(p_values, columns.owners[doubted], least[doubted])
+        p_values[list(of_terms)] = list(of_terms.values())
+        chosen = p_values * columns.count < BEYOND_DOUBT
+    chosen[named_columns(model, "adjust_for", columns)] = True
+    return chosen | (np.bincount(columns.owners, minlength=columns.count) > 1)

@@ -45,7 +45,7 @@ class Features:
 
     @classmethod
     def of(cls, training: Training) -> Self:
-        fit = training.fitted(Sparse.of_indices(training.indices[:, :LEADING]), 0)
+        fit = training.fitted(Sparse.of_indices(training.refittable.indices[:, :LEADING]), 0)
         held = _held_columns(training, fit)
         return cls(training, fit, held, training.plain_design.columns(held))
 
@@ -63,10 +63,10 @@ class Features:
 
     @cached_property
     def slopes(self) -> Array:
-        """Of the offset in each index: (n, outputs, k)."""
+        """Of the offset in each index: (n, outputs, k). At a kink it is the mean of the two sides."""
         indices, slopes = self.training.indices, np.zeros((*self.offset.shape, len(self._spreads)))
         for a, step in enumerate(np.diag(STEP * self._spreads)):
-            slopes[:, :, a] = (self._link(indices + step) - self.offset) / step[a]
+            slopes[:, :, a] = (self._link(indices + step) - self._link(indices - step)) / (2 * step[a])
         return slopes
 
     @cached_property
@@ -149,7 +149,7 @@ class Features:
     @cached_property
     def _moves(self) -> tuple[Array, Array]:
         """Pairs of a line and a leading index that uses it. Under a straight link the lines themselves are those."""
-        used, smooth = self.training.directions[self.held, :LEADING] != 0, self.fit.smooth
+        used, smooth = self.training.directions[self.held, : self.fit.k] != 0, self.fit.smooth
         room = min(MOST_MOVES, self.fit.task.likelihood.n_informative / ROWS_PER_LOGIT)
         has_room = (np.cumsum(used.sum(axis=0)) <= room) & (smooth.eta.shape[1] == 1)
         places, axes = np.nonzero(used & has_room & self._kept[: smooth.basis.size].any())
@@ -165,7 +165,7 @@ class Features:
 
     @cached_property
     def _shape_slopes(self) -> list[Array]:
-        steps = np.diag(STEP * self._spreads)[:LEADING]
+        steps = np.diag(STEP * self._spreads)[: self.fit.k]
         return [(self._shapes_at(self.training.indices + own) - self._shapes) / own[a] for a, own in enumerate(steps)]
 
     def _link(self, indices: Array) -> Array:

@@ -8,9 +8,9 @@ from scipy import stats
 
 from steinindex._estimators.validation import require_share
 from steinindex._inference.contrasts import Contrasts, Mean, Scale, with_intervals
-from steinindex._inference.effects import Effects
+from steinindex._inference.effects import STRAIGHT, Effects
 from steinindex._inference.estimates import wald_statistics
-from steinindex._inference.method import NO_INDEX
+from steinindex._inference.method import KERNEL, NO_INDEX
 from steinindex._inference.one_step import Regression, Tangent
 from steinindex._inference.structured import trend_estimates
 from steinindex._inference.table import adjusted, weights_table
@@ -81,11 +81,11 @@ def index_table(
     k, count = max(training.model.n_components_, 1), 1 if scale.classes is None else len(scale.classes)
     measured, ends, notes = np.full((3, k, count), np.nan), np.full((k, 2), np.nan), np.full(k, NO_INDEX, object)
     with one_blas_thread():
-        p_index = _p_index(training, weights["p_feature"].to_numpy()[: training.task.design.n_columns])
+        p_index = _p_index(training.refittable, weights["p_feature"].to_numpy()[: training.task.design.n_columns])
         for a, index in enumerate(training.indices.T):
             ends[a] = weighted_quantiles(index, training.task.likelihood.weights, quantiles)
-            if isinstance(contrasts := effects.contrasts, str):
-                notes[a] = TOO_WIDE if effects.needs_ridge else contrasts
+            if isinstance(contrasts := KERNEL if training.is_kernel else effects.contrasts, str):
+                notes[a] = TOO_WIDE if contrasts == STRAIGHT else contrasts
             elif ends[a, 0] == ends[a, 1]:
                 notes[a] = TIED
             else:

@@ -24,6 +24,7 @@ MOST_GATHERED = 5 * 10**7  # entries of X
 TRENDS = "The p-values test for a straight-line trend, with the selected columns held fixed."
 NO_INDEX = "No index stands out from noise, so there is no direction to give an interval for."
 SPARE_INDEX = "Not every index that was asked for stands out from noise, and such a one has no interval."
+KERNEL = "The indices of a kernel link serve only to predict, and have no intervals."
 SEPARATED = "The classes are separated almost perfectly, where normal intervals fail."
 FEW_ROWS = "There are too few rows for the number of coefficients, so intervals would not cover."
 TOO_LARGE = f'A shrunk fit this large is debiased only up to {debiased.MOST_ROWS:,} rows; try structure="sparse".'
@@ -34,6 +35,8 @@ def estimates_for(training: Training, scale: Array, shares: bool = False) -> Est
     """For coefficients of the standardised columns divided by `scale`, of shape (d, 1), or for their `shares`."""
     if training.units.are_too_few:
         return Estimates.none(len(scale), FEW_GROUPS)
+    if training.is_kernel:
+        return _trends(training, KERNEL)
     if training.model.structure_ == "dense":
         return _for_shrunk(training, scale)
     fit = supported_fit(training)

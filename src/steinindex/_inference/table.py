@@ -9,7 +9,7 @@ from scipy import stats
 
 from steinindex._estimators.validation import require_share
 from steinindex._inference.estimates import Estimates
-from steinindex._inference.method import SPARE_INDEX, estimates_for
+from steinindex._inference.method import KERNEL, SPARE_INDEX, estimates_for
 from steinindex._inference.stand_ins import second_test
 from steinindex._inference.terms import whole_column_p_values
 from steinindex._inference.training import Training
@@ -85,6 +85,7 @@ def infer(
 def weights_table(training: Training, level: float, standardize: bool, shares: bool = False) -> pd.DataFrame:
     if shares and not training.model.positive:
         raise ValueError("shares=True needs a model with positive=True, as weights of both signs are no shares.")
+    training = training.refittable
     design, k = training.task.design, max(training.model.n_components_, 1)
     scale = design.statistics.scale[:, None] ** (not standardize)
     with one_blas_thread():
@@ -111,7 +112,9 @@ def weights_table(training: Training, level: float, standardize: bool, shares: b
         numbers[4, :, 0] = found.p_values
     constant = ~design.statistics.varies
     numbers[:, constant], notes[constant] = np.nan, CONSTANT
-    notes[constant & np.isin(training.task.columns.owners, training.model._term_columns)] = TERM
+    notes[constant & np.isin(training.task.columns.owners, training.model._term_columns)] = (
+        KERNEL if training.is_kernel else TERM
+    )
     columns = dict(zip(("estimate", "std_error", "lower", "upper", "p_value"), numbers.mT.reshape(5, -1), strict=True))
     return pd.DataFrame(
         {"component": np.repeat(np.arange(k), design.n_columns), "feature": training.labels * k}

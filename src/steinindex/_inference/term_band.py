@@ -117,7 +117,7 @@ def _centred(contrasts: Contrasts, column: int, numbers: Array) -> list[Mean]:
     columns, design, units = training.task.columns, training.plain_design, training.model.link_.units
     table, places = np.zeros((len(numbers), features.values.shape[1])), np.zeros(0, int)
     lines = np.flatnonzero(columns.owners[features.held] == column)
-    if not training.directions[own := features.held[lines]].any():
+    if not training.refittable.directions[own := features.held[lines]].any():
         raw = numbers[:, None]
         raw = 1.0 * (raw == own - columns.coefficients_of(column)[:1] + 1) if column in columns.levels else raw
         places = features.spans["lines"].start + lines

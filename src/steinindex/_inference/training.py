@@ -82,6 +82,7 @@ class Training:
     task: Task  # a heavy-tailed likelihood stands as squared error, until `fitted` sees the residuals
     units: Units
     observed: Array  # what the link predicts: y, y per unit of exposure, or an indicator of each class
+    has_indices: bool = True  # if not, the model's are left out of `directions` and `indices`
 
     @classmethod
     def of(
@@ -118,6 +119,15 @@ class Training:
         aside = outlying_rows(lambda: training.fitted(Sparse.of_indices(training.indices), 0), response)
         return replace(training, task=task.reweighted(weights * ~aside)) if aside.any() else training
 
+    @property
+    def is_kernel(self) -> bool:
+        return bool(self.model.structure_ == "kernel")
+
+    @cached_property
+    def refittable(self) -> Self:
+        """A kernel link has too many indices to refit. Its model's terms hold the main effects, and stand for it."""
+        return replace(self, has_indices=False) if self.is_kernel else self
+
     @cached_property
     def selected(self) -> Array:
         """Mask of the design's columns that are on the model's short list."""
@@ -134,12 +144,13 @@ class Training:
     def directions(self) -> Array:
         """The model's, for standardised columns: (d, k)."""
         design = self.task.design
-        return (self.model.components_.reshape(-1, design.n_columns) * design.statistics.scale).T
+        components = self.model.components_[: None if self.has_indices else 0]
+        return (components.reshape(-1, design.n_columns) * design.statistics.scale).T
 
     @cached_property
     def indices(self) -> Array:
         """The model's, about the mean of these rows."""
-        design, columns = self.task.design, np.flatnonzero(self.directions.any(axis=1))
+        design, columns = self.plain_design, np.flatnonzero(self.directions.any(axis=1))
         if len(columns) > constants.MOST_PARAMETERS:
             return design.dot(self.directions)
         return design.columns(columns) @ self.directions[columns]
@@ -153,7 +164,8 @@ class Training:
     @cached_property
     def link_input(self) -> Array:
         """What `transform` gives for these rows."""
-        return self.model._joined(self.indices + self.origin, self.model._terms_on(self.task.design))
+        whole = self if self.has_indices else replace(self, has_indices=True)
+        return self.model._joined(whole.indices + whole.origin, self.model._terms_on(self.task.design))
 
     @property
     def has_trend(self) -> bool:
@@ -201,6 +213,7 @@ def _with_terms(task: Task, model: Any) -> Task:
     if not len(inputs):
         return task
     indexed = columns.summed(model.components_.reshape(-1, task.design.n_columns).any(axis=0)) > 0
+    indexed &= model.structure_ != "kernel"
     adjusted, pieces = named_columns(model, "adjust_for", columns), []
     found = pieces_of(task.design, columns, model._reading, inputs, knots_for(task))
     for column, term, own in zip(inputs, model.terms_.values(), found, strict=True):
