@@ -23,7 +23,7 @@ MOST_LISTED = 40  # coefficients; a longer table lists only those that are selec
 NEAREST = 5  # listed if there are none such
 LEADING, MOST_PARTS = 3, 8  # indices, and indices and terms together, that are described one by one
 SLOPE_ROWS = 2000
-NUDGE = 0.1  # standard deviations of a column
+NUDGE = 0.25  # standard deviations of a column
 STEADY = 0.5  # the mean slope over the mean size of the slope; below it a quarter of the effect runs the other way
 
 
@@ -240,7 +240,8 @@ class Analysis:
         """Likewise for the first few, from how η changes when an index is put at its mean."""
         link, indices = self.model.link_, self._indices[self._some_rows]
         eta, k = link.of_indices(indices), indices.shape[1]
-        changes = (eta - link.of_indices(indices * (np.arange(k) != a)) for a in range(min(k, LEADING)))
+        most = 1 if self.training.is_kernel else LEADING  # its further indices mean little one by one
+        changes = (eta - link.of_indices(indices * (np.arange(k) != a)) for a in range(min(k, most)))
         return [float((own @ link.units).var(axis=0).sum()) for own in changes]
 
     def _z(self, table: pd.DataFrame) -> Array:

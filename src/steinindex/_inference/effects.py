@@ -25,6 +25,8 @@ from steinindex._linalg import weighted_mean, winsorised
 from steinindex._threads import one_blas_thread
 from steinindex._typing import Array
 
+# Standard deviations. A kernel link has kinks at the data, so its slope over a shorter step would be mostly noise.
+KERNEL_STEP = 0.5
 BEYOND_DOUBT = 0.05  # a p-value, times the number of columns
 AGAINST_THE_REST = "The factor has too many levels to fit at once, so this one is compared with the others together."
 STRAIGHT = "Debiased ridge: the effect is that of a straight line, and the interval holds on average over columns."
@@ -195,7 +197,7 @@ def _of_held(contrasts: Contrasts, scale: Scale) -> Iterator[tuple[int, Mean]]:
             yield from ((position, mean.less(baseline)) for position, mean in zip(own, means, strict=True))
             continue
         line, seen = features.lines[:, places], features.lines[weights > 0, places[0]]
-        step = np.ptp(seen) if is_two_valued(seen) else STEP
+        step = np.ptp(seen) if is_two_valued(seen) else KERNEL_STEP if features.training.is_kernel else STEP
         # The step stays within the data, where the fit is known.
         low = (line - step / 2).clip(seen.min(), seen.max() - step)
         numbers = design.raw_columns(own) if column in termed else line

@@ -47,7 +47,12 @@ class Refit:
         likelihood, (n, n_outputs) = fit.task.likelihood, features.offset.shape
         precisions = np.tile(features.precisions(with_prior), n_outputs)
         start = training.model.link_.linear_predictor(training.link_input)
-        coefficients = _fitted(likelihood, values, features.offset, precisions + 1e-3 * likelihood.least_penalty, start)
+        centre = np.zeros((values.shape[1], n_outputs))
+        if with_prior:  # it draws the whole of an effect towards zero, and not only what a line adds to the model's
+            slopes = np.tensordot(likelihood.weights / likelihood.n, features.slopes, 1)
+            centre[features.spans["lines"]] = -training.directions[features.held] @ slopes.T
+        least = 1e-3 * likelihood.least_penalty
+        coefficients = centre + _fitted(likelihood, values, features.offset + values @ centre, precisions + least, start)
         eta = features.offset + values @ coefficients
         residuals, factors = whitening(likelihood, eta, np.ones(n))
         information = block_gram([values] * n_outputs, factors.mT @ factors) + np.diag(precisions)
