@@ -265,7 +265,7 @@ def test_dask_is_not_imported_for_other_arrays():
 def test_a_program_that_never_imports_distributed_can_fit():
     program = (
         "import dask.array as da, numpy as np, steinindex; X = np.random.default_rng(0).normal(size=(200, 3));"
-        "print(steinindex.IndexRegressor().fit(da.from_array(X, 100), X[:, 1]).support_)"
+        "print(steinindex.IndexRegressor(n_nonzero=1).fit(da.from_array(X, 100), X[:, 1]).support_)"
     )
     done = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
     assert done.stdout == "[False  True False]\n", done.stderr
