@@ -151,9 +151,12 @@ class Choice:
         pick = cache(lambda own: own.average(standing.pick(own)))
         whole, selected = pick(fits), np.union1d(standing.selected, fits.additive.selected)
         price = standing.price + self._structured.price + 2 * len(whole.kernel.axes.values.T)
-        candidate = self._of(pick, selected, standing.is_small and fits.offer.is_whole, price)
+        # Whoever adjusts for confounders means to read the index, so only a clear lead in the folds takes it away.
+        is_study = bool(fits.task.terms.pieces)
+        candidate = self._of(pick, selected, standing.is_small and fits.offer.is_whole and not is_study, price)
         # Among columns that are unrelated to it, a simple model may well be the whole truth.
-        margin = constants.SIGNAL_MARGIN if stands_apart(whole.task, standing.fit.left_out) else constants.MARGIN
+        is_simple = is_study or stands_apart(whole.task, standing.fit.left_out)
+        margin = constants.SIGNAL_MARGIN if is_simple else constants.MARGIN
         if not folds.dependent and standing.is_small and self._quick_lead(candidate, standing) <= margin:
             return
         if folds.dependent or not candidate.is_small:
