@@ -13,7 +13,7 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
-from steinindex import IndexClassifier, IndexRegressor, effects, index_effects, infer, term_band
+from steinindex import IndexClassifier, IndexRegressor, effects, index_effects, infer, link_band, term_band
 
 POPULATION, MOST_ENTRIES = 200_000, 20_000_000  # rows from which a true mean is taken
 
@@ -112,6 +112,11 @@ def tanh(X):
     return 2 * np.tanh(u(X))
 
 
+def tangled(X):
+    x = X.T
+    return 3 * np.sin(x[0] * x[1]) + x[2] * x[3] / 2 + np.abs(x[4] - x[5]) + np.tanh(x[6] * x[0] - 1)
+
+
 EFFECTS = [
     Scenario("Straight, few rows", 60, with_binary(normal(8)), u),
     Scenario("Curved link", 500, with_binary(normal(10)), tanh),
@@ -119,6 +124,7 @@ EFFECTS = [
     Scenario("Even link", 500, normal(10), lambda X: (u(X) + 0.3) ** 2),
     Scenario("Terms", 500, skewed(8), lambda X: 2 * np.log(X[:, 0]) + np.sin(2 * X[:, 1]) + 0.5 * X[:, 2]),
     Scenario("Interactions", 800, with_binary(normal(8)), lambda X: X[:, 0] * X[:, 1] + np.sin(X[:, 2]) * X[:, 3]),
+    Scenario("Many interactions, skewed columns", 600, skewed(8), tangled),
     Scenario("Columns left out", 400, normal(10), tanh, settings={"n_nonzero": 1}),
     Scenario("Unequal noise", 500, normal(10), tanh, uneven),
     Scenario("Heavy tails", 400, normal(10), tanh, lambda rng, mean, X: mean + rng.standard_t(2, len(mean))),
@@ -206,6 +212,7 @@ def mixture(name, n, curve, noise=noisy, draw=exposures, inverse=lambda eta: eta
 MIXTURES = [
     mixture("S-shaped", 1000, lambda u: 2 * np.tanh(1.5 * u)),
     mixture("Straight, falling", 400, lambda u: -u),
+    mixture("Slightly curved", 400, lambda u: u + 0.12 * u**2),
     mixture("Weak", 400, lambda u: 0.4 * u),
     mixture("Correlation 0.85", 600, lambda u: np.logaddexp(0, 2 * u), draw=lambda rng, n: exposures(rng, n, 0.85)),
     mixture("20 exposures", 600, lambda u: 2 * np.tanh(u), draw=lambda rng, n: exposures(rng, n, d=20)),
@@ -221,7 +228,7 @@ def mixture_row(case, rngs):
     scenario, curve, inverse = case
     X, ages = scenario.population(), np.linspace(-1.5, 1.5, 7)
     low, high = (inverse(curve(end) + of_age(X[:, -1])).mean() for end in np.quantile(X[:, :8] @ SHARES, [0.25, 0.75]))
-    rows = []
+    rows, some = [], X[:5000]
     for rng in rngs:
         model, X, y, per_row = scenario.fitted(rng)
         whole, band = (
@@ -237,6 +244,16 @@ def mixture_row(case, rngs):
             row["Weights kept"] = model.support_[:6].mean()
             row["Shares covered"] = np.mean((shares["lower"] <= SHARES[:6]) & (SHARES[:6] <= shares["upper"]))
             row["Quartile effect covered"] = whole["lower"] <= high - low <= whole["upper"]
+            if "Term covered" in row:
+                # The link is of the fitted index, so the truth is the mean over the rows that share a value of that.
+                points = np.quantile(model.transform(X)[:, 0], np.linspace(0.05, 0.95, 7))
+                table = np.column_stack([model.transform(some)[:, 0], some[:, -1], np.ones(len(some))])
+                index = some[:, :8] @ SHARES
+                slopes = np.linalg.lstsq(table, index)[0]
+                indices = (slopes[0] * points + slopes[2])[:, None] + index - table @ slopes
+                truth = inverse(curve(indices) + of_age(X[:, -1]).mean()).mean(axis=1)
+                band = link_band(model, X, y, points, **per_row).tail(len(points))
+                row["Curve covered"] = np.mean((band["lower"] <= truth) & (truth <= band["upper"]))
         rows.append(row)
     return pd.DataFrame(rows).astype(float).mean().to_dict()
 

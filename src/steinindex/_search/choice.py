@@ -153,14 +153,16 @@ class Choice:
         pick = cache(lambda own: own.average(standing.pick(own)))
         whole, selected = pick(fits), np.union1d(standing.selected, fits.additive.selected)
         price = standing.price + self._structured.price + 2 * len(whole.kernel.axes.values.T)
-        candidate = self._of(pick, selected, standing.is_small and fits.offer.is_whole, price)
+        # Whoever adjusts for confounders means to read the index, so only the folds can take it away.
+        is_study = bool(fits.task.terms.pieces)
+        candidate = self._of(pick, selected, standing.is_small and fits.offer.is_whole and not is_study, price)
         # A short list may well be the whole truth, and so may any model among columns that are unrelated to it.
-        may_be_true = standing is self._structured or stands_apart(whole.task, standing.fit.left_out)
+        may_be_true = is_study or standing is self._structured or stands_apart(whole.task, standing.fit.left_out)
         margin = constants.SIGNAL_MARGIN if may_be_true else constants.MARGIN
         if (
-            not folds.dependent
-            and standing.is_small
-            and self._quick_lead(candidate, standing) <= margin * candidate.is_small
+            standing.is_small
+            and not folds.dependent
+            and self._quick_lead(candidate, standing) <= margin * (may_be_true or candidate.is_small)
         ):
             return
         if folds.dependent or not candidate.is_small:
