@@ -1,64 +1,122 @@
-"""Dense signals, against scikit-learn's ridge and lasso, and dependent rows."""
+"""Dense signals, against scikit-learn's ridge and exact posteriors, and dependent rows."""
+
+from itertools import product
 
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 from sklearn.datasets import load_diabetes
-from sklearn.linear_model import Lasso, Ridge, RidgeCV
+from sklearn.linear_model import LassoCV, LogisticRegressionCV, Ridge, RidgeCV
+from sklearn.metrics import log_loss, r2_score
 from sklearn.model_selection import GroupKFold, KFold, TimeSeriesSplit, cross_val_score
 
-from steinindex import IndexRegressor
+from steinindex import IndexClassifier, IndexRegressor
 from steinindex._columns import Columns
 from steinindex._design import Design
-from steinindex._likelihoods import Gaussian
-from steinindex._search import constants, shrinkage
+from steinindex._likelihoods import Gaussian, Multinomial
+from steinindex._search import constants
 from steinindex._search.growth import SPARSE
-from steinindex._search.heldout import given_folds
+from steinindex._search.shrinkage import shrunk_fit
+from steinindex._search.spectral import Regression
 from steinindex._search.task import Task
+from steinindex._solvers import mixture_prior
 from steinindex.datasets import LINKS, subspace_sine
 
 pytestmark = pytest.mark.filterwarnings("ignore::steinindex.NoSignalWarning")
 
 
-@pytest.fixture(params=[(80, 15), (40, 300)])
-def problem(request):
+def regression_of(n, d):
     rng = np.random.default_rng(0)
-    n, d = request.param
-    X, weights = rng.normal(size=(n, d)), rng.integers(1, 4, n).astype(float)
-    y = X[:, :4].sum(axis=1) + rng.normal(size=n)
+    X, weights = rng.normal(size=(n, d)), rng.uniform(0.5, 1.2, n)
+    y = X @ rng.normal(size=d) * 2 / d**0.5 + rng.normal(size=n)
     task = Task(Design(X, weights), Columns(d), Gaussian(y, weights), "auto", np.zeros(0, int))
-    held = np.arange(n)[:, None] % 4 == np.arange(4)
-    return shrinkage.LeastSquares(SPARSE.null_fit(task), given_folds(~held, held, None))
+    roots = np.sqrt(weights)
+    return Regression(task, roots, (roots * y)[:, None], roots[:, None], np.zeros(1)), task.design.columns(np.arange(d))
 
 
-def test_ridge_is_ridge(problem, monkeypatch):
-    monkeypatch.setattr(constants, "RIDGE_PENALTIES", np.array([0.1]))
-    task, found = problem.task, shrinkage.ridge(problem)
-    Z, y, weights = task.design.columns(np.arange(task.design.n_columns)), task.likelihood.y, task.likelihood.weights
-    # At a ridge solution the gradient is the penalty times the coefficients.
-    penalty = np.median(
-        Z.T
-        @ (weights * (y - np.average(y, weights=weights) - Z @ found.coefficients[:, -1, 0]))
-        / found.coefficients[:, -1, 0]
+@pytest.mark.parametrize("shape", [(80, 15), (40, 300)])
+def test_ridge_is_ridge_and_so_is_a_row_left_out(shape):
+    regression, Z = regression_of(*shape)
+    y, weights = regression.task.likelihood.y, regression.task.likelihood.weights
+    posterior = mixture_prior.ridge(regression.spectral)
+    found, peer = regression.completed(posterior), Ridge(1 / posterior.ratio)
+    assert np.abs(found.coefficients).max() > 0.01
+    assert_allclose(found.coefficients[:, 0], peer.fit(Z, y, weights).coef_, atol=1e-8)
+    unseen = peer.fit(Z[1:], y[1:], weights[1:]).predict(Z[:1])
+    assert_allclose(found.residuals[0] / regression.roots[0], y[0] - unseen, atol=1e-8)
+
+
+def test_ridge_from_passes_over_x_is_near_the_exact_one(monkeypatch):
+    exact = mixture_prior.ridge(regression_of(600, 400)[0].spectral)
+    monkeypatch.setattr(constants, "MOST_RANK", 10)
+    problem = regression_of(600, 400)[0].spectral
+    found = mixture_prior.ridge(problem)
+    assert problem.density is not None
+    assert found.df == pytest.approx(exact.df, rel=0.25)
+    assert np.linalg.norm(found.mean - exact.mean) < 0.25 * np.linalg.norm(exact.mean)
+
+
+def test_sites_give_the_normal_posterior():
+    rng = np.random.default_rng(1)
+    problem = regression_of(30, 50)[0].spectral
+    design, means = problem.design, rng.normal(size=(50, 1))
+    variances = np.where(np.arange(50) < 8, rng.uniform(1, 5, 50), 0.1)
+    fit, seen, blur = mixture_prior._given_sites(problem, design**2, means, variances, 0.7)
+    covariance = np.linalg.inv(design.T @ design / 0.7 + np.diag(1 / variances))
+    assert_allclose(fit.mean, covariance @ (design.T @ problem.response / 0.7 + means / variances[:, None]), atol=1e-8)
+    assert_allclose(1 / blur + 1 / variances, 1 / covariance.diagonal(), rtol=1e-6)
+    assert_allclose(seen[:, 0] / blur + means[:, 0] / variances, fit.mean[:, 0] / covariance.diagonal(), atol=1e-6)
+    assert_allclose(np.diag(fit.hats) + fit.extra @ fit.extra.T, design @ covariance @ design.T / 0.7, atol=1e-8)
+
+
+def test_the_mixture_is_near_the_posterior_mean_that_knows_the_prior():
+    rng = np.random.default_rng(2)
+    X, truth = rng.normal(size=(40, 10)), np.r_[2.0, -1.5, np.zeros(8)]
+    y = X @ truth + rng.normal(size=40)
+    means, evidences = [], []
+    for used in map(np.array, product([0.0, 1.0], repeat=10)):
+        covariance = np.eye(40) + 3 * (X * used) @ X.T
+        means.append(3 * used * (X.T @ (pulls := np.linalg.solve(covariance, y))))
+        evidences.append(-(y @ pulls + np.linalg.slogdet(covariance)[1]) / 2 + used.sum() * np.log(0.2 / 0.8))
+    exact = np.average(means, axis=0, weights=np.exp(evidences - np.max(evidences)))
+    left, sizes, right = np.linalg.svd(X, full_matrices=False)
+    problem = mixture_prior.Spectral(sizes[:, None] * right, (y @ left)[:, None], y @ y - np.sum((y @ left) ** 2), 40)
+    start = mixture_prior.ridge(problem)
+    errors = [np.linalg.norm(own.mean[:, 0] - exact) for own in (mixture_prior.mixture(problem, start), start)]
+    assert errors[0] < errors[1] / 2
+
+
+def test_unequal_effects_between_sparse_and_dense_beat_lasso_and_ridge():
+    rng = np.random.default_rng(0)
+    X, direction = rng.normal(size=(1250, 600)), np.r_[rng.normal(size=30), np.zeros(570)]
+    mean = X @ direction / np.linalg.norm(direction)
+    y = mean[:250] + 0.5 * rng.normal(size=250)
+    ours, *peers = (
+        r2_score(mean[250:], model.fit(X[:250], y).predict(X[250:]))
+        for model in (IndexRegressor(), LassoCV(alphas=20, eps=0.03), RidgeCV(np.logspace(0, 4, 9)))
     )
-    assert_allclose(found.coefficients[:, -1, 0], Ridge(penalty).fit(Z, y, weights).coef_, atol=1e-4)
-    train, test = problem.folds.training[:, 0] > 0, problem.folds.tests[0]
-    fold = Ridge(penalty * weights[train].sum() / weights.sum()).fit(Z[train], y[train], weights[train])
-    assert_allclose(
-        found.held_out[: len(test), 0], fold.predict(Z[test]) - np.average(y[train], weights=weights[train]), atol=1e-3
+    assert ours > max(peers) + 0.02
+
+
+def test_the_prior_is_learnt_through_the_likelihood_of_classes():
+    rng = np.random.default_rng(0)
+    X, direction = rng.normal(size=(2300, 200)), np.r_[rng.normal(size=15), np.zeros(185)]
+    y = X @ direction + rng.logistic(size=2300) > 0
+    ours, peer = (
+        log_loss(y[300:], model.fit(X[:300], y[:300]).predict_proba(X[300:]))
+        for model in (IndexClassifier(structure="dense"), LogisticRegressionCV(scoring="neg_log_loss"))
     )
+    assert ours < peer - 0.05
 
 
-def test_lasso_is_the_mean_of_lassos(problem, monkeypatch):
-    monkeypatch.setattr(constants, "LASSO_COLUMNS", 3)  # so that the working set must grow
-    monkeypatch.setattr(shrinkage.LeastSquares, "plausibility", lambda _, errors: 1.0 * (np.arange(len(errors)) == 4))
-    task, found = problem.task, shrinkage.lasso(problem).coefficients[:, -1, 0]
-    Z, y, weights = task.design.columns(np.arange(task.design.n_columns)), task.likelihood.y, task.likelihood.weights
-    largest = max(np.abs(Z.T @ (own * (y - own @ y))).max() for own in problem.shares.T)
-    penalty = largest * constants.LASSO_DEPTHS[Z.shape[1] > len(y)] ** (4 / (constants.LASSO_PENALTIES - 1))
-    assert found.any()
-    sets = problem.folds.with_whole(weights).T
-    assert_allclose(found, np.mean([Lasso(penalty, tol=1e-8).fit(Z, y, own).coef_ for own in sets], axis=0), atol=0.02)
+def test_a_link_cannot_read_a_row_from_its_left_out_index():
+    rng = np.random.default_rng(0)
+    X, weights = 1.0 * (rng.random((800, 3)) < 0.5), np.ones(800)
+    y = 1 * (rng.random(800) < 1 / (1 + np.exp(1.5 - 3 * X[:, 0] * X[:, 1] - X[:, 2])))
+    task = Task(Design(X), Columns(3), Multinomial(y, weights, 2), "auto", np.zeros(0, int))
+    cells = (X @ [1, 2, 4]).astype(int)
+    best = 1600 * log_loss(y, (np.bincount(cells, y) / np.bincount(cells))[cells])
+    assert best < task.likelihood.deviance(shrunk_fit(SPARSE.null_fit(task), 1, 1).left_out) < best + 40
 
 
 def test_a_dense_signal_is_shrunk_as_well_as_ridge_would():

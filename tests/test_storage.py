@@ -15,7 +15,6 @@ from numpy.testing import assert_allclose, assert_array_equal
 from steinindex import IndexRegressor
 from steinindex._design import Design, distributed
 from steinindex._estimators.validation import checked_groups
-from steinindex._search import shrinkage
 
 rng = np.random.default_rng(0)
 
@@ -42,12 +41,11 @@ def test_a_fortran_order_memory_map_is_not_copied(tmp_path):
     assert peak < X.nbytes / 2
 
 
-@pytest.mark.parametrize(
-    "setting", [shrinkage._UNCONVERGED_IS_FINE, distributed._LARGE_GRAPHS], ids=["warnings", "dask"]
-)
-def test_a_setting_is_undone_when_the_first_thread_in_is_the_first_out(setting):
+def test_a_setting_is_undone_when_the_first_thread_in_is_the_first_out():
+    setting = distributed._LARGE_GRAPHS
+
     def state():
-        return list(warnings.filters), dask.config.get("distributed.admin.large-graph-warning-threshold", None)
+        return dask.config.get("distributed.admin.large-graph-warning-threshold", None)
 
     before, inside, leave = state(), threading.Event(), threading.Event()
 

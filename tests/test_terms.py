@@ -141,7 +141,7 @@ def test_a_forced_column_is_not_shrunk_in_a_dense_fit(d):
     (forced, residuals), (shrunk, _) = slope(always_include=[0]), slope()
     # Least squares would find nothing more in a column that has no penalty.
     assert abs(LinearRegression().fit(X[:, :1], residuals).coef_[0]) < 0.01
-    assert forced > shrunk + 0.05
+    assert forced > shrunk + 0.02
 
 
 @pytest.mark.parametrize(

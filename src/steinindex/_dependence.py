@@ -20,7 +20,7 @@ FEWEST_SUBJECTS, FEWEST_OTHERS = 3, 5  # below these, an "id" is the code of a t
 FEWEST_OUTER = 10  # of the groups, such as families, that take the place of those inside them
 FEWEST_BLOCKS = 5
 DATED, UNDATED = 0.25, 0.5  # the autocorrelation that counts, in the order of dates and in that of the file
-ROWS_PER_FEATURE = 20  # with fewer, a fit can absorb the dependence that its residuals would show
+ROWS_PER_FEATURE = 20  # with fewer, or with a curve for each, a fit can absorb the dependence of its residuals
 SEARCHED_COLUMNS = 50
 
 
@@ -67,7 +67,7 @@ def blocked_in_time(dataset: Dataset, table: Table, model: Any, folds: int) -> D
         series = [observed - model.predict_proba(dataset.encoded)]
     else:
         series = [observed - model.predict(dataset.encoded, dataset.exposure)[:, None]]
-    if ROWS_PER_FEATURE * model.support_.sum() > len(y):
+    if model.structure_ in ("kernel", "additive") or ROWS_PER_FEATURE * model.support_.sum() > len(y):
         series.append(observed)
     for words, times, least in _orders(dataset, table):
         order, count = np.argsort(times, kind="stable"), len(np.unique(times))

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from functools import cache, cached_property, reduce
 from itertools import combinations, combinations_with_replacement
+from typing import ClassVar
 
 import numpy as np
 from scipy import special
@@ -56,6 +57,8 @@ class Basis:
     quadratic: bool = False
     radials: tuple[Radial, ...] = ()
     cubic: bool = False
+
+    least_noise: ClassVar[float] = 0.0  # as a share of the prior variance of the first block at a row
 
     @cached_property
     def block_sizes(self) -> list[int]:

@@ -41,6 +41,9 @@ class KernelBasis(Basis):
 
     centres: Array = field(kw_only=True)
 
+    # With a centre for each row the evidence may choose to interpolate, and no row could then be left out.
+    least_noise = 0.02
+
     @cached_property
     def whitening(self) -> Array:
         """From this basis's coefficients to those of the centres."""

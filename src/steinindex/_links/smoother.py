@@ -80,7 +80,7 @@ def fit_smooth(
             deviance + float(np.vdot(residuals + pulled, eta)),
         )
         penalties, diagonal, root, df = _choose_penalties(
-            model, blocks, pools, penalties, likelihood, other_df, updates
+            model, blocks, pools, penalties, likelihood, other_df, updates, basis.least_noise
         )
         whitened = root @ model.pull
         if bounds is not None:
@@ -139,6 +139,7 @@ def _choose_penalties(
     likelihood: Likelihood,
     other_df: float,
     updates: int,
+    least_noise: float,
 ) -> tuple[Array, Array, Array, float]:
     """MacKay's fixed point: a block's penalty is the dispersion times its degrees of freedom over its sum of squares.
 
@@ -147,7 +148,8 @@ def _choose_penalties(
     sizes = model.gram.diagonal()
     traces = np.bincount(blocks, sizes)[:-1]
     least, most = (
-        PENALTY_RANGE[0] * traces + likelihood.least_penalty,
+        (PENALTY_RANGE[0] + least_noise / likelihood.n * (np.arange(len(traces)) == 0)) * traces
+        + likelihood.least_penalty,
         PENALTY_RANGE[1] * traces + likelihood.least_penalty,
     )
     members = np.bincount(pools)[pools]

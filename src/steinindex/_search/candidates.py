@@ -159,6 +159,13 @@ def is_decisive(fit: Fit) -> bool:
     return True
 
 
+def separates(fit: Fit) -> bool:
+    """Whether next to no row is in the wrong class. The losses of such fits differ only by how bold they are."""
+    likelihood = fit.task.likelihood
+    errors = likelihood.weights @ (likelihood.deviances(fit.smooth.eta) > 2 * np.log(2))
+    return likelihood.is_of_classes and bool(errors <= constants.FEW_ERRORS * likelihood.n_informative)
+
+
 def stands_apart(task: Task, values: Array) -> bool:
     """Whether most columns are unrelated to these values of a fit. Otherwise its residuals hide what they could add."""
     weights = task.likelihood.weights

@@ -8,7 +8,7 @@ import numpy as np
 
 from steinindex._search import constants
 from steinindex._search.averaging import Predictor, best_shares
-from steinindex._search.candidates import Fits, Plain, is_cheap, is_decisive, leftover, stands_apart
+from steinindex._search.candidates import Fits, Plain, is_cheap, is_decisive, leftover, separates, stands_apart
 from steinindex._search.dense import Dense, has_room_for_dense
 from steinindex._search.heldout import Folds
 from steinindex._search.sparse import Sparse
@@ -40,6 +40,10 @@ class Choice:
         fits, plan, found = self.fits, self.fits.plan, self.fits.structured
         may_shrink, is_sure = plan.shrinkage != "never" and fits.task.n_varying > 0, False
         structured = [self._structured] if found.k else []
+        if plan.shrinkage != "always" and found.k and is_cheap(found) and separates(found):
+            self._challenge(structured)
+        if self._best is not None:
+            return self._best
         if not may_shrink:
             self._challenge(structured)
         elif plan.shrinkage == "always":
@@ -115,7 +119,10 @@ class Choice:
         selected, k = self._short_list(found), fits.shrunk.coefficients.shape[1] if fits.shrunk else 0
         if fits.shrunk:
             yield self._of(
-                lambda own: own.shrunk or Plain(own.constant, fixed=fixed), selected, True, constants.CURVE_PRICE
+                lambda own: own.shrunk or Plain(own.constant, fixed=fixed),
+                selected,
+                not fits.shrunk.is_near_separation,
+                constants.CURVE_PRICE,
             )
         if fits.even:
             yield self._even
@@ -155,7 +162,8 @@ class Choice:
         price = standing.price + self._structured.price + 2 * len(whole.kernel.axes.values.T)
         # Whoever adjusts for confounders means to read the index, so only the folds can take it away.
         is_study = bool(fits.task.terms.pieces)
-        candidate = self._of(pick, selected, standing.is_small and fits.offer.is_whole and not is_study, price)
+        is_small = standing.is_small and fits.offer.is_whole and is_cheap(fits.structured) and not is_study
+        candidate = self._of(pick, selected, is_small, price)
         # A short list may well be the whole truth, and so may any model among columns that are unrelated to it.
         may_be_true = is_study or standing is self._structured or stands_apart(whole.task, standing.fit.left_out)
         margin = constants.SIGNAL_MARGIN if may_be_true else constants.MARGIN

@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
-from scipy import linalg
 
 from steinindex._design.reading import Reading
 from steinindex._linalg import regularised, weighted_covariance, weighted_mean
@@ -21,7 +20,6 @@ def as_one_model(models: Sequence[Model], kernel: KernelFit, shares: Array, task
     """Only the first model may have indices. The last share is the kernel's, and `reading` is that of new rows."""
     first, columns, likelihood = models[0], task.columns, task.likelihood
     constant, weights = (1 - shares.sum()) * likelihood.constant(), likelihood.weights
-    eta = constant + np.tensordot(shares, [*(model.eta for model in models), kernel.predicted(slice(None))], 1)
     terms = task.terms.fitted(shares[-1] * kernel.fit.smooth.term_coefficients @ first.link.units, columns)
     for share, model in zip(shares, models, strict=False):
         _add(terms, {column: term.scaled(share) for column, term in model.terms.items()})
@@ -31,7 +29,6 @@ def as_one_model(models: Sequence[Model], kernel: KernelFit, shares: Array, task
     own, others = np.hsplit(mixing, [first.directions.shape[1]])
     scaled = replace(kernel.kernel, mixing=others, coefficients=shares[-1] * kernel.kernel.coefficients)
     link = replace(first.link.scaled(shares[0], level).of_other_indices(own), kernel=scaled, has_terms=True)
-    link = replace(link, ceiling=float(eta[weights > 0].max()) if link.inverse_link == "exp" else np.inf)
 
     contrasts = columns.contrasts_of(np.arange(columns.count))
     on_z = np.zeros((task.design.n_columns, spanning.shape[1]))
@@ -41,10 +38,13 @@ def as_one_model(models: Sequence[Model], kernel: KernelFit, shares: Array, task
     _add(terms, _as_terms(kernel, main_effects @ link.units, task, reading))
     link = replace(link, kernel=replace(scaled, main_effects=main_effects))
 
-    rest = link.of_indices(indices)
-    rest -= (level := weighted_mean(rest, weights))
+    eta, squares = link.of_indices(indices), np.zeros(columns.count)
+    rest = eta - (level := weighted_mean(eta, weights))
+    for column, term in terms.items():
+        values = term.at(columns.value_of(column, task.design.raw_columns(columns.coefficients_of(column))))
+        part = values.reshape(len(values), -1) @ np.linalg.pinv(link.units)
+        eta, squares[column] = eta + part, weighted_mean(part**2, weights).sum()
     effect = np.einsum("ia,iab,ib->", rest, likelihood.weighted_derivatives(eta)[1], rest) / likelihood.n
-    squares = np.zeros(columns.count)
     if effect < constants.NEGLIGIBLE_LINK * likelihood.dispersion(likelihood.deviance(eta)):
         structure, directions, link, eta = "additive", spanning[:, :0], _level_link(link, level), eta - rest
     else:
@@ -54,11 +54,7 @@ def as_one_model(models: Sequence[Model], kernel: KernelFit, shares: Array, task
         directions /= (lengths := np.linalg.norm(directions, axis=0) * np.sign(largest))
         link = link.of_other_indices(np.linalg.inv(rotation / lengths))
         np.add.at(squares, columns.owners[contrasts], ((spanning @ gradients) * spanning).sum(axis=1).clip(0))
-    for column, term in terms.items():
-        values = term.at(columns.value_of(column, task.design.raw_columns(columns.coefficients_of(column))))
-        squares[column] += weighted_mean(
-            (values.reshape(len(values), -1) @ np.linalg.pinv(link.units)) ** 2, weights
-        ).sum()
+    link = replace(link, ceiling=float(eta[weights > 0].max()) if link.inverse_link == "exp" else np.inf)
     support = np.isin(np.arange(columns.count), [*terms, *columns.owners[contrasts][directions.any(axis=1)]])
     importances = np.sqrt(squares) / max(np.sqrt(squares).sum(), 1e-300)
     return Model(structure, directions, first.mean, link, dict(sorted(terms.items())), support, importances, eta)
@@ -75,7 +71,13 @@ def _common_span(task: Task, of_x: Array, of_z: Array) -> tuple[Array, Array]:
         np.hstack([of_x, columns.from_baselines(of_z / scale)]) * scale[columns.contrasts_of(np.arange(columns.count))]
     )
     used = np.flatnonzero(both.any(axis=1))
-    basis = linalg.orth(both[used] / (np.linalg.norm(both, axis=0) + 1e-300), 1e-9)
+    basis = np.zeros((len(used), 0))
+    # By Gram and Schmidt, the single columns first. Singular vectors would be left to rounding error.
+    for vector in (both[used] / (np.linalg.norm(both, axis=0) + 1e-300)).T[::-1]:
+        for _ in range(2):
+            vector = vector - basis @ (vector @ basis)
+        if (length := np.linalg.norm(vector)) > 1e-9:
+            basis = np.column_stack([basis, vector / length])
     spanning = np.zeros((len(both), basis.shape[1]))
     spanning[used] = basis
     return spanning, spanning.T @ both

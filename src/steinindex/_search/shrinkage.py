@@ -22,6 +22,7 @@ class Shrunk:
     fit: Fit  # of the link alone
     coefficients: Array  # for Z, (d, k)
     shifts: Array  # from the indices of `fit` to those with each row left out
+    df: float  # of the coefficients
 
     @property
     def task(self) -> Task:
@@ -31,6 +32,11 @@ class Shrunk:
     def left_out(self) -> Array:
         eta = link_left_out(self.fit) + (self.fit.sensitivity.slopes @ self.shifts[:, :, None])[:, :, 0]
         return self.task.likelihood.without_tuning(eta, constants.PRIOR_DF, self.task.draws)
+
+    @property
+    def is_near_separation(self) -> bool:
+        """Few rows are then left in doubt, and they set each other's weights, so one cannot simply be left out."""
+        return self.task.likelihood.is_of_classes and 4 * np.einsum("iaa->", self.fit.smooth.curvature) < 2 * self.df
 
     def predicted(self, rows: Array | slice) -> Array:
         link = self.fit.link()
@@ -139,4 +145,4 @@ def _with_link(regression: Regression, fewest: int, most: int) -> Shrunk | None:
     straight = refine(replace(task, link="linear"), Sparse.of_indices(used @ axes[:, :count]), 0)
     fit = with_simplest_link(refine(task, straight.structure, 0, straight.smooth.eta), 0)
     mixing = axes[:, :count] @ as_sparse(fit).coefficients
-    return Shrunk(fit, coefficients @ mixing, (left_out - used) @ mixing)
+    return Shrunk(fit, coefficients @ mixing, (left_out - used) @ mixing, float(df))

@@ -150,8 +150,9 @@ def _given_sites(
     mean = means + variances[:, None] * pulls
     # The same for the columns of large variance, without the subtraction that would lose their digits.
     left = np.einsum("ij,ij->j", root, root) / excess
-    information[own] = (1 - left) / excess
-    mean[own] = means[own] + root.T @ (low.T @ errors) * (variances[own] / excess)[:, None]
+    large, sure = own[is_large := left < 0.5], root.T @ (low.T @ errors) / excess[:, None]
+    information[large] = ((1 - left) / excess)[is_large]
+    mean[large] = means[large] + variances[large, None] * sure[is_large]
     used = (variances * information).clip(1e-12, 1 - 1e-12)
     posterior = Posterior(mean, 1 - noise * weights, np.sqrt(noise) * low, float(used.sum()), usual / noise)
     return posterior, means + (mean - means) / used[:, None], variances * (1 - used) / used
