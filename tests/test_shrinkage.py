@@ -34,7 +34,7 @@ def regression_of(n, d):
     return Regression(task, roots, (roots * y)[:, None], roots[:, None], np.zeros(1)), task.design.columns(np.arange(d))
 
 
-@pytest.mark.parametrize("shape", [(80, 15), (40, 300)])
+@pytest.mark.parametrize("shape", [(80, 15), (60, 90)])
 def test_ridge_is_ridge_and_so_is_a_row_left_out(shape):
     regression, Z = regression_of(*shape)
     y, weights = regression.task.likelihood.y, regression.task.likelihood.weights

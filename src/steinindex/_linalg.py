@@ -79,7 +79,7 @@ def inverse_cholesky(matrix: Array) -> Array:
 
 
 def positive_part(matrix: Array) -> tuple[Array, Array]:
-    """The eigenvalues of a Gram matrix that are more than rounding error, and their vectors, from its lower triangle."""
+    """The eigenvalues of a Gram matrix that exceed rounding error, and their vectors, from its lower triangle."""
     values, vectors = np.linalg.eigh(matrix)
     kept = values > max(1e-12 * values.max(initial=0.0), 1e-10)
     return values[kept], vectors[:, kept]

@@ -127,9 +127,8 @@ def _as_terms(fit: KernelFit, tables: Array, task: Task, reading: Reading) -> di
 
 def _level_link(link: Link, level: Array) -> Link:
     """Of no indices."""
-    none, shape = np.zeros(0), (Basis(0), level[None], np.eye(0))
-    units = link.inverse_link, link.shift, link.scale, link.support, link.ceiling
-    return Link(*shape, none, none, np.zeros((0, len(level))), np.array([level, level]), *units, has_terms=True)
+    link = replace(link, basis=Basis(0), coefficients=level[None], mixing=np.eye(0), kernel=None)
+    return replace(link, low=np.zeros(0), high=np.zeros(0), trend=link.trend[:0], bend_range=np.array([level, level]))
 
 
 def _by_gradients(link: Link, indices: Array, weights: Array) -> tuple[Array, Array]:

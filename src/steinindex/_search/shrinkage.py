@@ -111,7 +111,7 @@ def _solved(regression: Regression) -> Solution:
 
 def _share(errors: Array, changes: Array, draws: Array, n: float) -> float:
     """How much of `changes` to add to the errors. A prior draws it towards a half."""
-    pull, size = -np.vdot(errors, changes), np.vdot(changes, changes) + 1e-300
+    pull, size = -np.sum(errors * changes), np.sum(changes**2) + 1e-300
     squares = (errors + np.clip(pull / size, 0, 1) * changes) ** 2
     # The noise is measured where the fits differ, since a few extreme rows often decide the share.
     noise = max(np.vdot(squares / draws[:, None], changes**2) / size, squares.sum() / n / errors.shape[1])

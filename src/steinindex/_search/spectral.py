@@ -119,7 +119,9 @@ class Regression:
             else:
                 values, vectors, density = self._krylov(pulls)
             design, rotated = (vectors * np.sqrt(values)).T, vectors.T @ pulls / np.sqrt(values)[:, None]
-        outside = max(float(np.sum(response**2) - np.sum(rotated**2)), 0.0)
+        # Where the columns can fit every row, the difference is rounding error, and must not be taken for the noise.
+        total = float(np.sum(response**2))
+        outside = max(total - float(np.sum(rotated**2)), (1e-4 if len(design) < d else 1e-12) * total)
         count = max(self.task.likelihood.n - np.sum(basis[:n] ** 2), 1.0)
         return Spectral(design, rotated, outside, count, density), None if axes is None else axes[:n]
 
