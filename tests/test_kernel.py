@@ -135,3 +135,16 @@ def test_shares_follow_many_rows_and_the_prior_with_few():
     y = (0.9 * etas[0] + 0.1 * etas[1])[:, 0] + rng.normal(size=20000)
     assert_allclose(averaging.best_shares(Gaussian(y, np.ones(20000)), etas), [0.9, 0.1], atol=0.02)
     assert_allclose(averaging.best_shares(Gaussian(y, np.full(20000, 1e-5)), etas), 0.5, atol=0.1)
+
+
+def test_a_column_that_only_goes_with_an_interaction_is_no_discovery():
+    rng = np.random.default_rng(1)
+    X = rng.normal(size=(600, 7))
+    X[:, 5] = 0.6 * (X[:, 0] + X[:, 1]) + 0.5 * X[:, 5]
+    up = X > 0
+    y = 2 * up[:, 0] * up[:, 1] - 2 * up[:, 2] * up[:, 3] + 1.5 * (up[:, 4] ^ up[:, 0]) + 0.6 * rng.normal(size=600)
+    model = IndexRegressor().fit(X, y)
+    assert model.structure_ == "kernel"
+    p_values = steinindex.infer(model, X, y).groupby("feature")["p_feature"].min()
+    assert np.flatnonzero(p_values < 0.01).tolist() == [0, 1, 2, 3, 4]
+    assert {1, 2, 3} <= set(steinindex.credible_sets(model, X, y)["feature"]) <= {0, 1, 2, 3, 4}

@@ -8,6 +8,7 @@ import pandas as pd
 from scipy import special
 
 from steinindex._estimators.validation import require_share
+from steinindex._inference.conditional import Conditional
 from steinindex._inference.stand_ins import Accounts, Moments
 from steinindex._inference.training import Training
 from steinindex._inference.working import Working
@@ -76,6 +77,10 @@ def sets_table(training: Training, level: float) -> pd.DataFrame:
         effects = _effects(training.refittable, level) if (training.task.n_varying or training.free_terms) else []
     sets = {frozenset(members): (members, own) for own in effects[::-1] if len(members := _members(own, level))}
     kept = list(reversed(sets.values()))
+    if training.is_kernel:  # the effects are those of terms, which may stand in for an interaction of other columns
+        tests, least = Conditional(training), (1 - level) / training.task.columns.count
+        with one_blas_thread():
+            kept = [(members, own) for members, own in kept if np.fmin(*tests.p_values(members)) < least]
     positions = np.concatenate([np.zeros(0, int), *(members for members, _ in kept)])
     columns = {
         "set": np.repeat(np.arange(len(kept)), [len(members) for members, _ in kept]).astype(int),

@@ -8,6 +8,7 @@ import pandas as pd
 from scipy import stats
 
 from steinindex._estimators.validation import require_share
+from steinindex._inference.conditional import for_kernel
 from steinindex._inference.estimates import Estimates
 from steinindex._inference.method import KERNEL, SPARE_INDEX, estimates_for
 from steinindex._inference.stand_ins import second_test
@@ -85,12 +86,16 @@ def infer(
 def weights_table(training: Training, level: float, standardize: bool, shares: bool = False) -> pd.DataFrame:
     if shares and not training.model.positive:
         raise ValueError("shares=True needs a model with positive=True, as weights of both signs are no shares.")
-    training = training.refittable
+    whole, training = training, training.refittable
     design, k = training.task.design, max(training.model.n_components_, 1)
     scale = design.statistics.scale[:, None] ** (not standardize)
     with one_blas_thread():
         found = estimates_for(training, scale, shares)
         found, p_feature = _with_stand_ins(training, found, whole_column_p_values(training))
+        if whole.is_kernel:
+            owners, of_columns = whole.task.columns.owners, np.full(whole.task.columns.count, np.nan)
+            of_columns[owners] = p_feature
+            p_feature = for_kernel(whole, of_columns)[owners]
     numbers = np.full((5, design.n_columns, k), np.nan)
     notes = np.broadcast_to(found.notes[:, :1], numbers.shape[1:]).copy()
     if (ratios := found.ratios) is not None:
