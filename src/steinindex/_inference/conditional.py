@@ -81,7 +81,7 @@ class Conditional:
 
     @cached_property
     def _functions(self) -> tuple[Array, Array]:
-        """Those of the terms, centred, and their penalised Gram matrix. A curve's detail is shrunk as it is in a fit."""
+        """Those of the terms, centred, and their penalised Gram matrix. Curves are shrunk, and lines hardly."""
         task, weights = self.training.task, self.training.task.likelihood.weights
         functions = task.terms.values - weighted_mean(task.terms.values, weights)
         gram = functions.T @ (weights[:, None] * functions)
@@ -90,7 +90,7 @@ class Conditional:
 
 
 def for_kernel(training: Training, of_terms: Array) -> Array:
-    """The p-value of each input column, from those of its term. An interaction can be tested if all columns have one."""
+    """The p-value of each input column, from those of its term. Interactions are tested if all columns have one."""
     tests, p_values = Conditional(training), of_terms.copy()
     for column in training.free_terms:
         main, interactions = tests.p_values(np.array([column]))

@@ -116,17 +116,20 @@ class Fits:
             self._additives[name] = Additive.beside(SPARSE.null_fit(task), self.offer)
         return self._additives[name]
 
-    def average(self, standing: Predictor) -> Average:
+    def average(self, standing: Predictor, with_terms: bool) -> Average:
         """With a kernel on the structured fit's indices and the columns that matter most, and any further terms."""
-        additive, found, design = self._additive_under(standing.task.likelihood), self.structured, self.task.design
+        found, design = self.structured, self.task.design
         plain = [replace(standing, kind=None) if isinstance(standing, Plain) else standing]
-        if self.offer.is_whole and not (isinstance(standing, Plain) and standing.fit is additive.dense):
-            plain.append(Plain(additive.dense, fixed=additive.fixed))
+        guides = [Model.from_fit(found), *([standing.model()] if isinstance(standing, Shrunk) else [])]
+        if with_terms:
+            additive = self._additive_under(standing.task.likelihood)
+            guides.append(Model.from_fit(additive.whole))
+            if self.offer.is_whole and not (isinstance(standing, Plain) and standing.fit is additive.dense):
+                plain.append(Plain(additive.dense, fixed=additive.fixed))
         owners, varies = self.task.columns.owners, design.statistics.varies
         # A factor's importance is shared among its levels, by how common they are.
         sizes = varies * np.where(np.isin(owners, list(self.task.columns.levels)), design.statistics.scale**2, 1.0)
-        squares = np.array([Model.from_fit(additive.whole).importances, Model.from_fit(found).importances]) ** 2
-        squares = np.vstack([squares, standing.model().importances ** 2]) if isinstance(standing, Shrunk) else squares
+        squares = np.array([guide.importances for guide in guides]) ** 2
         squares = (squares / squares.sum(axis=1, keepdims=True).clip(1e-300)).sum(axis=0)
         squares += constants.LEAST_IMPORTANCE / len(squares)
         importances = sizes * (squares / self.task.columns.summed(sizes).clip(1e-300))[owners]

@@ -88,7 +88,10 @@ class Choice:
         plan = self.fits.plan
         if plan.shrinkage == "always" or (candidate is self._structured if plan.fewest_indices else self._best):
             return True
-        return self._beats(candidate, self._constant, constants.SIGNAL_MARGIN)
+        is_unsearched = not (candidate.price or self.folds.dependent)
+        return self._beats(
+            candidate, self._constant, constants.SHRUNK_MARGIN if is_unsearched else constants.SIGNAL_MARGIN
+        )
 
     def _beats(self, richer: Candidate, simpler: Candidate, margin: float) -> bool:
         """The folds are skipped if the verdict is the same whatever either search has gained from noise.
@@ -118,12 +121,7 @@ class Choice:
         fits, found, fixed = self.fits, self.fits.structured, len(self.fits.task.terms.pieces)
         selected, k = self._short_list(found), fits.shrunk.coefficients.shape[1] if fits.shrunk else 0
         if fits.shrunk:
-            yield self._of(
-                lambda own: own.shrunk or Plain(own.constant, fixed=fixed),
-                selected,
-                not fits.shrunk.is_near_separation,
-                constants.CURVE_PRICE,
-            )
+            yield self._of(lambda own: own.shrunk or Plain(own.constant, fixed=fixed), selected, True, 0.0)
         if fits.even:
             yield self._even
         # A shrunk fit has an index for each output, and sees only their trends. A short list may have found more.
@@ -136,6 +134,8 @@ class Choice:
             yield self._of(lambda own: Plain(own.dense, fixed=fixed), selected, False, fits.dense.structure.df)
 
     def _with_terms(self) -> Iterator[Candidate]:
+        if not self._has_terms:
+            return
         self.announce("fitting terms")
         fits, found, fixed = self.fits, self.fits.structured, len(self.fits.task.terms.pieces)
         additive = fits.additive
@@ -146,8 +146,7 @@ class Choice:
             # Each piece has had its variance fitted.
             cost = 2 * len(additive.dense.smooth.terms.pieces)
             yield self._plain(lambda fits: fits.additive.dense, cost, additive.selected, Dense)
-        needs_terms = self._promise > chance_gain(fits.task.columns.count)
-        if found.k and needs_terms and (both := fits.indices_and_terms) is not fits.whole_factors:
+        if found.k and self._needs_terms and (both := fits.indices_and_terms) is not fits.whole_factors:
             cost = len(np.unique(both.smooth.terms.owners)) * fits.task.column_price
             yield self._plain(lambda fits: fits.indices_and_terms, self._structured.price + cost, kind=Sparse)
 
@@ -157,8 +156,9 @@ class Choice:
             return
         self.announce("fitting a link of many indices")
         fits, folds = self.fits, self.folds
-        pick = cache(lambda own: own.average(standing.pick(own)))
-        whole, selected = pick(fits), np.union1d(standing.selected, fits.additive.selected)
+        pick = cache(lambda own: own.average(standing.pick(own), self._has_terms))
+        whole, selected = pick(fits), standing.selected
+        selected = np.union1d(selected, fits.additive.selected) if self._has_terms else selected
         price = standing.price + self._structured.price + 2 * len(whole.kernel.axes.values.T)
         # Whoever adjusts for confounders means to read the index, so only the folds can take it away.
         is_study = bool(fits.task.terms.pieces)
@@ -225,6 +225,15 @@ class Choice:
     @cached_property
     def _leftover(self) -> float:
         return leftover(self.fits.structured)
+
+    @property
+    def _needs_terms(self) -> bool:
+        return self._promise > chance_gain(self.fits.task.columns.count)
+
+    @property
+    def _has_terms(self) -> bool:
+        """Terms on a few of many columns are worth fitting only if some curve promises more than chance."""
+        return self.fits.offer.is_whole or self._needs_terms
 
     @cached_property
     def _promise(self) -> float:

@@ -104,6 +104,7 @@ MOST_KNOTS = 20  # more add time, and no accuracy on real tables
 
 FOLDS = 5  # each trains on enough rows to resemble the whole fit, at five times the cost
 SIGNAL_MARGIN = 1.1  # standard errors by which the constant must be beaten; noise does so about one time in twenty
+SHRUNK_MARGIN = 0.7  # likewise for a shrunk fit, whose left-out rows no search has seen
 MARGIN = 0.5  # likewise for any other candidate, where a wrong choice costs only a little accuracy
 ROWS_FOR_ONE_STEP = 5  # per parameter; with fewer, a fit moves too far without a row for one Newton step to follow
 ROWS_PER_LEVEL = 5  # a test set's own level is shrunk as by this many rows, so that one of a single row still tests
@@ -115,7 +116,7 @@ PLAIN_INDICES = 2  # a fit that needs more may be following a link of many, howe
 UNRELATED = 2.0  # the median χ² of the columns with an index; it is 0.45 for independent ones
 DF_PER_VARIANCE = 0.3  # what fitting the variance of a term, or the width of an axis, spends on real tables
 DF_PER_INDEX = 6.0  # likewise for choosing a further index and its columns
-PRIOR_DF = 2.0  # likewise for the prior of a shrunk fit
+PRIOR_DF = 0.5  # likewise for the prior of a shrunk fit
 SHARES_DF = 1.0  # and for the shares of an average, which their prior holds in check
 FEW_ERRORS = 0.01  # of the rows; a short list that classifies all the others rightly leaves nothing to gain
 TALL_ROWS = 10  # per column, from which a search has too little freedom to flatter the left-out rows much

@@ -35,7 +35,7 @@ class Shrunk:
 
     @property
     def is_near_separation(self) -> bool:
-        """Few rows are then left in doubt, and they set each other's weights, so one cannot simply be left out."""
+        """Few rows are then left in doubt, and they set each other's weights, so a left-out row would still be seen."""
         return self.task.likelihood.is_of_classes and 4 * np.einsum("iaa->", self.fit.smooth.curvature) < 2 * self.df
 
     def predicted(self, rows: Array | slice) -> Array:
@@ -62,6 +62,8 @@ def shrunk_fit(null: Fit, fewest: int, most: int) -> Shrunk | None:
     regression = _least_squares(null)
     for _ in range(constants.SHRINKAGE_ROUNDS):
         if (latest := _with_link(regression, fewest, most)) is None:
+            break
+        if best is not None and latest.is_near_separation:
             break
         gain = np.inf if best is None else _loss(best) - _loss(latest)
         best = latest if gain > 0 else best
