@@ -82,7 +82,7 @@ def trails_linear(scores: Scores, model: Any) -> bool:
 
 
 def linear_like(model: Any) -> Any:
-    """The same estimator with a straight link, as a blend of ridge and lasso."""
+    """The same estimator with a straight link, shrunk under a learnt prior."""
     kept = {
         name: value
         for name, value in model.get_params().items()

@@ -19,8 +19,7 @@ class IndexClassifier(ClassifierMixin, IndexModel):
     """Classification on a few linear combinations of the columns, with log odds that are smooth in them.
 
     The parameters and attributes are those of `IndexRegressor`, without `loss` and those that go with it. There may be
-    up to 50 classes. `n_components="auto"` goes up to 8 or one fewer than the classes.
-    `link="monotone"` needs two classes.
+    up to 50 classes. `link="monotone"` needs two classes.
 
     Attributes
     ----------

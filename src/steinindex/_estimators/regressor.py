@@ -30,7 +30,8 @@ class IndexRegressor(RegressorMixin, IndexModel):
     Parameters
     ----------
     n_components : int or "auto"
-        The number of indices. "auto" chooses from 0 to 8. An integer always gives that many, the best found.
+        The number of indices. "auto" chooses from 0 to 8, or a kernel link of up to about 40. An integer always
+        gives that many, the best found.
     structure : {"auto", "sparse", "low_rank", "dense"}
         A short list of columns, a matrix or tensor of low rank, or small weights on many columns.
     link : {"auto", "linear", "monotone"}
@@ -50,7 +51,7 @@ class IndexRegressor(RegressorMixin, IndexModel):
     adjust_for : names, positions or a mask, optional
         Columns that always get a term and never enter an index, such as confounders.
     additive : "auto" or False
-        Whether other terms are added where they predict better than indices do. None are if `n_components`,
+        Whether other terms, and a kernel link, are added where they predict better. None are if `n_components`,
         `n_nonzero`, `rank`, `structure`, `link` or `positive` is given.
     positive : bool
         Whether the directions may have no negative entry, as for a mixture of exposures. The link may rise or fall.
@@ -86,8 +87,9 @@ class IndexRegressor(RegressorMixin, IndexModel):
         The short list of columns, even when the model is dense.
     feature_importances_ : array shaped like a sample
         Each column's typical effect per standard deviation, scaled to sum to 1.
-    structure_ : {"sparse", "low_rank", "dense", "additive", "none"}
-        That of the indices; "additive" if there are only terms.
+    structure_ : {"sparse", "low_rank", "dense", "kernel", "additive", "none"}
+        That of the indices. "kernel" has terms for the main effects and many indices for the interactions, and
+        "additive" has only terms.
     loss_ : str
         The likelihood that was used.
     variance_shape_ : float
