@@ -26,7 +26,7 @@ from threadpoolctl import threadpool_limits
 from steinindex import IndexClassifier, IndexRegressor
 
 MOST_ROWS = 3000
-MOST_FOR_EBM = 60  # columns times outputs; beyond it one fit takes minutes
+MOST_FOR_EBM = 50  # columns and levels, times outputs; beyond it one fit takes minutes
 CACHE = Memory(Path(__file__).parent.parent / "build" / "peers", verbose=0)
 
 
@@ -113,7 +113,7 @@ def model_for(name, classes):
 def measured(name, line):
     """R² of the held-out predictions together, which for classes are probabilities; and the CPU seconds of a fit."""
     X, y, classes = load(line)
-    if name == "EBM" and X.shape[1] * (y.max() if classes else 1) > MOST_FOR_EBM:
+    if name == "EBM" and pd.get_dummies(X).shape[1] * (y.max() if classes else 1) > MOST_FOR_EBM:
         return np.nan, np.nan
     observed = np.eye(y.max() + 1)[y] if classes else y
     predicted, seconds = np.zeros(observed.shape), []
