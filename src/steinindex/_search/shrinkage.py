@@ -22,6 +22,7 @@ class Shrunk:
     fit: Fit  # of the link alone
     coefficients: Array  # for Z, (d, k)
     shifts: Array  # from the indices of `fit` to those with each row left out
+    df: float  # of the coefficients
 
     @property
     def task(self) -> Task:
@@ -31,6 +32,11 @@ class Shrunk:
     def left_out(self) -> Array:
         eta = link_left_out(self.fit) + (self.fit.sensitivity.slopes @ self.shifts[:, :, None])[:, :, 0]
         return self.task.likelihood.without_tuning(eta, constants.PRIOR_DF, self.task.draws)
+
+    @property
+    def is_near_separation(self) -> bool:
+        """Few rows are then left in doubt, and they set each other's weights, so a left-out row would still be seen."""
+        return self.task.likelihood.is_of_classes and 4 * np.einsum("iaa->", self.fit.smooth.curvature) < 2 * self.df
 
     def predicted(self, rows: Array | slice) -> Array:
         link = self.fit.link()
@@ -56,6 +62,8 @@ def shrunk_fit(null: Fit, fewest: int, most: int) -> Shrunk | None:
     regression = _least_squares(null)
     for _ in range(constants.SHRINKAGE_ROUNDS):
         if (latest := _with_link(regression, fewest, most)) is None:
+            break
+        if best is not None and latest.is_near_separation:
             break
         gain = np.inf if best is None else _loss(best) - _loss(latest)
         best = latest if gain > 0 else best
@@ -105,7 +113,7 @@ def _solved(regression: Regression) -> Solution:
 
 def _share(errors: Array, changes: Array, draws: Array, n: float) -> float:
     """How much of `changes` to add to the errors. A prior draws it towards a half."""
-    pull, size = -np.vdot(errors, changes), np.vdot(changes, changes) + 1e-300
+    pull, size = -np.sum(errors * changes), np.sum(changes**2) + 1e-300
     squares = (errors + np.clip(pull / size, 0, 1) * changes) ** 2
     # The noise is measured where the fits differ, since a few extreme rows often decide the share.
     noise = max(np.vdot(squares / draws[:, None], changes**2) / size, squares.sum() / n / errors.shape[1])
@@ -139,4 +147,4 @@ def _with_link(regression: Regression, fewest: int, most: int) -> Shrunk | None:
     straight = refine(replace(task, link="linear"), Sparse.of_indices(used @ axes[:, :count]), 0)
     fit = with_simplest_link(refine(task, straight.structure, 0, straight.smooth.eta), 0)
     mixing = axes[:, :count] @ as_sparse(fit).coefficients
-    return Shrunk(fit, coefficients @ mixing, (left_out - used) @ mixing)
+    return Shrunk(fit, coefficients @ mixing, (left_out - used) @ mixing, float(df))
