@@ -154,12 +154,12 @@ def is_cheap(fit: Fit) -> bool:
     return fit.structure.price(fit.task) < constants.CHEAP_PRICE * fit.task.likelihood.n_informative
 
 
-def is_decisive(fit: Fit) -> bool:
-    """Whether every column chosen is far above the price."""
-    if isinstance(fit.structure, Sparse):
-        worths = column_worths(fit)[~np.isin(fit.structure.columns, fit.task.forced)]
-        return bool(worths.min(initial=np.inf) >= constants.DECISIVE)
-    return True
+def is_sure(fit: Fit) -> bool:
+    """Whether every column chosen is far above the price, and most others are unrelated to the indices."""
+    if not isinstance(fit.structure, Sparse):
+        return True
+    worths = column_worths(fit)[~np.isin(fit.structure.columns, fit.task.forced)]
+    return bool(worths.min(initial=np.inf) >= constants.DECISIVE) and stands_apart(fit.task, fit.structure.indices)
 
 
 def separates(fit: Fit) -> bool:

@@ -8,7 +8,7 @@ import numpy as np
 
 from steinindex._search import constants
 from steinindex._search.averaging import Predictor, best_shares
-from steinindex._search.candidates import Fits, Plain, is_cheap, is_decisive, leftover, separates, stands_apart
+from steinindex._search.candidates import Fits, Plain, is_cheap, is_sure, leftover, separates, stands_apart
 from steinindex._search.dense import Dense, has_room_for_dense
 from steinindex._search.heldout import Folds
 from steinindex._search.sparse import Sparse
@@ -37,37 +37,35 @@ class Choice:
 
     def best(self) -> Candidate:
         """The simplest come first, and each is fitted only if the ones before leave room for doubt."""
-        fits, plan, found = self.fits, self.fits.plan, self.fits.structured
-        may_shrink, is_sure = plan.shrinkage != "never" and fits.task.n_varying > 0, False
-        structured = [self._structured] if found.k else []
-        if plan.shrinkage != "always" and found.k and is_cheap(found) and separates(found):
-            self._challenge(structured)
-        if self._best is not None:
-            return self._best
-        if not may_shrink:
-            self._challenge(structured)
-        elif plan.shrinkage == "always":
-            self._challenge(self._shrunk())
-        # Too little left over is as telling as too much: the chosen columns then stand in for others.
-        elif found.k and not fits.even and is_cheap(found) and abs(self._leftover) <= constants.LEFTOVER_LIMIT:
-            self._challenge(structured)
-            is_sure = self._best is not None and not self.folds.dependent and is_decisive(found)
-            is_sure = is_sure and (
-                not isinstance(found.structure, Sparse) or stands_apart(found.task, found.structure.indices)
-            )
-            self._challenge([] if is_sure else self._shrunk())
-        else:  # such a list is not the simpler account
-            self._challenge([*self._shrunk(), *structured])
-        # The folds would have too few rows for an even link, and would give its place to anything else.
-        if self._best is not None and fits.even and self._best is self._even and not self._is_tall:
-            return self._best
-        # To unsettle a sure fit, a term must promise as much as a column would cost.
-        if plan.additive and not (
-            is_sure and found.k <= constants.PLAIN_INDICES and self._promise <= fits.task.column_price
-        ):
+        if self._settle_indices() and self.fits.plan.additive:
             self._challenge(self._with_terms())
             self._challenge_with_average()
-        return self._best or (self._structured if plan.fewest_indices else self._constant)
+        return self._best or (self._structured if self.fits.plan.fewest_indices else self._constant)
+
+    def _settle_indices(self) -> bool:
+        """Choose among the models without further terms. Returns whether anything richer could still do better."""
+        fits, plan, found = self.fits, self.fits.plan, self.fits.structured
+        structured, is_short = [self._structured] if found.k else [], bool(found.k) and is_cheap(found)
+        if plan.shrinkage == "never" or not fits.task.n_varying:
+            self._challenge(structured)
+            return True
+        if plan.shrinkage == "always":
+            self._challenge(self._shrunk())
+            return True
+        is_final = is_short and separates(found)
+        # Too little left over is as telling as too much: the chosen columns then stand in for others.
+        if not (is_final or (is_short and not fits.even and abs(self._leftover) <= constants.LEFTOVER_LIMIT)):
+            self._challenge([*self._shrunk(), *structured])  # such a list is not the simpler account
+            # The folds would have too few rows for an even link, and would give its place to anything else.
+            return not (fits.even and self._best is self._even and not self._is_tall)
+        self._challenge(structured)
+        if self._best is not None and is_final:
+            return False
+        if self._best is None or self.folds.dependent or not is_sure(found):
+            self._challenge(self._shrunk())
+            return True
+        # To unsettle a sure fit, a term must promise as much as a column would cost.
+        return plan.additive and (found.k > constants.PLAIN_INDICES or self._promise > fits.task.column_price)
 
     def held_out(self, candidate: Candidate) -> tuple[Array, Array, Array]:
         """Rows, their weights and their η when held out. Folds are fitted for this only if single rows will not do."""
@@ -131,7 +129,8 @@ class Choice:
         )
         if found.k and found.task.link != "linear" and is_short and is_more and has_room_for_dense(fits.task, found.k):
             # Leaving a row out by one Newton step overlooks how the link and the directions have adapted to each other.
-            yield self._of(lambda own: Plain(own.dense, fixed=fixed), selected, False, fits.dense.structure.df)
+            is_small = fits.dense.df * constants.TALL_ROWS < fits.task.likelihood.n_informative
+            yield self._of(lambda own: Plain(own.dense, fixed=fixed), selected, is_small, fits.dense.structure.df)
 
     def _with_terms(self) -> Iterator[Candidate]:
         if not self._has_terms:
