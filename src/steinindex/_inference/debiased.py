@@ -45,7 +45,7 @@ class Debiased:
         rows, d = np.flatnonzero(weights), design.n_columns
         roots, units = np.sqrt(weights[rows] / weights[rows].mean())[:, None], units.on_rows(rows)
         selected = independent(design, selected[: len(rows) // 4])
-        terms = [sum(terms)] if len(terms) * responses.shape[1] > len(rows) // 4 else terms
+        terms = [np.sum(terms, axis=0)] if len(terms) * responses.shape[1] > len(rows) // 4 else terms
         fixed, responses = (
             roots
             * np.column_stack(
