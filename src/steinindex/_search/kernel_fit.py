@@ -63,19 +63,23 @@ def kernel_fit(task: Task, structure: Structure, importances: Array) -> KernelFi
     weights, n_outputs, n = task.likelihood.weights, len(task.likelihood.constant()), task.likelihood.n
     knots = np.array([_knots(axis, weights) for axis in axes.values.T])
     plain = _plain_widths(knots)
-    widths, fit = plain * importances[:, None] ** constants.FIRST_STRETCH, None
-    usual = min(constants.CENTRES, max(constants.MOST_KERNEL_PARAMETERS // n_outputs, constants.LARGEST_START))
-    # Learning the widths needs no more than a sample of many rows, but the last fit gains from more centres.
-    last = int(usual * np.clip((n / constants.ROWS_FOR_WIDTHS) ** 0.5 / n_outputs, 1, constants.MORE_CENTRES))
-    sizes = [(usual, constants.ROWS_FOR_WIDTHS)] * constants.WIDTH_ROUNDS + [
-        (last, constants.MOST_ENTRIES // 2 // last)
-    ]
-    for n_centres, n_rows in sizes:
-        rows = representatives(axes.values, weights, n_rows)[0] if n > n_rows else np.flatnonzero(weights)
-        widths = widths if fit is None else _restretched(fit, plain)
-        fit = _fitted(task, axes, rows, knots, widths, n_centres, fit)
-    assert fit is not None
-    return replace(fit, tuned=structure.df + constants.DF_PER_VARIANCE * len(plain))
+    count = min(constants.CENTRES, max(constants.MOST_KERNEL_PARAMETERS // n_outputs, constants.LARGEST_START))
+
+    def sample(size: int) -> Array:
+        return representatives(axes.values, weights, size)[0] if n > size else np.flatnonzero(weights)
+
+    rows, widths = sample(constants.ROWS_FOR_WIDTHS), plain * importances[:, None] ** constants.FIRST_STRETCH
+    fit = _fitted(task, axes, rows, knots, widths, count, None)
+    for number in range(constants.WIDTH_ROUNDS):
+        before, fit = fit, _fitted(task, axes, rows, knots, widths := _restretched(fit, plain), count, fit)
+        # Past the second round, the evidence must rise by more than the widths could gain from noise.
+        if number and before.fit.smooth.cost - fit.fit.smooth.cost < len(knots):
+            break
+    if n > constants.ROWS_FOR_WIDTHS:
+        # Learning the widths needs no more than a sample of many rows, but the last fit gains from more centres.
+        count = int(count * np.clip((n / constants.ROWS_FOR_WIDTHS) ** 0.5 / n_outputs, 1, constants.MORE_CENTRES))
+        fit = _fitted(task, axes, sample(constants.MOST_ENTRIES // 2 // count), knots, widths, count, fit)
+    return replace(fit, tuned=structure.df + constants.DF_PER_VARIANCE * len(knots))
 
 
 def _knots(axis: Array, weights: Array) -> Array:
