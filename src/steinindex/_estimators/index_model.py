@@ -1,4 +1,4 @@
-"""What IndexRegressor and IndexClassifier share: parameters, the call to the search, and fitted attributes."""
+"""What the index estimators share: parameters, the call to the search, and fitted attributes."""
 
 import warnings
 from dataclasses import replace
@@ -90,8 +90,9 @@ class IndexModel(Projection):
     def predict_terms(self, X: Any) -> pd.DataFrame:
         """What each term adds to η, and last, as "(link)", what the indices and the constant do. They sum to η.
 
-        η is the mean of y for `loss_` "squared_error" and "robust", and the log odds for two classes. For more, the
-        columns have a second level, with a logit for each class. `link_.inverse_link` names the scale in any case.
+        η is the mean of y for `loss_` "squared_error" and "robust", the log hazard for "cox", and the log odds for
+        two classes. For more, the columns have a second level, with a logit for each class.
+        `link_.inverse_link` names the scale in any case.
         """
         indices, terms = self._parts(self._design_like_training(X))
         link, index = self.link_, X.index if isinstance(X, pd.DataFrame) else None
@@ -155,8 +156,8 @@ class IndexModel(Projection):
         require_rows(design, LEAST_ROWS, self.weight_kind == "frequency")
         return design
 
-    def _fit(self, design: Design, likelihood: Likelihood, response: Response | None, groups: Any) -> Likelihood:
-        """Run the search from this likelihood, store what it found, and return the likelihood that it chose."""
+    def _fit(self, design: Design, likelihood: Likelihood, response: Response | None, groups: Any) -> Result:
+        """Run the search from this likelihood, and store what it found."""
         seed = int(check_random_state(self.random_state).randint(2**31))
         with (
             one_blas_thread(None if self.n_jobs is None else effective_n_jobs(self.n_jobs)),
@@ -181,7 +182,7 @@ class IndexModel(Projection):
             )
         _warn(result, task, outliers)
         self._store(result, design.sample_shape)
-        return result.likelihood
+        return result
 
     def _remember(self, design: Design, groups: Any, exposure: Any = None) -> None:
         used = {"sample_weight": np.ptp(np.r_[1, design.weights]) > 1e-9, "groups": groups is not None}
@@ -193,7 +194,7 @@ class IndexModel(Projection):
             raise ValueError(f"positive must be True or False; got {self.positive!r}.")
         # A density describes X as it is, outliers and all.
         density = None if is_auto(self.density) else resolve(self.density, design)
-        columns, design = self._columns, design.read_as(outliers.reading)
+        columns, design = self._columns, self._informative(design.read_as(outliers.reading), likelihood)
         adjusted, forced = adjusted_for(self, design, columns), forced_columns(self, design, columns)
         task = Task(
             design,
@@ -210,6 +211,10 @@ class IndexModel(Projection):
         spanned = np.setdiff1d(columns.coefficients_of(columns.owners[forced]), forced)
         rest = design.without(np.r_[columns.coefficients_of(adjusted), spanned])
         return replace(task, design=rest, terms=terms), design
+
+    def _informative(self, design: Design, likelihood: Likelihood) -> Design:
+        """Without any columns of which this likelihood can say nothing."""
+        return design
 
     def _store(self, result: Result, shape: tuple[int, ...]) -> None:
         model, columns = result.model, self._columns

@@ -175,7 +175,7 @@ class IndexRegressor(RegressorMixin, IndexModel):
         require_varying(y, design)
         exposure = None if exposure is None else checked_exposure(exposure, design.n_rows)
         response = Response.of(y, design.weights, exposure, self.loss, self.link == "linear")
-        likelihood = self._fit(design, response.pilot(), response, groups)
+        likelihood = self._fit(design, response.pilot(), response, groups).likelihood
         self.variance_shape_ = likelihood.shape if isinstance(likelihood, Quasi) else 0.0
         self._remember(design, groups, exposure)
         return self

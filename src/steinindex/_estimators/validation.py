@@ -14,6 +14,7 @@ from sklearn.utils.validation import validate_data
 from steinindex._columns import Columns, as_frame
 from steinindex._design import Design
 from steinindex._design.remote import as_dask_array, is_dask, require_fixed_order
+from steinindex._estimators.survival_times import is_survival
 from steinindex._typing import Array
 from steinindex._wording import counted
 
@@ -24,7 +25,7 @@ def checked_design(estimator: BaseEstimator, X: Any, sample_weight: Any = None, 
     """Numbers as a design, without a pass over them: NaN and infinity are caught by the first sums taken."""
     frame = X._meta if is_dask(X) and hasattr(X, "columns") else as_frame(X)
     if frame is not None and (others := [name for name, own in frame.items() if not _holds_numbers(own)]):
-        advice = "Only IndexRegressor and IndexClassifier encode them, and only in a pandas or polars frame"
+        advice = "Only the index estimators encode them, and only in a pandas or polars frame"
         raise ValueError(f"Columns {others[:5]} of X do not hold numbers. {advice}.")
     if is_dask(X):
         names, X = getattr(X, "columns", None), as_dask_array(X)
@@ -137,6 +138,8 @@ def as_evidence(weights: Array, kind: str) -> Array:
 def checked_response(estimator: BaseEstimator, y: Any, design: Design, dtype: Any = np.float64) -> Array:
     if y is None:
         raise ValueError(f"{type(estimator).__name__} requires y to be passed, but the target y is None.")
+    if is_survival(y):
+        raise ValueError(f"y holds times and events, which {type(estimator).__name__} cannot fit. Use IndexSurvival.")
     try:
         return checked_per_row(y, "y", design.n_rows, dtype)
     except ValueError as error:

@@ -2,6 +2,7 @@
 
 from steinindex._likelihoods.base import Likelihood
 from steinindex._likelihoods.classes import Multinomial, class_contrasts
+from steinindex._likelihoods.cox import Cox, Profile
 from steinindex._likelihoods.inverse_links import INVERSE_LINKS
 from steinindex._likelihoods.location import Gaussian, HeavyTailed
 from steinindex._likelihoods.quasi import Amounts, Counts, Proportions, Quasi
@@ -13,10 +14,12 @@ __all__ = [
     "SCALING_LOSSES",
     "Amounts",
     "Counts",
+    "Cox",
     "Gaussian",
     "HeavyTailed",
     "Likelihood",
     "Multinomial",
+    "Profile",
     "Proportions",
     "Quasi",
     "Response",

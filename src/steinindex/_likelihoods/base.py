@@ -3,11 +3,14 @@
 from abc import ABC, abstractmethod
 from dataclasses import KW_ONLY, dataclass, replace
 from functools import cached_property
-from typing import ClassVar, Self
+from typing import TYPE_CHECKING, ClassVar, Self
 
 import numpy as np
 
 from steinindex._typing import Array
+
+if TYPE_CHECKING:
+    from steinindex._likelihoods.cox import Profile
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,6 +49,14 @@ class Likelihood(ABC):
     def losses(self, eta: Array) -> Array:
         """By which held-out rows judge a prediction."""
         return self.deviances(eta)
+
+    def profile(self, eta: Array) -> "Profile | None":
+        """If something that the rows share is fitted anew for each η, what gives the curvature between rows."""
+        return None
+
+    def expected_curvature(self, eta: Array) -> Array:
+        """The variance of the residuals at unit dispersion, by which least squares should weight them."""
+        return self.derivatives(eta)[1]
 
     def dispersion(self, deviance: float, df: float = 0.0) -> float:
         """The noise variance, in units of deviance, of a fit with `df` parameters."""

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import optimize
 
-from steinindex._likelihoods import Likelihood
+from steinindex._likelihoods import Likelihood, Profile
 from steinindex._linalg import block_gram, inverse_cholesky
 from steinindex._links.basis import Basis
 from steinindex._links.term_basis import KINDS, NO_TERMS, TermBasis
@@ -33,6 +33,7 @@ class Smooth:
     deviance: float
     df: float
     cost: float  # twice the negative log marginal likelihood, by Laplace's approximation
+    profile: Profile | None  # the likelihood's, likewise
 
     @property
     def term_coefficients(self) -> Array:
@@ -73,12 +74,13 @@ def fit_smooth(
     )
     for _ in range(MOST_REWEIGHTINGS):
         residuals, curvature = likelihood.weighted_derivatives(eta)
-        pulled = residuals + (curvature * eta[:, None, :]).sum(axis=2)
-        model = _Quadratic(
-            block_gram([values] * n_outputs, curvature),
-            (pulled.T @ values).ravel(),
-            deviance + float(np.vdot(residuals + pulled, eta)),
-        )
+        if (profile := likelihood.profile(eta)) is None:
+            gram, pulled = block_gram([values] * n_outputs, curvature), (curvature * eta[:, None, :]).sum(axis=2)
+        else:
+            pulled, bent = np.hsplit(profile.curvature_times(np.hstack([eta, values])), [1])
+            gram = values.T @ bent
+        pulled = pulled + residuals
+        model = _Quadratic(gram, (pulled.T @ values).ravel(), deviance + float(np.vdot(residuals + pulled, eta)))
         penalties, diagonal, root, df = _choose_penalties(
             model, blocks, pools, penalties, likelihood, other_df, updates, basis.least_noise
         )
@@ -103,7 +105,9 @@ def fit_smooth(
     volume = -2 * np.log(root.diagonal()).sum() - np.log(diagonal[blocks < len(pools)]).sum()
     cost = likelihood.cost(penalised) + volume
     coefficients = flat.reshape(n_outputs, -1).T
-    return Smooth(basis, terms, values, coefficients, eta, penalties, diagonal, root, curvature, deviance, df, cost)
+    return Smooth(
+        basis, terms, values, coefficients, eta, penalties, diagonal, root, curvature, deviance, df, cost, profile
+    )
 
 
 def _blocks(basis: Basis, terms: TermBasis) -> tuple[Array, Array]:

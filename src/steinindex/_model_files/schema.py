@@ -43,6 +43,7 @@ _INDEX_MODEL = (
 _ESTIMATORS = {
     "IndexRegressor": f"{_INDEX_MODEL} loss variance_shape_ spread=_spread?",
     "IndexClassifier": f"{_INDEX_MODEL} classes_",
+    "IndexSurvival": f"{_INDEX_MODEL} baselines_ fields=_fields",
     "FirstOrderStein": f"density alpha truncation center {_PROJECTION} coef_ rank_?",
     "SecondOrderStein": f"n_components density alpha truncation center tol max_iter {_PROJECTION} n_iter_",
     "RobustSparsePCA": (
@@ -86,6 +87,7 @@ SCHEMA: dict[str, Kind] = {
     "spread": Kind(
         "steinindex._links.spread", "Spread", "variance of_mean terms limits means logits quantiles is_whole is_binary"
     ),
+    "baseline": Kind("steinindex._links.baseline", "Baseline", "times before after"),
     "variance": Kind("steinindex._links.spread", "Variance", "power quadratic origin unit least"),
     "columns": Kind("steinindex._columns", "Columns", "count names levels baselines"),
     "reading": Kind("steinindex._design.reading", "Reading", "centre clip gap applies"),

@@ -37,8 +37,15 @@ def linearise(fit: Fit, features: list[Array], mixing: float) -> Linearised:
     They get the information that they would have under a fixed link, times `mixing` for the second kind.
     """
     smooth, sensitivity, indices = fit.smooth, fit.sensitivity, fit.structure.indices
-    absorbed = smooth.root @ block_gram([smooth.values] * smooth.eta.shape[1], sensitivity.coupling, features)
-    information = regularised(block_gram(features, sensitivity.curvature)) - absorbed.T @ absorbed
+    if smooth.profile is None:
+        coupling = block_gram([smooth.values] * smooth.eta.shape[1], sensitivity.coupling, features)
+        information = block_gram(features, sensitivity.curvature)
+    else:
+        jacobian = _jacobian(fit, features, slice(None))[0]
+        bent = smooth.profile.curvature_times(jacobian)
+        coupling, information = smooth.values.T @ bent, jacobian.T @ bent
+    absorbed = smooth.root @ coupling
+    information = regularised(information) - absorbed.T @ absorbed
     gradient = np.concatenate([own.T @ scores for own, scores in zip(features, sensitivity.scores.T, strict=True)])
     for a, (own, span) in enumerate(zip(features, block_spans(features), strict=True)):
         weighted = sensitivity.curvature[:, a, a, None] * indices
@@ -56,12 +63,13 @@ def left_out(fit: Fit, directions_too: bool = True) -> Array:
     model = linearise(fit, features, mixing=1.0) if fit.k and directions_too else None
     covariance = np.linalg.inv(model.information) if model else np.zeros(0)
     variances = np.empty((n, n_outputs, n_outputs))
-    for rows in spans(n, ROWS_AT_ONCE):
-        whitened = np.stack([smooth.values[rows] @ root.T for root in np.hsplit(smooth.root, n_outputs)])
+    values = smooth.profile.centred(smooth.values) if smooth.profile else smooth.values
+    for rows in spans(n, n if smooth.profile else ROWS_AT_ONCE):
+        whitened = np.stack([values[rows] @ root.T for root in np.hsplit(smooth.root, n_outputs)])
         variances[rows] = np.einsum("aij,bij->iab", whitened, whitened)
         if model:
-            slopes = fit.sensitivity.slopes[rows].T
-            jacobian = np.concatenate([slopes[a, :, :, None] * own[rows] for a, own in enumerate(features)], axis=2)
+            jacobian = _jacobian(fit, features, rows)
+            jacobian = smooth.profile.centred(jacobian[0])[None] if smooth.profile else jacobian
             jacobian -= whitened @ model.absorbed
             variances[rows] += np.einsum("aij,bij->iab", jacobian @ covariance, jacobian)
     residuals = fit.task.likelihood.weighted_derivatives(smooth.eta)[0]
@@ -118,6 +126,12 @@ def are_distinct(fit: Fit) -> bool:
     """Whether no index merely repeats the others."""
     covariance = weighted_covariance(fit.structure.indices, fit.task.likelihood.weights)
     return bool(np.linalg.eigvalsh(covariance)[0] > constants.LEAST_INDEX_SPREAD)
+
+
+def _jacobian(fit: Fit, features: list[Array], rows: slice) -> Array:
+    """Of η in the coefficients of the features: (outputs, rows, coefficients)."""
+    slopes = fit.sensitivity.slopes[rows].T
+    return np.concatenate([slopes[a, :, :, None] * own[rows] for a, own in enumerate(features)], axis=2)
 
 
 def _objective(fit: Fit) -> float:

@@ -204,6 +204,15 @@ class Fit:
         factor = self.task.likelihood.moderation(self.df / np.einsum("iaa->", smooth.curvature))
         return replace(smooth, coefficients=factor * smooth.coefficients, eta=factor * smooth.eta)
 
+    @property
+    def expected(self) -> "Fit":
+        """With the curvature that the rows have on average, if their own depends on y as much as Cox's does."""
+        if self.smooth.profile is None:
+            return self
+        likelihood = self.task.likelihood
+        curvature = likelihood.weights[:, None, None] * likelihood.expected_curvature(self.smooth.eta)
+        return replace(self, smooth=replace(self.smooth, curvature=curvature))
+
     def link(self) -> Link:
         return Link.from_smooth(self.moderated, self.structure.indices, self.task.likelihood)
 
