@@ -68,7 +68,7 @@ def shrunk_fit(null: Fit, fewest: int, most: int) -> Shrunk | None:
         is_plain = latest.task.link == "linear" and task.likelihood.is_quadratic
         if is_plain or gain < constants.CURVE_PRICE * latest.fit.dispersion:
             break
-        regression = _linearised(latest.fit)
+        regression = _linearised(latest.fit.expected)
     return best
 
 
