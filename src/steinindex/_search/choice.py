@@ -10,7 +10,9 @@ from steinindex._search import constants
 from steinindex._search.averaging import Predictor, best_shares
 from steinindex._search.candidates import Fits, Plain, is_cheap, is_decisive, leftover, separates, stands_apart
 from steinindex._search.dense import Dense, has_room_for_dense
+from steinindex._search.global_test import has_trends
 from steinindex._search.heldout import Folds
+from steinindex._search.shrinkage import Shrunk
 from steinindex._search.sparse import Sparse
 from steinindex._search.task import Fit, chance_gain
 from steinindex._typing import Array
@@ -34,6 +36,7 @@ class Choice:
     folds: Folds
     announce: Callable[[str], None]
     _best: Candidate | None = None  # None while the constant stands
+    _faint: Candidate | None = None  # one that owes its place to a test, and hardly predicts better than the constant
 
     def best(self) -> Candidate:
         """The simplest come first, and each is fitted only if the ones before leave room for doubt."""
@@ -85,10 +88,14 @@ class Choice:
 
     def _shows_signal(self, candidate: Candidate) -> bool:
         """A model that the user has asked for need not beat the constant. Nor need one that beats another that did."""
-        plan = self.fits.plan
-        if plan.shrinkage == "always" or (candidate is self._structured if plan.fewest_indices else self._best):
+        plan, is_shown = self.fits.plan, self._best not in (None, self._faint)
+        if plan.shrinkage == "always" or (candidate is self._structured if plan.fewest_indices else is_shown):
             return True
-        return self._beats(candidate, self._constant, constants.SIGNAL_MARGIN)
+        if self._beats(candidate, self._constant, constants.SIGNAL_MARGIN):
+            return True
+        if isinstance(candidate.fit, Shrunk) and not self.folds.dependent and has_trends(self.fits.constant):
+            self._faint = candidate
+        return candidate is self._faint
 
     def _beats(self, richer: Candidate, simpler: Candidate, margin: float) -> bool:
         """The folds are skipped if the verdict is the same whatever either search has gained from noise.
@@ -98,7 +105,7 @@ class Choice:
         folds = self.folds
         if not folds.dependent:
             lead = self._quick_lead(richer, simpler)
-            if self._is_tall and richer.is_small and simpler.is_small and simpler is not self._constant:
+            if self._is_tall and richer.is_small and simpler.is_small and simpler not in (self._constant, self._faint):
                 return lead > (constants.SIGNAL_MARGIN if simpler is self._structured else margin)
             if richer.is_small and lead > margin + np.sqrt(richer.price) / 2:
                 return True
@@ -179,7 +186,8 @@ class Choice:
             held = zip(*([own.predicted(test) for own in one.members] for one, test in averages), strict=True)
             shares = best_shares(folds.held_out(whole.task).likelihood, [np.vstack(own) for own in held])
             candidate = self._of(lambda own: replace(pick(own), given_shares=shares), selected, False, price)
-        self._best = candidate if self._beats(candidate, standing, margin) else standing
+        if (standing is not self._faint or self._shows_signal(candidate)) and self._beats(candidate, standing, margin):
+            self._best = candidate
 
     def _plain(
         self, pick: Callable[[Fits], Fit], price: float, selected: Array | None = None, kind: type[Sparse] | None = None
