@@ -181,7 +181,7 @@ def _undersmoothed(fit: Fit, units: Units) -> _Undersmoothed:
     """
     whitened, smooth, likelihood = Whitened.of(fit), fit.smooth, fit.task.likelihood
     n_of_terms = sum(piece.size for piece in smooth.terms.pieces if piece.is_free)
-    shares, axes = np.linalg.eigh(np.tensordot(whitened.link, whitened.link, ((0, 1), (0, 1))))
+    shares, axes = np.linalg.eigh(whitened.information(whitened.link))
     shares, n_outputs = shares.clip(0, 1), smooth.eta.shape[1]
     # The bends are counted among the directions that the link's penalty holds, and not a term's.
     costs = (axes.T @ smooth.root) ** 2 * smooth.precisions
@@ -193,11 +193,11 @@ def _undersmoothed(fit: Fit, units: Units) -> _Undersmoothed:
     shares, axes = shares / totals, axes / np.sqrt(totals)
     basis, root = whitened.link @ axes, axes.T @ smooth.root
     step = (1 - lightening) * np.tensordot(whitened.residuals, basis, 2)
-    errors = units.unshrunk(basis, whitened.residuals - basis @ step)
-    scores = units.summing @ np.einsum("io,iop->ip", errors, basis)
+    errors = whitened.errors(units, basis, whitened.residuals - basis @ step)
+    scores = units.summing @ whitened.scores(errors, basis)
     sandwich, dispersion = (
         scores.T @ scores,
-        1.0 if likelihood.is_of_classes else (errors**2).sum() / likelihood.n,
+        1.0 if likelihood.is_of_classes or whitened.profile else (errors**2).sum() / likelihood.n,
     )
     if likelihood.inverse_link != "identity":  # where rows are few, all may be of one class, or zero, by chance
         shortfall = _positive_root(min(dispersion, 1) * np.diag(shares) - sandwich)

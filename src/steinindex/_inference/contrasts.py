@@ -44,9 +44,13 @@ class Scale:
         return self.is_ratio and self.model.link_.inverse_link in ("expit", "softmax")
 
     @property
+    def is_hazard(self) -> bool:
+        return bool(self.model.loss_ == "cox")
+
+    @property
     def is_logged(self) -> bool:
-        """Odds ratios are averaged in logs, which keeps them conditional. Other ratios are those of the two means."""
-        return self.is_ratio and not self.is_odds
+        """Odds and hazard ratios are averaged in logs, which keeps them conditional. Others are ratios of two means."""
+        return self.is_ratio and not (self.is_odds or self.is_hazard)
 
     @property
     def first_class(self) -> int:
@@ -136,8 +140,12 @@ class Contrasts:
         refit, regression, units = self.refit, self.refit.regression, self.refit.regression.units
         loadings, repeats = refit.root.T @ mean.gradient, units.repeats.clip(1)[:, None]
         weights = (regression.basis.reshape(-1, len(loadings)) @ loadings).reshape(*refit.eta.shape, -1)
-        sandwich = ((units.summing @ (np.einsum("io,ioc->ic", regression.errors, weights) + mean.parts)) ** 2).sum(0)
-        squares = (weights**2).sum(axis=1) * regression.fit.task.likelihood.weights[:, None] / repeats
+        sandwich = ((units.summing @ (regression.whitened.scores(regression.errors, weights) + mean.parts)) ** 2).sum(0)
+        squares = (
+            (regression.whitened.centred(weights) ** 2).sum(axis=1)
+            * regression.fit.task.likelihood.weights[:, None]
+            / repeats
+        )
         df = squares.sum(axis=0) ** 2 / ((squares**2 / repeats).sum(axis=0) + 1e-300)
         shortfall = (self._dispersion * squares.sum(axis=0) - sandwich).clip(0)
         bias = regression.fit.dispersion * refit.precisions @ (refit.root @ loadings) ** 2
@@ -154,11 +162,14 @@ class Contrasts:
     @cached_property
     def _df(self) -> float:
         regression = self.refit.regression
-        return float(regression.units.repeats.sum() - np.vdot(regression.basis, regression.basis) / self._outputs)
+        basis = regression.whitened.centred(regression.basis)
+        return float(regression.units.repeats.sum() - np.vdot(basis, basis) / self._outputs)
 
     @cached_property
     def _dispersion(self) -> float:
         regression = self.refit.regression
+        if regression.whitened.profile is not None:
+            return 1.0
         return float(np.sum(regression.residuals**2) / (self._df * self._outputs))
 
     @property

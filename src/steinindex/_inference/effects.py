@@ -18,7 +18,7 @@ from steinindex._inference.method import FEW_GROUPS
 from steinindex._inference.one_step import free_each_column
 from steinindex._inference.stand_ins import second_test
 from steinindex._inference.structured import COLLINEAR, MOST_OVERLAPS, TOO_LARGE
-from steinindex._inference.table import CONSTANT, NOTABLE, adjusted
+from steinindex._inference.table import NOTABLE, adjusted, constant_note
 from steinindex._inference.training import Training
 from steinindex._inference.working import is_wide
 from steinindex._linalg import weighted_mean, winsorised
@@ -32,6 +32,7 @@ AGAINST_THE_REST = "The factor has too many levels to fit at once, so this one i
 STRAIGHT = "Debiased ridge: the effect is that of a straight line, and the interval holds on average over columns."
 DOUBTED = "Other columns could in part take its place, so the interval reaches further towards no effect."
 NO_ODDS = 'A shrunk fit to this many columns does not determine odds ratios; scale="response" gives changes.'
+NO_HAZARDS = 'A shrunk fit to this many columns does not determine hazard ratios; try structure="sparse".'
 STILL_SHRUNK = "The fit is too large to debias in full, so the effect is still shrunk a little towards none."
 
 
@@ -51,7 +52,7 @@ def effects(
     For a number it is the mean change in y per unit; for a column of two values, the change from the lower to the
     higher, per unit; and for a factor, the change from the first level to each other one. The model's own effect is
     corrected by its residuals, so the interval holds when the fit is shrunk or has left the column out. With a straight
-    link and rows enough, the estimates are those of least squares, or of logistic or Poisson regression.
+    link and rows enough, the estimates are those of least squares, or of logistic, Poisson or Cox regression.
 
     Parameters
     ----------
@@ -59,7 +60,8 @@ def effects(
         As for `infer`.
     scale : {"response", "ratio"}
         "response" gives changes in the mean of y, in its rate if there is an exposure, or in a class's probability.
-        "ratio" gives odds ratios for classes and proportions, and otherwise ratios of rates or means.
+        "ratio" gives odds ratios for classes and proportions, and otherwise ratios of rates or means. For survival
+        they are changes in the log hazard, and hazard ratios.
 
     Returns
     -------
@@ -107,7 +109,7 @@ class Effects:
                 self._measure(scale, measured, notes)
             if self._may_be_misled and not np.isnan(measured[1]).all():
                 least_p = self._least_p(measured)
-        measured[:, ~varies], notes[~varies] = np.nan, CONSTANT
+        measured[:, ~varies], notes[~varies] = np.nan, constant_note(training)
         count = measured.shape[2]
         columns = with_intervals(measured.mT.reshape(3, -1), level, scale.is_ratio, np.tile(least_p, count))
         notes = np.tile(notes, count)
@@ -123,7 +125,7 @@ class Effects:
     def obstacle(self, scale: Scale) -> str:
         """Why there are no effects on this scale, if there are none."""
         if self.needs_ridge:
-            return NO_ODDS * scale.is_odds
+            return NO_HAZARDS if scale.is_hazard else NO_ODDS * scale.is_odds
         return self.contrasts if isinstance(self.contrasts, str) else ""
 
     def _measure(self, scale: Scale, measured: Array, notes: Array) -> None:

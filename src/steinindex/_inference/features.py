@@ -30,7 +30,10 @@ def room_for_lines(training: Training) -> int:
     """How many columns can be fitted at once without a penalty."""
     likelihood, n_outputs = training.task.likelihood, len(training.task.likelihood.constant())
     rows = likelihood.n_informative / n_outputs
-    by_rows = max(2 * np.sqrt(rows), rows / (ROWS_PER_LOGIT if likelihood.is_of_classes else ROWS_PER_LINE))
+    by_rows = max(
+        2 * np.sqrt(rows),
+        rows / (ROWS_PER_LOGIT if likelihood.is_of_classes or likelihood.name == "cox" else ROWS_PER_LINE),
+    )
     return int(min(by_rows, MOST_PARAMETERS / n_outputs, MOST_ENTRIES / (2 * len(likelihood.y) * n_outputs**2)))
 
 

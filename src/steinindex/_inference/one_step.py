@@ -64,7 +64,12 @@ class Regression:
             directions = fit.structure.directions(fit.task.design.n_columns)[tangent.columns]
             loadings -= np.tensordot(directions, _idle_mixings(fit, whitened, tangent, steps), (1, 1))
         loadings = np.pad(loadings, [(0, 0), (0, 0), (link.shape[1], 0)])
-        return cls(fit, units, whitened, np.hstack([link, jacobian @ root]).reshape(n, n_outputs, -1), loadings)
+        basis = np.hstack([link, jacobian @ root]).reshape(n, n_outputs, -1)
+        if whitened.profile is not None:
+            spectrum, axes = np.linalg.eigh(whitened.information(basis))
+            root = axes / np.sqrt(spectrum.clip(COLLINEAR))
+            basis, loadings = np.tensordot(basis, root, 1), np.tensordot(loadings, root, 1)
+        return cls(fit, units, whitened, basis, loadings)
 
     @property
     def df(self) -> float:
@@ -80,12 +85,17 @@ class Regression:
 
     @cached_property
     def errors(self) -> Array:
-        return self.units.unshrunk(self.basis, self.residuals)
+        return self.whitened.errors(self.units, self.basis, self.residuals)
+
+    @cached_property
+    def parts(self) -> Array:
+        """Of `step`, by row."""
+        return self.whitened.scores(self.errors, self.basis)
 
     @cached_property
     def influences(self) -> Array:
         """Of each unit on `step`."""
-        return self.units.summing @ np.einsum("io,iop->ip", self.errors, self.basis)
+        return self.units.summing @ self.parts
 
     @cached_property
     def covariance(self) -> Array:
@@ -100,6 +110,8 @@ class Regression:
     @cached_property
     def dispersion(self) -> float:
         """The noise variance that a column unrelated to the noise would meet, in the indices on average."""
+        if self.whitened.profile is not None:
+            return 1.0
         slopes, repeats = self.whitened.slopes, self.units.repeats.clip(1)
         scores = np.einsum("io,ioa->ia", self.residuals, slopes)
         absorbed = slopes.mT @ self.basis
@@ -136,7 +148,21 @@ class Freed:
 
 
 def free_each_column(regression: Regression) -> Freed:
-    """The residualised derivatives are never formed: their sums of squares expand into sums over X. One pass."""
+    moments = _by_sums if regression.whitened.profile is None else _by_columns
+    overlaps, raw, pulls, meat = moments(regression)
+    information = raw - overlaps @ overlaps.mT
+    sizes = np.sqrt(raw.diagonal(axis1=1, axis2=2).clip(0)) + 1e-150
+    aliased = np.linalg.eigvalsh(information / sizes[:, :, None] / sizes[:, None, :])[:, 0] < COLLINEAR
+    information[aliased] = np.eye(raw.shape[1])
+    inverse = np.linalg.inv(information) * ~aliased[:, None, None]
+    return Freed((inverse @ pulls)[:, :, 0], regression.floored(inverse @ meat @ inverse, inverse), overlaps, aliased)
+
+
+def _by_sums(regression: Regression) -> tuple[Array, ...]:
+    """For each column: its overlaps with the basis, its information, and the score and the meat of what is its own.
+
+    The residualised derivatives are never formed: their sums of squares expand into sums over X. One pass.
+    """
     design, units = regression.fit.task.design.unweighted(), regression.units
     slopes, scores, (n, _, p) = regression.whitened.slopes, regression.scores, regression.basis.shape
     d, k = design.n_columns, slopes.shape[2]
@@ -153,13 +179,25 @@ def free_each_column(regression: Regression) -> Freed:
     if units.groups is not None:
         meat = _grouped_squares(design, units, scores)
     mixed = overlaps @ (np.tensordot(overlaps, regression.covariance, 1) / 2 - crossed).mT
-    information = raw - overlaps @ overlaps.mT
-    sizes = np.sqrt(raw.diagonal(axis1=1, axis2=2).clip(0)) + 1e-150
-    aliased = np.linalg.eigvalsh(information / sizes[:, :, None] / sizes[:, None, :])[:, 0] < COLLINEAR
-    information[aliased] = np.eye(k)
-    inverse = np.linalg.inv(information) * ~aliased[:, None, None]
-    sandwich = inverse @ (meat + mixed + mixed.mT) @ inverse
-    return Freed((inverse @ pulls)[:, :, 0], regression.floored(sandwich, inverse), overlaps, aliased)
+    return overlaps, raw, pulls, meat + mixed + mixed.mT
+
+
+def _by_columns(regression: Regression) -> tuple[Array, ...]:
+    """Likewise where risk sets tie the rows together, so that each column's derivatives must be formed. One pass."""
+    design, whitened, (n, _, p) = regression.fit.task.design, regression.whitened, regression.basis.shape
+    assert whitened.profile is not None
+    k, basis, found = whitened.slopes.shape[2], whitened.of_eta(regression.basis), []
+    for span in spans(design.n_columns, max(ENTRIES_AT_ONCE // (4 * n * k), 1)):
+        values = design.columns(np.arange(span.start, span.stop))
+        functions = (values[:, :, None] * whitened.slopes).reshape(n, 1, -1)
+        bent = whitened.profile.curvature_times(plain := whitened.of_eta(functions))
+        overlaps = bent.T @ basis
+        pulls = whitened.residuals[:, 0] @ functions[:, 0] - overlaps @ regression.step
+        own = whitened.scores(regression.errors, functions) - regression.parts @ overlaps.T
+        own, plain, bent = (one.reshape(len(one), -1, k) for one in (regression.units.summing @ own, plain, bent))
+        raw, meat = np.einsum("ija,ijb->jab", plain, bent), np.einsum("ija,ijb->jab", own, own)
+        found.append((overlaps.reshape(-1, k, p), raw, pulls.reshape(-1, k, 1), meat))
+    return tuple(map(np.concatenate, zip(*found, strict=True)))
 
 
 def _grouped_squares(design: Design, units: Units, scores: Array) -> Array:

@@ -16,7 +16,7 @@ import numpy as np
 from steinindex._inference.features import Features
 from steinindex._inference.one_step import Regression
 from steinindex._inference.sandwich import Whitened, whitening
-from steinindex._likelihoods import Likelihood
+from steinindex._likelihoods import Likelihood, Profile
 from steinindex._linalg import block_gram, regularised
 from steinindex._typing import Array
 
@@ -57,18 +57,20 @@ class Refit:
         )
         eta = features.offset + values @ coefficients
         residuals, factors = whitening(likelihood, eta, np.ones(n))
-        information = block_gram([values] * n_outputs, factors.mT @ factors) + np.diag(precisions)
+        profile = likelihood.profile(eta)
+        information = _information(profile, values, factors.mT @ factors) + np.diag(precisions)
         sizes = np.sqrt(information.diagonal())[:, None] + 1e-150
         spectrum, axes = np.linalg.eigh(information / sizes / sizes.T)
-        known = spectrum > 1e-12 * spectrum[-1]
+        known = spectrum > (1e-8 if profile else 1e-12) * spectrum[-1]
         root = axes[:, known] / sizes / np.sqrt(spectrum[known])
         of_eta = np.stack([values @ own for own in np.vsplit(root, n_outputs)], axis=1)
-        may_separate = likelihood.inverse_link != "identity" and not with_prior
+        may_separate = (likelihood.inverse_link != "identity" or profile is not None) and not with_prior
         if may_separate and np.einsum("iop,iop->io", of_eta, of_eta)[likelihood.weights > 0].max() > SEPARATED:
             return cls.of(features, with_prior=True)
         basis = factors * of_eta if n_outputs == 1 else factors @ of_eta
         whole = replace(fit, task=replace(fit.task, design=training.plain_design.reweighted(likelihood.weights)))
-        regression = Regression(whole, training.units, Whitened(residuals, factors, factors, basis), basis, np.zeros(0))
+        whitened = Whitened(residuals, factors, factors, basis, profile)
+        regression = Regression(whole, training.units, whitened, basis, np.zeros(0))
         return cls(features, coefficients, eta, regression, root, axes[:, ~known] / sizes, precisions)
 
     def moved(self, places: Array, steps: Array, shifts: Array | None = None) -> Moved:
@@ -89,15 +91,23 @@ class Refit:
         return Moved(eta + change @ self.coefficients[found[0]], [*changes, (found[0], change)])
 
 
+def _information(profile: Profile | None, values: Array, curvature: Array) -> Array:
+    return (
+        values.T @ profile.curvature_times(values) if profile else block_gram([values] * curvature.shape[1], curvature)
+    )
+
+
 def _fitted(likelihood: Likelihood, values: Array, offset: Array, precisions: Array, eta: Array) -> Array:
     """Penalised, iteratively reweighted least squares, from the coefficients that come nearest to `eta`."""
     n_outputs, flat, least = eta.shape[1], np.zeros(len(precisions)), np.inf
     for number in range(MOST_STEPS):
         residuals, curvature = likelihood.weighted_derivatives(eta)
-        if not number:
+        if (profile := likelihood.profile(eta)) and not number:
+            residuals = profile.curvature_times(eta - offset)
+        elif not number:
             residuals = residuals * likelihood.is_quadratic + np.einsum("iab,ib->ia", curvature, eta - offset)
         pull = (residuals.T @ values).ravel() - precisions * flat
-        information = regularised(block_gram([values] * n_outputs, curvature) + np.diag(precisions), 1e-13)
+        information = regularised(_information(profile, values, curvature) + np.diag(precisions), 1e-13)
         step = np.linalg.solve(information, pull)
         for length in 0.5 ** np.arange(20):
             trial = flat + length * step

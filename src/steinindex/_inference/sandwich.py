@@ -7,7 +7,7 @@ from typing import Self
 import numpy as np
 from scipy import sparse
 
-from steinindex._likelihoods import HeavyTailed, Likelihood
+from steinindex._likelihoods import HeavyTailed, Likelihood, Profile
 from steinindex._search.task import Fit
 from steinindex._typing import Array
 
@@ -74,12 +74,16 @@ class Units:
 
 @dataclass(frozen=True, eq=False)
 class Whitened:
-    """Each row is scaled by the root of its weighted curvature, so that a Gauss–Newton step is plain least squares."""
+    """Each row is scaled by the root of its weighted curvature, so that a Gauss–Newton step is plain least squares.
+
+    With a `profile`, that is only roughly so. The methods allow for it, and take functions of shape (n, outputs, p).
+    """
 
     residuals: Array  # (n, outputs)
     slopes: Array  # of the link, (n, outputs, k)
     constants: Array  # (n, outputs, outputs)
     link: Array  # the link's basis times the root of its penalised inverse curvature, (n, outputs, coefficients)
+    profile: Profile | None = None
 
     @classmethod
     def of(cls, fit: Fit) -> Self:
@@ -89,7 +93,45 @@ class Whitened:
         slopes = fit.sensitivity.slopes if fit.k else np.broadcast_to(np.eye(n_outputs), (n, n_outputs, n_outputs))
         residuals, upper = whitening(likelihood, smooth.eta, (slopes**2).sum(axis=(1, 2)))
         link = np.stack([smooth.values @ root.T for root in np.hsplit(smooth.root, n_outputs)], axis=1)
-        return cls(residuals, upper @ slopes, upper, upper @ link)
+        return cls(residuals, upper @ slopes, upper, upper @ link, likelihood.profile(smooth.eta))
+
+    def information(self, left: Array, right: Array | None = None) -> Array:
+        """The likelihood's, between two sets of functions."""
+        right = left if right is None else right
+        if self.profile is None:
+            return np.tensordot(left, right, ((0, 1), (0, 1)))
+        return self.of_eta(left).T @ self.profile.curvature_times(self.of_eta(right))
+
+    def centred(self, functions: Array) -> Array:
+        """Without what a baseline hazard would absorb."""
+        if self.profile is None:
+            return functions
+        return self.constants * self.profile.centred(self.of_eta(functions))[:, None]
+
+    def errors(self, units: Units, basis: Array, residuals: Array) -> Array:
+        """As `Units.unshrunk`, for the `residuals` that a step along the basis leaves."""
+        if self.profile is None:
+            return units.unshrunk(basis, residuals)
+        # Leverage belongs to the curvature that a row has, and not to the one that it was expected to have.
+        ratios = np.sqrt(self.profile.likelihood.weights * self.profile.expected)[:, None] / self._roots + 1e-150
+        step = self.centred((self.residuals - residuals)[:, :, None])[:, :, 0]
+        own = self.residuals / ratios - ratios * step
+        return ratios * units.unshrunk(ratios[:, :, None] * self.centred(basis), own)
+
+    def scores(self, errors: Array, functions: Array) -> Array:
+        """Each row's part of the score of each function: (n, p)."""
+        if self.profile is None:
+            return np.einsum("io,iop->ip", errors, functions)
+        own = self.profile.likelihood.weights[:, None] * self.profile.score_residuals(self.of_eta(functions))
+        return own + (errors - self.residuals) * self.centred(functions)[:, 0]
+
+    def of_eta(self, functions: Array) -> Array:
+        """As they were before whitening, if there is one output: (n, p)."""
+        return functions[:, 0] / self._roots
+
+    @cached_property
+    def _roots(self) -> Array:
+        return np.where(self.constants[:, 0] > 0, self.constants[:, 0], np.inf)
 
     def response(self, fit: Fit) -> Array:
         """What least squares on the slopes and the constants would explain, of shape (n, outputs)."""
@@ -99,7 +141,7 @@ class Whitened:
 
 def whitening(likelihood: Likelihood, eta: Array, steepness: Array) -> tuple[Array, Array]:
     """The whitened residuals, and each row's factor U, such that UᵀU is its weighted curvature."""
-    residuals, curvature = likelihood.derivatives(eta)
+    residuals, curvature = likelihood.derivatives(eta)[0], likelihood.expected_curvature(eta)
     if isinstance(likelihood, HeavyTailed):
         curvature = curvature * _observed_share(likelihood, eta, likelihood.weights * steepness)
     lower, roots = np.linalg.cholesky(curvature), np.sqrt(likelihood.weights)[:, None, None]

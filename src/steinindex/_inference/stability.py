@@ -15,7 +15,6 @@ from steinindex._design import Design
 from steinindex._design.outliers import Outliers
 from steinindex._estimators.validation import (
     checked_groups,
-    checked_response,
     encoded_design,
     require_count,
     require_same_order,
@@ -23,6 +22,7 @@ from steinindex._estimators.validation import (
 )
 from steinindex._inference.sandwich import Units
 from steinindex._inference.training import (
+    checked_target,
     feature_labels,
     last_step,
     require_as_fitted,
@@ -53,10 +53,10 @@ def selection_frequencies(
 
     Parameters
     ----------
-    model : IndexRegressor or IndexClassifier, fitted or not, or a fitted Pipeline that ends in one
+    model : IndexRegressor, IndexClassifier or IndexSurvival, fitted or not, or a fitted Pipeline that ends in one
         Its parameters are used for every fit, and it is left as it was.
     X, y, sample_weight, groups, exposure
-        As for `fit`. Groups are drawn whole; otherwise each class is drawn in proportion.
+        As for `fit`. Groups are drawn whole; otherwise each class, or the events, are drawn in proportion.
     n_subsamples : int
         The number of fits.
     fraction : float
@@ -91,10 +91,13 @@ def selection_frequencies(
         raise ValueError('A low-rank fit selects no columns. Use structure="sparse" to see which entries are stable.')
     searcher = clone(model).set_params(structure="sparse", verbose=False)
     design, columns = encoded_design(searcher, X, sample_weight)
-    y = checked_response(searcher, y, design, None)
-    codes = np.unique(y, return_inverse=True)[1]
+    y = checked_target(searcher, y, design)
     units, weights = Units.of(design.weights, model.weight_kind == "frequency", checked_groups(groups, design.n_rows))
-    strata = codes if is_classifier(model) else np.zeros(len(y), int)
+    strata = (
+        np.unique(_outcomes(y), return_inverse=True)[1]
+        if is_classifier(model) or y.dtype.names
+        else np.zeros(len(y), int)
+    )
     rng = np.random.default_rng(check_random_state(random_state).randint(2**31))
     given = {"groups": groups} | ({} if exposure is None else {"exposure": exposure})
     fits = Parallel(n_jobs, return_as="generator")(
@@ -130,8 +133,12 @@ def _subsamples(units: Units, strata: Array, fraction: float, count: int, rng: n
         yield (drawn / sizes.clip(1))[owners]
 
 
+def _outcomes(y: Array) -> Array:
+    return y["event"] if y.dtype.names else y
+
+
 def _selected(searcher: Any, X: Any, y: Array, weights: Array, given: dict[str, Any]) -> Array:
-    if np.unique(y[weights > 0]).size < 2 <= np.unique(y).size:
+    if np.unique(_outcomes(y)[weights > 0]).size < 2 <= np.unique(_outcomes(y)).size:
         return np.zeros(np.prod(np.shape(X)[1:]), bool)
     with warnings.catch_warnings(action="ignore", category=NoSignalWarning):
         return searcher.fit(X, y, sample_weight=weights, **given).selected_.ravel()

@@ -19,6 +19,7 @@ from steinindex._typing import Array
 
 NOTABLE = 0.25  # an adjusted p-value above this is no discovery, and is not worth a second search
 CONSTANT = "The column is constant."
+WITHIN_STRATA = "The column is constant within each stratum, so the baseline hazards absorb its effect."
 NEGATIVE = "The data speak for a negative weight, which the model does not allow."
 TERM = "The column has a term and no coefficient; p_feature tests that term."
 
@@ -43,7 +44,7 @@ def infer(
 
     Parameters
     ----------
-    model : fitted IndexRegressor or IndexClassifier, or a Pipeline that ends in one
+    model : fitted IndexRegressor, IndexClassifier or IndexSurvival, or a Pipeline that ends in one
     X, y : the data that the model was fitted to
     level : float
         The coverage of the intervals.
@@ -116,7 +117,7 @@ def weights_table(training: Training, level: float, standardize: bool, shares: b
     if k == 1:  # one hypothesis, which can be tested even where the coefficient has no interval
         numbers[4, :, 0] = found.p_values
     constant = ~design.statistics.varies
-    numbers[:, constant], notes[constant] = np.nan, CONSTANT
+    numbers[:, constant], notes[constant] = np.nan, constant_note(training)
     notes[constant & np.isin(training.task.columns.owners, training.model._term_columns)] = (
         KERNEL if training.is_kernel else TERM
     )
@@ -162,6 +163,10 @@ def _with_stand_ins(training: Training, found: Estimates, wholes: Array) -> tupl
     np.fmin.at(least, owners, singles * sizes[owners])
     least[(sizes > 1) & ~np.isnan(wholes)] = np.nan
     return found, (np.fmin(least, wholes) * np.where(np.isnan(least + wholes), 1, 2)).clip(max=1)[owners]
+
+
+def constant_note(training: Training) -> str:
+    return WITHIN_STRATA if len(getattr(training.model, "baselines_", ())) > 1 else CONSTANT
 
 
 def adjusted(p_values: Array) -> Array:

@@ -12,6 +12,8 @@ from steinindex._design import Design
 from steinindex._design.outliers import read_again
 from steinindex._estimators.index_model import LEAST_ROWS, IndexModel
 from steinindex._estimators.planning import forced_columns, named_columns
+from steinindex._estimators.survival import IndexSurvival
+from steinindex._estimators.survival_times import checked_times, cox_likelihood, require_comparisons
 from steinindex._estimators.validation import (
     checked_groups,
     checked_response,
@@ -20,7 +22,7 @@ from steinindex._estimators.validation import (
     require_varying,
 )
 from steinindex._inference.sandwich import Units
-from steinindex._likelihoods import HeavyTailed, Likelihood, Multinomial, Quasi, Response
+from steinindex._likelihoods import Cox, HeavyTailed, Likelihood, Multinomial, Quasi, Response
 from steinindex._linalg import weighted_covariance
 from steinindex._links import Term, TermBasis, pieces_of
 from steinindex._search import constants
@@ -63,8 +65,17 @@ def coefficient_labels(model: Any, names: Any) -> list[Any]:
 def require_index_model(model: Any) -> None:
     if not isinstance(model, IndexModel):
         raise TypeError(
-            f"Expected an IndexRegressor, an IndexClassifier or a Pipeline of one; got {type(model).__name__}."
+            f"Expected an IndexRegressor, IndexClassifier or IndexSurvival, or a Pipeline of one; got {type(model).__name__}."
         )
+
+
+def checked_target(model: Any, y: Any, design: Design) -> Array:
+    """y as this kind of model reads it."""
+    if isinstance(model, IndexSurvival):
+        return checked_times(y, design.n_rows)
+    y = checked_response(model, y, design, None if is_classifier(model) else np.float64)
+    require_varying(y, design)
+    return y
 
 
 def require_as_fitted(model: Any, **per_row: Any) -> None:
@@ -81,7 +92,7 @@ class Training:
     plain_design: Design  # the task's, with the columns that have only a term
     task: Task  # a heavy-tailed likelihood stands as squared error, until `fitted` sees the residuals
     units: Units
-    observed: Array  # what the link predicts: y, y per unit of exposure, or an indicator of each class
+    observed: Array  # what the link predicts: y, y per unit of exposure, each class's indicator, or a working η
     has_indices: bool = True  # if not, the model's are left out of `directions` and `indices`
 
     @classmethod
@@ -96,10 +107,12 @@ class Training:
         require_rows(design, LEAST_ROWS, are_counts)
         units, weights = Units.of(design.weights, are_counts, checked_groups(groups, design.n_rows))
         design = read_again(design.reweighted(weights), model._reading)[0]
-        y = checked_response(model, y, design, None if is_classifier(model) else np.float64)
-        require_varying(y, design)
+        y = checked_target(model, y, design)
         likelihood: Likelihood
-        if is_classifier(model):
+        if isinstance(model, IndexSurvival):
+            response, likelihood = None, _survival(model, y, weights, exposure)
+            design, observed = model._informative(design, likelihood), likelihood.y
+        elif is_classifier(model):
             response, likelihood = None, _classes(model, y, weights, exposure)
             observed = np.eye(len(model.classes_))[likelihood.y]
         else:
@@ -114,6 +127,10 @@ class Training:
         task = _with_terms(Task(design, model._columns, likelihood, link, forced, counts=counts), model)
         labels = coefficient_labels(model, names), feature_labels(names, model.support_.shape)
         training = cls(model, *labels, design, task, units, observed)
+        if isinstance(likelihood, Cox):
+            eta = model.link_.linear_predictor(training.link_input)
+            working = eta + likelihood.derivatives(eta)[0] / likelihood.expected_curvature(eta)[:, 0]
+            return replace(training, observed=working[:, 0])
         if response is None:
             return training
         aside = outlying_rows(lambda: training.fitted(Sparse.of_indices(training.indices), 0), response)
@@ -196,6 +213,15 @@ class Training:
 
 def _robust(task: Task, eta: Array) -> Task:
     return replace(task, likelihood=HeavyTailed.fitted(task.likelihood, task.likelihood.y - eta[:, 0]))
+
+
+def _survival(model: IndexSurvival, times: Array, weights: Array, exposure: Any) -> Cox:
+    if exposure is not None:
+        raise ValueError("exposure is for counts, but the model is of survival times.")
+    if times.dtype.names != model._fields:
+        raise ValueError(f"The model was fitted to a y of {quoted(model._fields or ())}, so this one needs the same.")
+    require_comparisons(likelihood := cox_likelihood(times, weights, model.weight_kind == "frequency"))
+    return likelihood
 
 
 def _classes(model: Any, y: Array, weights: Array, exposure: Any) -> Multinomial:
