@@ -55,15 +55,18 @@ def whole_column_p_values(training: Training) -> Array:
     penalties = np.r_[
         np.zeros(spans[-1].stop), smooth.precisions[np.tile(is_nuisance, n_outputs)], np.zeros(moves.shape[1])
     ]
-    root = np.linalg.inv(np.linalg.cholesky(regularised(table.T @ table + np.diag(penalties), 1e-8)))
-    basis = table @ root.T
-    if (df := task.likelihood.n - np.sum(basis**2)) < task.likelihood.n / 2:
+    information = whitened.information(table.reshape(n, n_outputs, -1))
+    root = np.linalg.inv(np.linalg.cholesky(regularised(information + np.diag(penalties), 1e-8)))
+    basis = (table @ root.T).reshape(n, n_outputs, -1)
+    if (df := task.likelihood.n - np.sum(whitened.centred(basis) ** 2)) < task.likelihood.n / 2:
         return p_values
-    working = whitened.response(fit).ravel()
-    step = working @ basis
-    residuals, basis = (working - basis @ step).reshape(n, n_outputs), basis.reshape(n, n_outputs, -1)
-    influences = units.summing @ np.einsum("io,iop->ip", units.unshrunk(basis, residuals), basis)
+    working = whitened.response(fit)
+    fitted = (working - whitened.residuals)[:, :, None]
+    step = np.tensordot(whitened.residuals, basis, 2) + whitened.information(fitted, basis)[0]
+    residuals = working - basis @ step
+    influences = units.summing @ whitened.scores(whitened.errors(units, basis, residuals), basis)
     dispersion = max(np.sum(residuals**2) / (df * n_outputs), 1.0 if task.likelihood.is_of_classes else 1e-11)
+    dispersion = 1.0 if whitened.profile else dispersion
     for column, span in zip(columns, spans, strict=True):
         own, size = root[:, span], span.stop - span.start
         variances = (influences @ own).T @ (influences @ own), dispersion * own.T @ own
