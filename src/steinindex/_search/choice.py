@@ -12,7 +12,6 @@ from steinindex._search.candidates import Fits, Plain, is_cheap, is_decisive, le
 from steinindex._search.dense import Dense, has_room_for_dense
 from steinindex._search.global_test import has_trends
 from steinindex._search.heldout import Folds
-from steinindex._search.shrinkage import Shrunk
 from steinindex._search.sparse import Sparse
 from steinindex._search.task import Fit, chance_gain
 from steinindex._typing import Array
@@ -79,6 +78,9 @@ class Choice:
             return (rows := np.flatnonzero(weights)), weights[rows], candidate.fit.left_out[rows]
         return folds.rows, folds.weights(weights), candidate.by_folds()
 
+    def in_folds(self, candidate: Candidate) -> list[Predictor]:
+        return [candidate.pick(own) for own in self._in_folds]
+
     def _challenge(self, candidates: Iterable[Candidate]) -> None:
         for candidate in candidates:
             if self._shows_signal(candidate) and (
@@ -91,9 +93,12 @@ class Choice:
         plan, is_shown = self.fits.plan, self._best not in (None, self._faint)
         if plan.shrinkage == "always" or (candidate is self._structured if plan.fewest_indices else is_shown):
             return True
-        if self._beats(candidate, self._constant, constants.SIGNAL_MARGIN):
+        is_unsearched = not (candidate.price or self.folds.dependent)
+        if self._beats(
+            candidate, self._constant, constants.SHRUNK_MARGIN if is_unsearched else constants.SIGNAL_MARGIN
+        ):
             return True
-        if isinstance(candidate.fit, Shrunk) and not self.folds.dependent and has_trends(self.fits.constant):
+        if is_unsearched and has_trends(self.fits.constant):
             self._faint = candidate
         return candidate is self._faint
 
@@ -125,12 +130,7 @@ class Choice:
         fits, found, fixed = self.fits, self.fits.structured, len(self.fits.task.terms.pieces)
         selected, k = self._short_list(found), fits.shrunk.coefficients.shape[1] if fits.shrunk else 0
         if fits.shrunk:
-            yield self._of(
-                lambda own: own.shrunk or Plain(own.constant, fixed=fixed),
-                selected,
-                not fits.shrunk.is_near_separation,
-                constants.CURVE_PRICE,
-            )
+            yield self._of(lambda own: own.shrunk or Plain(own.constant, fixed=fixed), selected, True, 0.0)
         if fits.even:
             yield self._even
         # A shrunk fit has an index for each output, and sees only their trends. A short list may have found more.
@@ -143,6 +143,8 @@ class Choice:
             yield self._of(lambda own: Plain(own.dense, fixed=fixed), selected, False, fits.dense.structure.df)
 
     def _with_terms(self) -> Iterator[Candidate]:
+        if not self._has_terms:
+            return
         self.announce("fitting terms")
         fits, found, fixed = self.fits, self.fits.structured, len(self.fits.task.terms.pieces)
         additive = fits.additive
@@ -153,8 +155,7 @@ class Choice:
             # Each piece has had its variance fitted.
             cost = 2 * len(additive.dense.smooth.terms.pieces)
             yield self._plain(lambda fits: fits.additive.dense, cost, additive.selected, Dense)
-        needs_terms = self._promise > chance_gain(fits.task.columns.count)
-        if found.k and needs_terms and (both := fits.indices_and_terms) is not fits.whole_factors:
+        if found.k and self._needs_terms and (both := fits.indices_and_terms) is not fits.whole_factors:
             cost = len(np.unique(both.smooth.terms.owners)) * fits.task.column_price
             yield self._plain(lambda fits: fits.indices_and_terms, self._structured.price + cost, kind=Sparse)
 
@@ -164,8 +165,9 @@ class Choice:
             return
         self.announce("fitting a link of many indices")
         fits, folds = self.fits, self.folds
-        pick = cache(lambda own: own.average(standing.pick(own)))
-        whole, selected = pick(fits), np.union1d(standing.selected, fits.additive.selected)
+        pick = cache(lambda own: own.average(standing.pick(own), self._has_terms))
+        whole, selected = pick(fits), standing.selected
+        selected = np.union1d(selected, fits.additive.selected) if self._has_terms else selected
         price = standing.price + self._structured.price + 2 * len(whole.kernel.axes.values.T)
         # Whoever adjusts for confounders means to read the index, so only the folds can take it away.
         is_study = bool(fits.task.terms.pieces)
@@ -233,6 +235,15 @@ class Choice:
     @cached_property
     def _leftover(self) -> float:
         return leftover(self.fits.structured)
+
+    @property
+    def _needs_terms(self) -> bool:
+        return self._promise > chance_gain(self.fits.task.columns.count)
+
+    @property
+    def _has_terms(self) -> bool:
+        """Terms on a few of many columns are worth fitting only if some curve promises more than chance."""
+        return self.fits.offer.is_whole or self._needs_terms
 
     @cached_property
     def _promise(self) -> float:
