@@ -7,13 +7,14 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
-from steinindex._describe import link_shape, outcome_of, term_shape
+from steinindex._describe import link_shape, outcome_of, target_name, term_shape
 from steinindex._estimators.planning import named_columns
 from steinindex._inference.band import Band
 from steinindex._inference.contrasts import Scale
 from steinindex._inference.credible import sets_table
 from steinindex._inference.effects import Effects
 from steinindex._inference.index_effects import QUARTILES, index_table
+from steinindex._inference.responses import Trainings
 from steinindex._inference.table import adjusted, weights_table
 from steinindex._inference.training import Training
 from steinindex._linalg import weighted_mean
@@ -34,10 +35,19 @@ class Analysis:
     scale_name: str = "response"
     level: float = 0.95  # one less it is the false discovery rate at which an effect counts as clear
     has_exposure: bool = False
+    shares_indices: bool = False  # whether they were fitted to several responses, of which this is one
 
     @classmethod
-    def of(cls, training: Training, target: str, names: list[str] | None = None, **options: Any) -> Self:
-        """`names` are those of the input columns, if the model has none."""
+    def of(
+        cls,
+        training: Training,
+        target: str,
+        names: list[str] | None = None,
+        scale_name: str | None = None,
+        **options: Any,
+    ) -> Self:
+        """`names` are those of the input columns, if the model has none. Survival is on the ratio scale by default."""
+        options["scale_name"] = scale_name or ("ratio" if training.model.loss_ == "cox" else "response")
         columns = names or [_as_text(label) for label in training.column_labels]
         labels = list(map(str, training.labels)) if training.task.columns.levels else columns
         analysis = cls(replace(training, labels=labels, column_labels=columns), target, **options)
@@ -47,6 +57,16 @@ class Analysis:
             if analysis.scale.is_odds and analysis.refitted.needs_ridge
             else analysis
         )
+
+    @classmethod
+    def of_each(cls, trainings: Trainings, target: str, names: list[str] | None = None, **options: Any) -> list[Self]:
+        """One for each response. Several are called by their own names."""
+        if not trainings.names:
+            return [cls.of(trainings.one(), target, names, **options)]
+        return [
+            cls.of(trainings.one(own), target_name(trainings.model, None, own), names, shares_indices=shares, **options)
+            for own, shares in zip(trainings.names, trainings.model.shares_indices_.tolist(), strict=True)
+        ]
 
     @property
     def model(self) -> Any:

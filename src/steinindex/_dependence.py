@@ -61,13 +61,17 @@ def grouped_by_identifier(dataset: Dataset, table: Table) -> Dataset:
 
 def blocked_in_time(dataset: Dataset, table: Table, model: Any, folds: int) -> Dataset:
     """With blocks of consecutive rows as groups, if what the fitted `model` leaves of y is dependent in time."""
+    if dataset.is_survival:  # later recruits are followed for less long, which is censoring and no dependence
+        return dataset
     y = np.asarray(dataset.y)
-    observed = 1.0 * (y[:, None] == model.classes_) if dataset.classify else y[:, None]
+    observed = 1.0 * (y[:, None] == model.classes_) if dataset.classify else y.reshape(len(y), -1)
     if dataset.classify:
         series = [observed - model.predict_proba(dataset.encoded)]
     else:
-        series = [observed - model.predict(dataset.encoded, dataset.exposure)[:, None]]
-    if model.structure_ in ("kernel", "additive") or ROWS_PER_FEATURE * model.support_.sum() > len(y):
+        predicted = model.predict(dataset.encoded, dataset.exposure).reshape(observed.shape)
+        observed = np.where(np.isnan(observed), predicted, observed)
+        series = [observed - predicted]
+    if model.structure_ in ("kernel", "additive", "mixed") or ROWS_PER_FEATURE * model.support_.sum() > len(y):
         series.append(observed)
     for words, times, least in _orders(dataset, table):
         order, count = np.argsort(times, kind="stable"), len(np.unique(times))
@@ -96,6 +100,7 @@ def _orders(dataset: Dataset, table: Table) -> Iterator[tuple[str, Array, float]
             with suppress(ValueError):  # a column that is not fitted need not be legible
                 yield repr(name), np.nan_to_num(as_days(column, spelling), nan=np.inf), DATED
     y, X = np.asarray(dataset.y), dataset.encoded
+    y = y if y.ndim == 1 else y[:, 0]
     # A file that is sorted by its target is in no order of time. Nor can a fit tell neighbours unless X is smooth.
     is_sorted = np.count_nonzero(y[1:] != y[:-1]) < len(np.unique(y))
     if is_sorted and (dataset.classify or pd.Index(y).is_monotonic_increasing or pd.Index(y).is_monotonic_decreasing):

@@ -167,8 +167,37 @@ def what_was_found(model: Any) -> str:
     return f"{subject}, using {used:,} of {total}."
 
 
+def target_name(model: Any, y: Any, response: Any = None) -> str:
+    """What to call y, or one of several responses."""
+    if response is not None:
+        return response if isinstance(response, str) else f"response {response}"
+    return "survival" if getattr(model, "loss_", None) == "cox" else str(getattr(y, "name", None) or "y")
+
+
+def sharing(model: Any, names: list[str]) -> str:
+    """A sentence on which of several responses share their indices."""
+    shares, members = model.shares_indices_, list(model.estimators_.values())
+    together, apart = (listed(name for name, own in zip(names, shares, strict=True) if own == side) for side in (1, 0))
+    if not shares.any():
+        return "Each response is predicted better by a model of its own than by indices that they would share."
+    first, subject = (
+        members[shares.argmax()],
+        f"All {len(names)} responses" if len(names) > 2 and shares.all() else together,
+    )
+    rest = f" A model of its own does better for {apart}." * bool(apart)
+    if not (k := first.n_components_):
+        return f"No shared index explains {together} better than chance would.{rest}"
+    used = counted(int(first.components_.any(axis=0).sum()), "coefficient")
+    indices = f"{'one index' if k == 1 else f'{k} indices'} of {used}"
+    if shares.sum() == 1:
+        return f"The model of {together} has {indices}, found from all the responses.{rest}"
+    return f"{subject} share {indices}, and each has its own link.{rest}"
+
+
 def outcome_of(model: Any, target: str, has_exposure: bool) -> str:
     """What the link predicts."""
+    if model.loss_ == "cox":
+        return "log hazard"
     if (classes := getattr(model, "classes_", None)) is None:
         return target + " per unit of exposure" * has_exposure
     return f"probability of {classes[1]}" if len(classes) == 2 else "probability"

@@ -2,7 +2,8 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from itertools import zip_longest
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
@@ -11,12 +12,20 @@ from sklearn.pipeline import Pipeline
 
 from steinindex import _prose
 from steinindex._analysis import Analysis
-from steinindex._describe import what_was_found
+from steinindex._describe import sharing, what_was_found
 from steinindex._summary import Table
+from steinindex._tables import Dataset
 from steinindex._typing import Array
 from steinindex._wording import counted, number
 
-MEASURES = {"r2": "R²", "rmse": "RMS error", "auc": "AUC", "accuracy": "accuracy", "log_loss": "log loss"}
+MEASURES = {
+    "r2": "R²",
+    "rmse": "RMS error",
+    "auc": "AUC",
+    "accuracy": "accuracy",
+    "log_loss": "log loss",
+    "concordance": "concordance",
+}
 
 
 @dataclass(frozen=True)
@@ -52,6 +61,29 @@ class Findings:
     names: list[str]  # of the coefficients
     analysis: Analysis | None = None  # principal components have none
     scores: Scores | None = None
+    parts: tuple["Findings", ...] = ()  # one for each of several responses, which have the analyses and the scores
+
+    @classmethod
+    def of(cls, pipeline: Pipeline, dataset: Dataset, analyses: list[Analysis], scores: list[Scores] | None) -> Self:
+        """From an analysis of each response, and perhaps its scores."""
+        common = dataset.encoded, dataset.source, dataset.notes, analyses[0].training.labels
+        pairs = list(zip_longest(analyses, scores or ()))
+        if len(pairs) == 1:
+            return cls(pipeline, *common, *pairs[0])
+        parts = (cls(Pipeline([("model", own.model)]), *common, own, score) for own, score in pairs)
+        return cls(pipeline, *common, parts=tuple(parts))
+
+    @property
+    def each(self) -> tuple["Findings", ...]:
+        return self.parts or (self,)
+
+    @property
+    def targets(self) -> list[str]:
+        return [own.analysis.target for own in self.each if own.analysis]
+
+    @property
+    def sharing(self) -> str:
+        return sharing(self.model, self.targets) if self.parts else ""
 
     @property
     def model(self) -> Any:
@@ -85,15 +117,28 @@ class Findings:
             "n_samples": self.X.shape[0],
             "n_features": int(np.prod(self.X.shape[1:])),
             "n_components": len(model.components_),
-            "coefficients": self._of_selected(self.coefficients.to_numpy()),
         }
+        if self.parts:
+            shares = dict(zip(self.targets, model.shares_indices_.tolist(), strict=True))
+            responses = {name: own.summary() for name, own in zip(self.targets, self.parts, strict=True)}
+            return summary | {
+                "found": self.sharing,
+                "shares_indices": shares,
+                "responses": responses,
+                "notes": self.notes,
+            }
+        summary["coefficients"] = self._of_selected(self.coefficients.to_numpy())
         if analysis is None:
             return summary | {"explained_variance_ratio": model.explained_variance_ratio_.tolist(), "notes": self.notes}
         scores = self.scores and {key: getattr(self.scores, key) for key in ("folds", "grouped", "model", "linear")}
         return summary | {
             "standardized_coefficients": self._of_selected(analysis.standardized),
             "target": analysis.target,
-            "task": "classification" if is_classifier(model) else "regression",
+            "task": "classification"
+            if is_classifier(model)
+            else "survival"
+            if analysis.scale.is_hazard
+            else "regression",
             "classes": model.classes_.tolist() if is_classifier(model) else None,
             "structure": model.structure_,
             "rank": model.rank_ and int(model.rank_),

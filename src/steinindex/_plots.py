@@ -17,6 +17,7 @@ from steinindex._inference.band import Band
 from steinindex._inference.effects import Effects
 from steinindex._inference.term_band import seen_numbers, term_table
 from steinindex._inference.training import Training
+from steinindex._survival_curves import curves_by_risk
 from steinindex._typing import Array
 from steinindex._wording import shortened
 
@@ -49,6 +50,9 @@ def link(
         for position in shown:
             middles, shares, _ = _binned(index, heights[:, position], weights)
             points.append(ax.scatter(middles, shares.clip(0, 1), s=16, color=_colour(position, model), zorder=3))
+    elif model.loss_ == "cox":  # a single row says too little of its hazard
+        shown, (middles, means, _) = {0: table}, _binned(index, heights, weights * _curvature(training)[band.rows])
+        points.append(ax.scatter(middles, means, s=16, color="0.45", zorder=3))
     else:
         shown, rows = {0: table}, _some_rows(weights)
         points.append(ax.scatter(index[rows], heights[rows], color="0.45", alpha=0.5, **_DOTS))
@@ -83,6 +87,7 @@ def surface(training: Training, outcome: str, axes: list[int], ax: Axes) -> Disp
         scale = {"cmap": "viridis", "vmin": heights[~far].min(), "vmax": heights[~far].max()}
     masked, opacity = np.ma.masked_array(heights, far), 0.3 if is_regions else 1
     mesh = ax.pcolormesh(grid[..., 0], grid[..., 1], masked, alpha=opacity, rasterized=True, **scale)
+    observed = model.link_(training.link_input[rows]) if model.loss_ == "cox" else observed
     dots = ax.scatter(seen[:, 0], seen[:, 1], 14, observed, edgecolors="w", linewidths=0.3, rasterized=True, **scale)
     colorbar = None if is_regions else ax.figure.colorbar(mesh, ax=ax)
     if colorbar is not None:
@@ -120,7 +125,11 @@ def term(effects: Effects, key: Any, target: str, level: float | None, ax: Axes)
     if len(lines) > 1:
         legend(ax, lines, model.classes_)
     name = shortened(target, 24)
-    scales = {"identity": name, "exp": f"log {name}", "softplus": f"{name} (softplus scale)"}
+    scales = {
+        "identity": "the log hazard" if model.loss_ == "cox" else name,
+        "exp": f"log {name}",
+        "softplus": f"{name} (softplus scale)",
+    }
     of_column = shortened(effects.training.column_labels[column])
     label(ax, of_column, f"added to {scales.get(model.link_.inverse_link, 'the log odds')}")
     return Display(ax, lines_=lines, bands_=bands, points_=points)
@@ -140,6 +149,8 @@ def residuals(training: Training, outcome: str, ax: Axes) -> Display:
     model, weights = training.model, training.task.likelihood.weights
     predicted = model.link_(training.link_input).reshape(len(weights), -1)
     errors, lines, points = training.observed.reshape(predicted.shape) - predicted, [], None
+    if is_survival := model.loss_ == "cox":
+        errors = errors * _curvature(training)[:, None]
     ax.axhline(0, color="0.7", linewidth=0.8)
     if not is_classifier(model):
         rows = _some_rows(weights)
@@ -149,8 +160,26 @@ def residuals(training: Training, outcome: str, ax: Axes) -> Display:
         lines.append(ax.errorbar(middles, means, 2 * spreads, fmt="o", markersize=4, color=_colour(position, model)))
     if len(lines) > 1:
         legend(ax, lines, model.classes_)
-    label(ax, f"predicted {shortened(outcome, 40)}", "observed − predicted")
+    label(ax, f"predicted {shortened(outcome, 40)}", "events − expected" if is_survival else "observed − predicted")
     return Display(ax, points_=points, means_=lines)
+
+
+def survival(training: Training, count: int, time: str, ax: Axes) -> Display:
+    curves, lines, predicted = list(curves_by_risk(training, count)), [], []
+    for number, curve in enumerate(curves):
+        colour = colormaps["plasma"](0.8 * number / max(len(curves) - 1, 1))
+        lines += ax.step(curve.times, curve.observed, where="post", color=colour)
+        predicted += ax.plot(curve.grid, curve.predicted, color=colour, linestyle="--", linewidth=1)
+    names = [f"group {number}" for number in range(1, len(curves) + 1)]
+    names = (
+        ["all"]
+        if len(curves) == 1
+        else ["lowest risk", *(["middle"] if len(curves) == 3 else names[1:-1]), "highest risk"]
+    )
+    legend(ax, lines, [f"{name} (n = {curve.size:,})" for name, curve in zip(names, curves, strict=True)])
+    ax.set(xlim=(0, None), ylim=(0, 1.03))
+    label(ax, shortened(time), "share without an event")
+    return Display(ax, lines_=lines, predicted_=predicted)
 
 
 def require_component(model: Any, component: int) -> None:
@@ -177,6 +206,12 @@ def named_rows(ax: Axes, names: Any) -> Array:
     ax.set_ylim(max(len(names), 1) - 0.4, -0.6)
     ax.axvline(0, color="0.7", linewidth=0.8)
     return places
+
+
+def _curvature(training: Training) -> Array:
+    """That by which a working η was made from each row's residual."""
+    eta = training.model.link_.linear_predictor(training.link_input)
+    return training.task.likelihood.expected_curvature(eta)[:, 0, 0]
 
 
 def _index_name(model: Any, component: int) -> str:

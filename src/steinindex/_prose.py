@@ -9,6 +9,8 @@ from sklearn.base import is_classifier
 from steinindex._analysis import LEADING, Analysis
 from steinindex._columns import NO_VALUE
 from steinindex._describe import what_was_found
+from steinindex._likelihoods import Cox, Likelihood
+from steinindex._typing import Array
 from steinindex._wording import counted, listed, number, p_text
 
 MOST_SENTENCES = 4  # on single effects
@@ -27,6 +29,7 @@ LOSSES = {
     "tweedie": "Tweedie quasi-likelihood, in which the variance is a power of the mean",
     "binomial": "binomial quasi-likelihood, for proportions",
     "log_loss": "logistic likelihood",
+    "cox": "Cox's partial likelihood, with Efron's rule for ties",
 }
 
 
@@ -94,7 +97,7 @@ def methods(analysis: Analysis) -> str:
     model, training, adjusted = analysis.model, analysis.training, analysis.adjusted_for
     weights, units, k = training.task.likelihood.weights, training.units, model.n_components_
     chosen = [column for column in analysis.terms if not adjusted[column]]
-    subject = SCALES[model.link_.inverse_link].format(analysis.target)
+    subject = "The log hazard" if analysis.scale.is_hazard else SCALES[model.link_.inverse_link].format(analysis.target)
     shape = "a straight-line" if training.task.link == "linear" and not training.is_kernel else "a smooth"
     indices = "one index, a weighted sum" if k == 1 else f"{k} indices, each a weighted sum"
     parts = [f"{shape} function of {indices} of the {_feature(analysis)}s"] * bool(k)
@@ -103,6 +106,8 @@ def methods(analysis: Analysis) -> str:
         f"{subject} was modelled on {counted(int(round(units.repeats.sum())), 'row')} as "
         f"{', plus '.join(parts) or 'a constant'}, by {LOSSES[model.loss_]} (steinindex {version('steinindex')})."
     ]
+    sentences += _of_follow_up(training.task.likelihood, units.repeats)
+    sentences += ["The indices were fitted to all the responses at once."] * bool(analysis.shares_indices and k)
     if adjusted.any():
         names = listed(analysis.names_of(np.flatnonzero(adjusted)), 20)
         sentences.append(f"It was adjusted for {names}, by a smooth curve for a number and by levels for a category.")
@@ -134,6 +139,19 @@ def methods(analysis: Analysis) -> str:
     return " ".join(sentences)
 
 
+def _of_follow_up(likelihood: Likelihood, repeats: Array) -> list[str]:
+    if not isinstance(likelihood, Cox):
+        return []
+    events, strata = round(float(repeats @ likelihood.y)), len(np.unique(likelihood.strata[repeats > 0]))
+    censored = counted(round(float(repeats.sum())) - events, "censored time")
+    return [
+        f"The data hold {counted(events, 'event')} and {censored}.",
+        *[f"Each of {strata:,} strata had a baseline hazard of its own."] * (strata > 1),
+        *["A row was at risk only after its time of entry."] * bool(np.isfinite(likelihood.entry).any()),
+        "Hazards were taken to be proportional over time, and censoring to say nothing of the risk.",
+    ]
+
+
 def comparison(analysis: Analysis, position: int) -> tuple[str, str] | None:
     """The two values of its column that a coefficient's effect compares, or None if the effect is per unit."""
     columns, design, column = analysis.training.task.columns, analysis.training.plain_design, analysis.owners[position]
@@ -147,6 +165,8 @@ def comparison(analysis: Analysis, position: int) -> tuple[str, str] | None:
 
 def measure(analysis: Analysis) -> str:
     """What an effect is, as the head of a column."""
+    if analysis.scale.is_ratio and analysis.scale.is_hazard:
+        return "hazard ratio"
     if analysis.scale.is_ratio:
         is_rate = analysis.has_exposure or analysis.model.loss_ in ("poisson", "negative_binomial")
         return "odds ratio" if analysis.scale.is_odds else "rate ratio" if is_rate else "ratio of means"
@@ -205,6 +225,8 @@ def _change(analysis: Analysis, row: Any, when: str, against: str = "") -> str:
         other = f" rather than {model.classes_[0]}" * ("class" in row)
         subject = f"The odds of {label}{other}" if analysis.scale.is_ratio else f"The probability of {label}"
         unit, factor = " percentage points", 100
+    if analysis.scale.is_hazard:
+        subject = "The hazard" if analysis.scale.is_ratio else "The log hazard"
     ends = np.array([row["lower"], row["upper"]])
     if analysis.scale.is_ratio:
         subject = f"The odds of {subject}" if analysis.scale.is_odds and not is_classifier(model) else subject

@@ -15,6 +15,7 @@ from sklearn.model_selection import GroupKFold, KFold, StratifiedGroupKFold, Str
 from sklearn.utils.parallel import Parallel, delayed
 from threadpoolctl import threadpool_limits
 
+from steinindex._estimators.survival_times import cox_likelihood
 from steinindex._findings import Scores
 from steinindex._tables import Dataset
 from steinindex._tables.memory import require_memory
@@ -28,7 +29,12 @@ BYTES_PER_CLASS = 7_000  # of each row, where that is more
 
 
 def fitted(model: Any, dataset: Dataset) -> Any:
-    per_row = {"y": dataset.y, "sample_weight": dataset.weights, "groups": dataset.groups, "exposure": dataset.exposure}
+    per_row = {
+        "y": dataset.named_y,
+        "sample_weight": dataset.weights,
+        "groups": dataset.groups,
+        "exposure": dataset.exposure,
+    }
     return model.fit(dataset.encoded, **{name: values for name, values in per_row.items() if values is not None})
 
 
@@ -52,10 +58,12 @@ def require_room_for_folds(dataset: Dataset, folds: int) -> None:
         require_memory(2 * dataset.encoded.nbytes, "Cross-validation", "Give --folds 0 to fit without it.")
 
 
-def cross_validate(model: Any, dataset: Dataset, folds: int, seed: int, advance: Callable[[], Any]) -> Scores | None:
-    """Each fold learns everything again, the filling of gaps included. None, with a note, if that fails."""
+def cross_validate(
+    model: Any, dataset: Dataset, folds: int, seed: int, advance: Callable[[], Any]
+) -> list[Scores] | None:
+    """For each response. A fold learns everything again, the filling of gaps included. None and a note on failure."""
     models, threads = [model, linear_like(model)], 1 + (dataset.encoded.size >= ENTRIES_FOR_THREADS)
-    classes, predicted, tests = np.unique(np.asarray(dataset.y)), [], []
+    classes, predicted, tests = np.unique(np.asarray(dataset.y) if dataset.classify else []), [], []
     try:
         with warnings.catch_warnings(), threadpool_limits(1), Parallel(threads, backend="threading") as together:
             warnings.simplefilter("ignore")  # those that matter were raised by the fit to all rows
@@ -70,13 +78,30 @@ def cross_validate(model: Any, dataset: Dataset, folds: int, seed: int, advance:
     predictions, dataset = np.concatenate(predicted, axis=1), replace(dataset, **pooled)  # type: ignore[arg-type]
     if dataset.exposure is not None:
         predictions *= dataset.exposure[:, None]
-    ours, linear = predictions if dataset.classify else predictions[:, :, 0]
-    return Scores(len(tests), dataset.groups is not None, _measures(ours, dataset), _measures(linear, dataset))
+    if dataset.is_survival:
+        numbers = np.repeat(np.arange(len(tests)), [len(np.asarray(test.y)) for test in tests])
+        measures = [[{"concordance": _concordance(own[:, 0], dataset, numbers)} for own in predictions]]
+    elif dataset.classify:
+        measures = [[_measures(own, dataset) for own in predictions]]
+    else:
+        measures = [
+            _in_seen_rows(own, dataset, y)
+            for own, y in zip(predictions.T.mT, np.atleast_2d(np.asarray(dataset.y).T), strict=True)
+        ]
+    if not np.isfinite([list(own.values()) for pair in measures for own in pair]).all():
+        dataset.notes.append("There is no cross-validated score, as the folds have too few rows to compare.")
+        return None
+    return [Scores(len(tests), dataset.groups is not None, *pair) for pair in measures]
+
+
+def error_measure(scores: Scores) -> str:
+    """That by which a model is compared with the linear one."""
+    return next(name for name in ("r2", "log_loss", "concordance") if name in scores.model)
 
 
 def trails_linear(scores: Scores, model: Any) -> bool:
     """Whether the held-out error is far above the linear model's. A constant trails only one that beats the mean."""
-    ours, linear = (1 - own["r2"] if "r2" in own else own["log_loss"] for own in (scores.model, scores.linear))
+    ours, linear = (own.get("log_loss", 1 - own[error_measure(scores)]) for own in (scores.model, scores.linear))
     is_far = ours > max(FAR_RATIO * linear, linear + FAR_MARGIN)
     return is_far and (model.support_.any() or scores.linear.get("r2", 1.0) > 0)
 
@@ -93,10 +118,11 @@ def linear_like(model: Any) -> Any:
 
 def _splits(dataset: Dataset, folds: int, seed: int) -> list[tuple[Array, Array]]:
     y, groups = np.asarray(dataset.y), dataset.groups
+    y = y["event"] if dataset.is_survival else y
     folds = min(folds, len(y) if groups is None else len(np.unique(groups)))
     if folds < 2:
         raise ValueError("all rows are in one group.")
-    stratify = dataset.classify and np.unique(y, return_counts=True)[1].max() >= folds
+    stratify = (dataset.classify or dataset.is_survival) and np.unique(y, return_counts=True)[1].max() >= folds
     kinds = (StratifiedKFold, KFold) if groups is None else (StratifiedGroupKFold, GroupKFold)
     splits = kinds[not stratify](folds, shuffle=True, random_state=seed).split(y, y, groups)
     return [(train, test) for train, test in splits if len(test)]
@@ -124,8 +150,10 @@ def _on_rows(dataset: Dataset, rows: Array) -> Dataset:
 
 
 def _held_out(model: Any, training: Dataset, test: Dataset, classes: Array) -> Array:
-    """A column of means, or of probabilities for each class of the whole data set."""
+    """A column of means for each response, of risks, or of probabilities for each class of the whole data set."""
     y, n = np.asarray(training.y), test.encoded.shape[0]
+    if training.is_survival or y.ndim > 1:
+        return fitted(clone(model), training).predict(test.encoded).reshape(n, -1)
     seen = np.unique(y if training.weights is None else y[training.weights > 0])
     if not training.classify:
         if len(seen) == 1 and training.exposure is None:
@@ -136,6 +164,22 @@ def _held_out(model: Any, training: Dataset, test: Dataset, classes: Array) -> A
         fold = fitted(clone(model), training)
         seen, probabilities = fold.classes_, fold.predict_proba(test.encoded)
     return probabilities @ (seen[:, None] == classes)
+
+
+def _concordance(risk: Array, dataset: Dataset, folds: Array) -> float:
+    """Over the pairs within each fold, since the risks of two models have no common zero."""
+    weights = np.ones(len(risk)) if dataset.weights is None else dataset.weights
+    likelihood = cox_likelihood(np.asarray(dataset.y), weights)
+    return replace(likelihood, strata=likelihood.strata * (folds.max() + 1) + folds).risk_sets.concordance(
+        risk, weights
+    )
+
+
+def _in_seen_rows(predictions: Array, dataset: Dataset, y: Array) -> list[dict[str, float]]:
+    """The measures of each model's predictions of one response, which may have gaps."""
+    seen, dataset = ~np.isnan(y), replace(dataset, y=y)
+    dataset = replace(dataset, **{name: getattr(dataset, name)[seen] for name in _per_row(dataset)})
+    return [_measures(own[seen], dataset) for own in predictions]
 
 
 def _measures(predictions: Array, dataset: Dataset) -> dict[str, float]:

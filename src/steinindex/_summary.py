@@ -10,9 +10,9 @@ import pandas as pd
 
 from steinindex import _prose
 from steinindex._analysis import MOST_LISTED, Analysis
-from steinindex._describe import members_of
+from steinindex._describe import members_of, sharing, target_name
 from steinindex._estimators.validation import require_share
-from steinindex._inference.training import Training
+from steinindex._inference.responses import Trainings, stacked
 from steinindex._wording import counted, listed, number, p_text, shortened
 
 WIDTH = 100  # of wrapped text
@@ -92,7 +92,7 @@ def summary(
     y: Any,
     *,
     level: float = 0.95,
-    scale: str = "response",
+    scale: str | None = None,
     sample_weight: Any = None,
     groups: Any = None,
     exposure: Any = None,
@@ -105,7 +105,7 @@ def summary(
     Parameters
     ----------
     model, X, y, level, scale, sample_weight, groups, exposure
-        As for `effects`.
+        As for `effects`. The scale is "ratio" for survival, and otherwise "response", unless it is given.
 
     Returns
     -------
@@ -122,8 +122,21 @@ def summary(
     True
     """
     require_share("level", level)
-    training, target = Training.of(model, X, y, sample_weight, groups, exposure), str(getattr(y, "name", None) or "y")
-    return summary_of(Analysis.of(training, target, scale_name=scale, level=level, has_exposure=exposure is not None))
+    trainings = Trainings.of(model, X, y, sample_weight, groups, exposure)
+    options: dict[str, Any] = {"scale_name": scale, "level": level, "has_exposure": exposure is not None}
+    analyses = Analysis.of_each(trainings, target_name(trainings.model, y), **options)
+    if not trainings.names:
+        return summary_of(analyses[0])
+    opening, each = sharing(trainings.model, [own.target for own in analyses]), list(map(summary_of, analyses))
+    effects = stacked([(name, own.effects) for name, own in zip(trainings.names, each, strict=True)])
+    parts = [part for analysis, own in zip(analyses, each, strict=True) for part in (heading(analysis), *own._parts)]
+    findings, methods = [line for own in each for line in own.findings], "\n\n".join(own.methods for own in each)
+    return Summary(effects.reset_index(drop=True), [opening, *findings], methods, [opening, *parts])
+
+
+def heading(analysis: Analysis) -> str:
+    """Of the part on one of several responses."""
+    return f"== {analysis.target} =="
 
 
 def summary_of(analysis: Analysis) -> Summary:

@@ -1,6 +1,7 @@
 """Pictures of fitted models. Each function draws on `ax`, or on a new figure, and returns what it drew.
 
-A model may be a Pipeline that ends in the estimator. Further keywords are `sample_weight`, `groups` and `exposure`.
+A model may be a Pipeline that ends in the estimator. Further keywords are `sample_weight`, `groups` and `exposure`,
+and `response` to choose one of several.
 
 Examples
 --------
@@ -20,15 +21,26 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 
 from steinindex import _plots
-from steinindex._describe import outcome_of
-from steinindex._estimators.validation import require_share
+from steinindex._describe import outcome_of, target_name
+from steinindex._estimators.validation import require_count, require_share
 from steinindex._inference.band import Band
 from steinindex._inference.effects import Effects
 from steinindex._inference.training import Training, coefficient_labels, last_step
 from steinindex._plots import Display
 from steinindex._solvers.unfolding import square_unfolding
 
-__all__ = ["Display", "coefficients", "credible_sets", "heat_map", "link", "loadings", "residuals", "surface", "term"]
+__all__ = [
+    "Display",
+    "coefficients",
+    "credible_sets",
+    "heat_map",
+    "link",
+    "loadings",
+    "residuals",
+    "surface",
+    "survival",
+    "term",
+]
 
 _MOST_SETS = 12  # in a legend
 
@@ -83,7 +95,9 @@ def term(
     """
     if level is not None:
         require_share("level", level)
-    return _plots.term(Effects(Training.of(model, X, y, **per_row)), column, _name(y), level, _axes(ax))
+    training = Training.of(model, X, y, **per_row)
+    name = target_name(training.model, y, per_row.get("response"))
+    return _plots.term(Effects(training), column, name, level, _axes(ax))
 
 
 def coefficients(table: pd.DataFrame, *, component: int = 0, top: int = 20, ax: Axes | None = None) -> Display:
@@ -146,6 +160,15 @@ def residuals(model: Any, X: Any, y: Any, *, ax: Axes | None = None, **per_row: 
     return _plots.residuals(training, _outcome(training.model, y, per_row), _axes(ax))
 
 
+def survival(model: Any, X: Any, y: Any, *, n_groups: int = 3, ax: Axes | None = None, **per_row: Any) -> Display:
+    """Kaplan and Meier's curves (`lines_`) for groups of rising risk, with the model's mean curves (`predicted_`).
+
+    The groups are of equal size, and pool any strata. The rows may be new ones; on its own, a model looks too good.
+    """
+    require_count("n_groups", n_groups)
+    return _plots.survival(Training.of(model, X, y, **per_row), n_groups, "time", _axes(ax))
+
+
 def loadings(model: Any, *, component: int = 0, top: int = 30, ax: Axes | None = None) -> Display:
     """The `top` nonzero entries of a component of `RobustSparsePCA`, or of any other estimator, as `bars_`."""
     model, _, names = last_step(model)
@@ -166,9 +189,5 @@ def _axes(ax: Axes | None) -> Axes:
     return pyplot.subplots(layout="constrained")[1]
 
 
-def _name(y: Any) -> str:
-    return str(getattr(y, "name", None) or "y")
-
-
 def _outcome(model: Any, y: Any, per_row: dict[str, Any]) -> str:
-    return outcome_of(model, _name(y), per_row.get("exposure") is not None)
+    return outcome_of(model, target_name(model, y, per_row.get("response")), per_row.get("exposure") is not None)

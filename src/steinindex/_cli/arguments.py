@@ -59,6 +59,10 @@ def parse(argv: Sequence[str] | None) -> argparse.Namespace:
         command.error("--samples chooses among the columns of a table with variables in rows; give --transpose too")
     if arguments.command == "fit" and arguments.groups and arguments.independent:
         command.error("give --groups or --independent, not both")
+    if arguments.command == "fit" and (arguments.entry or arguments.strata) and not arguments.event:
+        command.error("--entry and --strata are for survival times; give --event too")
+    if arguments.command == "fit" and arguments.event and (arguments.task or arguments.loss or arguments.exposure):
+        command.error("--event fits survival times, to which --task, --loss and --exposure do not apply")
     return arguments
 
 
@@ -76,7 +80,8 @@ def _with_codes_attached(words: Sequence[str]) -> list[str]:
 def _fit(parser: argparse.ArgumentParser) -> None:
     parser.usage = "%(prog)s TABLE --target COLUMN [--out DIR] [--json] [options]"
     parser.add_argument("table", type=_path, metavar="TABLE", help=TABLE_HELP)
-    parser.add_argument("--target", metavar="COLUMN", help="what to explain: a column, or a file that holds it")
+    target = "what to explain: a column, several as a,b or with *, or a file that holds it"
+    parser.add_argument("--target", action="append", metavar="COLUMN", help=target)
     parser.add_argument(
         "--target-file", type=_path, metavar="FILE", help="a second file with --target, and perhaps covariates"
     )
@@ -97,6 +102,11 @@ def _fit(parser: argparse.ArgumentParser) -> None:
         "--baseline", type=_baseline, action="extend", nargs="+", default=[], metavar="COLUMN=LEVEL", help=baseline
     )
 
+    add = parser.add_argument_group("survival", "With --event, the target is a time that may be censored.").add_argument
+    add("--event", metavar="COLUMN[=CODE]", help="says whether the time is that of an event; 1, true or yes by default")
+    add("--entry", metavar="COLUMN", help="the time after which each row was at risk")
+    add("--strata", metavar="COLUMN", help="each value has a baseline hazard of its own")
+
     add = parser.add_argument_group("model").add_argument
     add("--task", choices=["regression", "classification"], help="default: classes if the target is text or two-valued")
     add("--n-components", type=_count, metavar="K", help="the number of indices (default: chosen)")
@@ -108,8 +118,7 @@ def _fit(parser: argparse.ArgumentParser) -> None:
     add(
         "--scale",
         choices=["response", "ratio"],
-        default="response",
-        help="effects as changes, or as odds or rate ratios",
+        help="effects as changes, or as odds, rate or hazard ratios (default: changes, but ratios for survival)",
     )
     add("--loss", choices=LOSSES, metavar="NAME", help=f"for regression: {', '.join(LOSSES)}")
     add(
@@ -134,6 +143,9 @@ def _predict(parser: argparse.ArgumentParser) -> None:
     )
     interval = "add the ends of an interval that holds a new value with this probability (default: 0.9)"
     parser.add_argument("--interval", type=_level, nargs="?", const=0.9, metavar="LEVEL", help=interval)
+    times = "for a model of survival, add the chance of no event by each of these times"
+    parser.add_argument("--times", type=_times, metavar="T1,T2,...", help=times)
+    parser.add_argument("--strata", metavar="COLUMN", help="the stratum of each row (default: as in the fit)")
     parser.add_argument(
         "--covariates", type=_path, metavar="FILE", help="a second file with further columns, such as a sample sheet"
     )
@@ -229,6 +241,16 @@ def _level(text: str) -> float:
     if not 0 < level < 1:
         raise argparse.ArgumentTypeError(f"expected a probability, such as 0.9 or 90%; got {text!r}")
     return level
+
+
+def _times(text: str) -> list[float]:
+    try:
+        times = [float(part) for part in text.split(",")]
+    except ValueError:
+        times = [math.nan]
+    if not all(0 <= time < math.inf for time in times):
+        raise argparse.ArgumentTypeError(f"expected times of 0 or more, such as 365,1825; got {text!r}")
+    return list(dict.fromkeys(times))
 
 
 def _baseline(text: str) -> tuple[str, str]:

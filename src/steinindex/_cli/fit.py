@@ -1,7 +1,9 @@
 """`steinindex fit`."""
 
 from argparse import Namespace
+from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -16,8 +18,10 @@ from steinindex._cli.results import COMMON_FILES, Files, csv_bytes, deliver, fin
 from steinindex._cli.text import fit_text
 from steinindex._dependence import blocked_in_time, grouped_by_identifier
 from steinindex._findings import MEASURES, Findings, Scores
+from steinindex._inference.responses import stacked
 from steinindex._scoring import (
     cross_validate,
+    error_measure,
     fitted,
     linear_like,
     require_room_for_folds,
@@ -25,13 +29,14 @@ from steinindex._scoring import (
     trails_linear,
 )
 from steinindex._tables import Dataset, dataset_from, read_table
+from steinindex._tables.names import expand
 from steinindex._tables.table import Table
 from steinindex._wording import listed
 
 FORM_OPTIONS = ("n_components", "n_nonzero", "rank", "structure", "link", "positive")
 
 
-def _coefficients(findings: Findings) -> bytes:
+def _coefficients(findings: Findings) -> pd.DataFrame:
     """Every feature that prediction uses, and not only the short list."""
     model, analysis = findings.model, findings.analysis
     assert analysis is not None
@@ -45,12 +50,17 @@ def _coefficients(findings: Findings) -> bytes:
         own = analysis.weights.query("component == @a")[["estimate", "std_error", "lower", "upper", "p_value"]]
         columns |= {f"{name}_{a + 1}": values.to_numpy() for name, values in own.items() if values.notna().any()}
     columns["p_feature"] = analysis.weights["p_feature"].to_numpy()[: len(owners)]
-    return csv_bytes(pd.DataFrame(columns)[(model.support_ | model.selected_).ravel()[owners]])
+    return pd.DataFrame(columns)[(model.support_ | model.selected_).ravel()[owners]]
 
 
-def _effects(findings: Findings) -> bytes:
+def _effects(findings: Findings) -> pd.DataFrame:
     assert findings.analysis is not None
-    return csv_bytes(findings.analysis.effects)
+    return findings.analysis.effects
+
+
+def _csv(table: Callable[[Findings], pd.DataFrame], findings: Findings) -> bytes:
+    tables = [(name, table(own)) for name, own in zip(findings.targets, findings.each, strict=True)]
+    return csv_bytes(stacked(tables) if findings.parts else tables[0][1])
 
 
 def _report(findings: Findings) -> bytes:
@@ -59,10 +69,15 @@ def _report(findings: Findings) -> bytes:
     return report_html(findings).encode()
 
 
-FILES: Files = COMMON_FILES | {"effects.csv": _effects, "coefficients.csv": _coefficients, "report.html": _report}
+FILES: Files = COMMON_FILES | {
+    "effects.csv": partial(_csv, _effects),
+    "coefficients.csv": partial(_csv, _coefficients),
+    "report.html": _report,
+}
 
 
 def run(arguments: Namespace) -> None:
+    arguments.target, *arguments.further_targets = arguments.target or [None]
     if arguments.target_file is None and Path(arguments.target).suffix and Path(arguments.target).is_file():
         arguments.target_file, arguments.target = Path(arguments.target), None
     if arguments.out is not None:
@@ -71,8 +86,12 @@ def run(arguments: Namespace) -> None:
     # disable=None shows the bar on a terminal alone, and the delay spares quick jobs.
     with tqdm(desc="Reading", total=3 + arguments.folds, disable=None, delay=0.5, leave=False, unit="step") as bar:
         table, dataset = _dataset(arguments)
-        if arguments.scale == "ratio" and not dataset.classify and np.ptp(np.sign(np.asarray(dataset.y))) == 2:
-            raise ValueError(f"--scale ratio needs classes or one sign, but {dataset.target!r} has both signs.")
+        if arguments.scale == "ratio" and not (dataset.classify or dataset.is_survival):
+            for name, y in zip(
+                dataset.targets or [dataset.target], np.atleast_2d(np.asarray(dataset.y).T), strict=True
+            ):
+                if (y < 0).any() and (y > 0).any():
+                    raise ValueError(f"--scale ratio needs classes or one sign, but {name!r} has both signs.")
         require_room_to_fit(dataset)
         require_room_for_folds(dataset, arguments.folds)
         bar.set_description("Fitting", refresh=False)
@@ -83,16 +102,15 @@ def run(arguments: Namespace) -> None:
         scores = (
             cross_validate(model, dataset, arguments.folds, arguments.seed, bar.update) if arguments.folds else None
         )
-        if scores and trails_linear(scores, model):
+        if scores and all(trails_linear(own, model) for own in scores):
             model, scores, notes = _linear_instead(arguments, dataset, model, scores, notes)
-        if scores and scores.model.get("r2", 1.0) <= 0 and model.support_.any():
+        if scores and all(own.model.get("r2", 1.0) <= 0 for own in scores) and model.support_.any():
             notes.append(
                 "On held-out rows the model does no better than a mean, so what it has found may well be chance."
             )
         dataset.notes.extend(notes)
         bar.set_description("Measuring effects")
-        findings = findings_of(dataset, model, column_names(dataset, table.features), arguments.scale)
-        findings = replace(findings, scores=scores)
+        findings = findings_of(dataset, model, column_names(dataset, table.features), arguments.scale, scores)
         text = fit_text(findings)
     deliver(findings, text, with_feature_names(FILES, model, table.features), arguments)
 
@@ -118,11 +136,13 @@ def _fitted_with_groups(arguments: Namespace, dataset: Dataset, table: Table) ->
 
 
 def _linear_instead(
-    arguments: Namespace, dataset: Dataset, model: Any, scores: Scores, notes: list[str]
-) -> tuple[Any, Scores, list[str]]:
+    arguments: Namespace, dataset: Dataset, model: Any, scores: list[Scores], notes: list[str]
+) -> tuple[Any, list[Scores], list[str]]:
     """A model whose form the user has fixed is kept all the same."""
-    measure = "r2" if "r2" in scores.model else "log_loss"
-    gap = f"{MEASURES[measure]} {scores.model[measure]:.3f} against {scores.linear[measure]:.3f}"
+    measure = error_measure(scores[0])
+    gap = f"{MEASURES[measure]} " + listed(
+        f"{own.model[measure]:.3f} against {own.linear[measure]:.3f}" for own in scores
+    )
     if fixed := [name for name in FORM_OPTIONS if getattr(arguments, name) not in (None, "auto")]:
         options = listed(f"--{name.replace('_', '-')}" for name in fixed)
         notes.append(f"This model predicts held-out rows far worse than the linear one ({gap}); try without {options}.")
@@ -132,16 +152,22 @@ def _linear_instead(
         f"The model that the search chose predicted held-out rows far worse than the linear one ({gap}), "
         "so the linear one is shown and saved."
     )
-    return model, replace(scores, model=scores.linear), notes
+    return model, [replace(own, model=own.linear) for own in scores], notes
 
 
 def _dataset(arguments: Namespace) -> tuple[Table, Dataset]:
     expected = [arguments.target if arguments.target_file is None else None, arguments.id]
     arguments.categorical += [column for column, _ in arguments.baseline]
-    options = read_options(arguments, expected, verbatim=[arguments.id, arguments.groups, *arguments.categorical])
+    options = read_options(
+        arguments, expected, verbatim=[arguments.id, arguments.groups, arguments.strata, *arguments.categorical]
+    )
     table, target_table = read_table(arguments.table, options), None
     if arguments.target_file is not None:
         target_table = read_beside(table, arguments.target_file, options, arguments.target)
+    typed = filter(None, [arguments.target, *arguments.further_targets])
+    arguments.target, *arguments.further_targets = dict.fromkeys(expand(typed, (target_table or table).names)) or [None]
+    if arguments.further_targets and (arguments.event or arguments.task == "classification"):
+        raise ValueError("Several targets must all be numbers. Survival times and classes take one --target.")
     return table, dataset_from(table, roles_of(arguments), target_table)
 
 
@@ -155,4 +181,4 @@ def _estimator(arguments: Namespace, dataset: Dataset) -> Any:
         settings["weight_kind"] = "frequency"
     settings |= {name: list(own) for name in ("always_include", "adjust_for") if (own := getattr(dataset, name))}
     kind = steinindex.IndexClassifier if dataset.classify else steinindex.IndexRegressor
-    return kind(random_state=arguments.seed, **settings)
+    return (steinindex.IndexSurvival if dataset.is_survival else kind)(random_state=arguments.seed, **settings)

@@ -20,6 +20,7 @@ from steinindex._tables.joining import join_columns
 from steinindex._tables.names import match_names
 from steinindex._tables.new_rows import covariates_for, name_by_order, plain_covariates
 from steinindex._tables.table import Table
+from steinindex._tables.values import level_key
 from steinindex._typing import Array
 from steinindex._writing import write_together
 
@@ -33,7 +34,8 @@ def run(arguments: Namespace) -> None:
         model, preparer = model[1:], model[0]
     origin = (preparer and preparer.origin) or {}
 
-    verbatim = [arguments.id or origin.get("id"), *((preparer and preparer.levels) or ())]
+    strata = arguments.strata or origin.get("strata")
+    verbatim = [arguments.id or origin.get("id"), strata, *((preparer and preparer.levels) or ())]
     options = read_options(arguments, preparer.columns[:20] if preparer else [], verbatim)
     if preparer and preparer.spelling:
         missing = (*options.spelling.missing, *preparer.spelling.missing)
@@ -50,9 +52,14 @@ def run(arguments: Namespace) -> None:
         X = covariates_for(table, preparer) if preparer else plain_covariates(table, model)
         results = _results(model, X)
         if exposure is not None:
-            results["rate"], results["prediction"] = results["prediction"], results["prediction"] * exposure
+            rates = results[_columns(model, "prediction")].to_numpy()
+            results[_columns(model, "rate")], results[_columns(model, "prediction")] = rates, rates * exposure[:, None]
         if arguments.interval is not None:
-            results[["lower", "upper"]] = _intervals(model, X, arguments.interval, exposure)
+            ends = _intervals(model, X, arguments.interval, exposure)
+            results[_columns(model, "lower", "upper")] = ends.reshape(len(ends), -1)
+        if arguments.times is not None:
+            names = [f"survival_{time:.12g}" for time in arguments.times]
+            results[names] = _survival(model, X, arguments.times, table, strata)
     usual = origin.get("id") if preparer else table.identifier
     if arguments.id or (usual and match_names([usual], table.names)):
         identifiers = table.identifiers(table.find(arguments.id or str(usual), "--id"))
@@ -71,10 +78,32 @@ def component_columns(values: Array) -> pd.DataFrame:
     return pd.DataFrame(np.asarray(values)).rename(columns=lambda axis: f"component_{axis + 1}")
 
 
+def _columns(model: Any, *kinds: str) -> list[str]:
+    """Their names. Several responses have each kind once."""
+    responses = getattr(last_step(model)[0], "estimators_", None)
+    return [f"{kind}_{name}" for name in responses for kind in kinds] if responses else list(kinds)
+
+
+def _survival(model: Any, X: Any, times: list[float], table: Table, strata: str | None) -> Array:
+    estimator, X, _ = last_step(model, X)
+    if not hasattr(estimator, "predict_survival"):
+        raise ValueError("--times is for a model of survival, fitted with --event.")
+    if None in estimator.baselines_:
+        return estimator.predict_survival(X, times)
+    if strata is None:
+        raise ValueError("The model has strata. Say which column holds them, with --strata.")
+    # A file holds text, and a model from Python may have had numbers.
+    labels = {str(label): label for label in estimator.baselines_}
+    labels = {level_key(text): label for text, label in labels.items()} | labels
+    given = per_row_values(table, table.find(strata, "--strata"), "strata").tolist()
+    return estimator.predict_survival(X, times, [labels.get(own, labels.get(level_key(own), own)) for own in given])
+
+
 def _results(model: Any, X: Any) -> pd.DataFrame:
     if not hasattr(model, "predict"):
         return component_columns(model.transform(X))
-    results = pd.DataFrame({"prediction": model.predict(X)})
+    is_survival = hasattr(last_step(model)[0], "predict_survival")
+    results = pd.DataFrame(model.predict(X), columns=["risk"] if is_survival else _columns(model, "prediction"))
     if hasattr(model, "predict_proba"):
         results[[f"probability_{label}" for label in model.classes_]] = model.predict_proba(X)
     return results
@@ -83,13 +112,15 @@ def _results(model: Any, X: Any) -> pd.DataFrame:
 def _intervals(model: Any, X: Any, level: float, exposure: Array | None) -> Array:
     estimator, X, _ = last_step(model, X)
     if not hasattr(estimator, "predict_interval"):
-        raise ValueError("--interval is for a model of a number. A model of classes gives their probabilities.")
+        raise ValueError(
+            "--interval is for a model of a number. Classes get probabilities, and survival takes --times."
+        )
     return estimator.predict_interval(X, level, exposure)
 
 
 def _exposure(table: Table, name: str | None, model: Any) -> Array | None:
     if not name:
         return None
-    if getattr(model[-1] if isinstance(model, Pipeline) else model, "loss_", None) not in SCALING_LOSSES:
+    if not np.isin(getattr(last_step(model)[0], "loss_", ""), SCALING_LOSSES).all():
         raise ValueError("--exposure is for a model of counts, fitted with --exposure or --loss poisson.")
     return per_row_values(table, table.find(name, "--exposure"), "exposure")

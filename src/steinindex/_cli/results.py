@@ -12,8 +12,8 @@ import pandas as pd
 from sklearn.pipeline import Pipeline
 
 from steinindex._analysis import Analysis
-from steinindex._findings import Findings
-from steinindex._inference.training import Training
+from steinindex._findings import Findings, Scores
+from steinindex._inference.responses import Trainings
 from steinindex._model_files import model_bytes
 from steinindex._tables import Dataset, csv_text
 from steinindex._warnings import NoSignalWarning
@@ -47,17 +47,18 @@ def warnings_as_notes(notes: list[str]) -> Iterator[None]:
     notes += dict.fromkeys(" ".join(str(warning.message).split()) for warning in caught)
 
 
-def findings_of(dataset: Dataset, model: Any, names: list[str], scale: str = "response") -> Findings:
+def findings_of(
+    dataset: Dataset, model: Any, names: list[str], scale: str | None = None, scores: list[Scores] | None = None
+) -> Findings:
     """`names` are those of the input columns."""
     steps = [("model", model)] if dataset.preparer is None else [("prepare", dataset.preparer), ("model", model)]
-    analysis = None
-    if dataset.target is not None:
-        training = Training.of(model, dataset.encoded, dataset.y, dataset.weights, dataset.groups, dataset.exposure)
-        analysis = Analysis.of(
-            training, dataset.target, names, scale_name=scale, has_exposure=dataset.exposure is not None
-        )
-        names = analysis.training.labels
-    return Findings(Pipeline(steps), dataset.encoded, dataset.source, dataset.notes, names, analysis)
+    if dataset.target is None:
+        return Findings(Pipeline(steps), dataset.encoded, dataset.source, dataset.notes, names)
+    trainings = Trainings.of(model, dataset.encoded, dataset.y, dataset.weights, dataset.groups, dataset.exposure)
+    analyses = Analysis.of_each(
+        trainings, dataset.target, names, scale_name=scale, has_exposure=dataset.exposure is not None
+    )
+    return Findings.of(Pipeline(steps), dataset, analyses, scores)
 
 
 def deliver(findings: Findings, text: str, files: Files, arguments: Namespace) -> None:

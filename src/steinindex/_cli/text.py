@@ -3,18 +3,22 @@
 import numpy as np
 
 from steinindex._findings import Findings
-from steinindex._summary import Table, summary_of, wrapped
+from steinindex._summary import Table, heading, summary_of, wrapped
 from steinindex._wording import counted, listed
 
 MOST_ROWS = 30
 
 
 def fit_text(findings: Findings) -> str:
-    model, analysis = findings.model, findings.analysis
-    assert analysis is not None
+    model, targets = findings.model, findings.targets
     classes = f" (classes {listed(model.classes_)})" if hasattr(model, "classes_") else ""
-    parts = [f"{findings.opening}; target {analysis.target!r}{classes}", _notes(findings), str(summary_of(analysis))]
-    return _joined(parts + ([findings.scores.table.text()] if findings.scores else []))
+    opening = f"{findings.opening}; target{'s' * (len(targets) > 1)} {listed(map(repr, targets))}{classes}"
+    parts = [opening, _notes(findings), wrapped(findings.sharing)]
+    for own in findings.each:
+        assert own.analysis is not None
+        parts += [heading(own.analysis) * bool(findings.parts), str(summary_of(own.analysis))]
+        parts += [own.scores.table.text()] if own.scores else []
+    return _joined(parts)
 
 
 def pca_text(findings: Findings) -> str:

@@ -1,8 +1,10 @@
 """What the index estimators share: parameters, the call to the search, and fitted attributes."""
 
 import warnings
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -19,10 +21,12 @@ from steinindex._design.reading import Reading
 from steinindex._estimators.planning import adjusted_for, folds_for, forced_columns, plan_for
 from steinindex._estimators.projection import Projection
 from steinindex._estimators.validation import as_evidence, encoded_design, require_rows
-from steinindex._likelihoods import Likelihood, Response
+from steinindex._likelihoods import Likelihood, Quasi, Response
 from steinindex._search.additive import adjusting_terms
+from steinindex._search.heldout import Folds
 from steinindex._search.search import Result, search
 from steinindex._search.spread import fitted_spread
+from steinindex._search.structured import Plan
 from steinindex._search.task import Task
 from steinindex._solvers.unfolding import square_unfolding
 from steinindex._threads import one_blas_thread
@@ -33,6 +37,19 @@ from steinindex.densities._resolve import is_auto, resolve
 
 LEAST_ROWS = 5
 LINK_PART = "(link)"  # its column in `predict_terms`
+
+
+class Setting(NamedTuple):
+    """What a search starts from."""
+
+    task: Task
+    whole: Design  # the task's, before any columns were taken out of it
+    outliers: Outliers
+    plan: Plan
+    folds: Folds
+
+    def search(self, response: Response | None, announce: Callable[[str], None]) -> Result:
+        return search(self.task, response, self.outliers, self.plan, self.folds, announce)
 
 
 class IndexModel(Projection):
@@ -158,7 +175,17 @@ class IndexModel(Projection):
 
     def _fit(self, design: Design, likelihood: Likelihood, response: Response | None, groups: Any) -> Result:
         """Run the search from this likelihood, and store what it found."""
-        seed = int(check_random_state(self.random_state).randint(2**31))
+        with self._working() as announce:
+            setting = self._setting(design, likelihood, likelihood.y if response is None else response.y, groups)
+            result = setting.search(response, announce)
+            cautions = self._finish(result, response, setting, announce)
+        for caution in cautions:
+            warnings.warn(caution, stacklevel=4)
+        return result
+
+    @contextmanager
+    def _working(self) -> Iterator[Callable[[str], None]]:
+        """Sets the threads, and gives a function that is told of each stage."""
         with (
             one_blas_thread(None if self.n_jobs is None else effective_n_jobs(self.n_jobs)),
             tqdm(disable=not self.verbose, leave=False, unit=" stages") as bar,
@@ -168,21 +195,26 @@ class IndexModel(Projection):
                 bar.set_description(stage, refresh=False)
                 bar.update()
 
-            outliers = Outliers.of(design)
-            task, whole = self._task(design, outliers, likelihood)
-            plan = plan_for(self, task)
-            folds = folds_for(self, task, likelihood.y if response is None else response.y, groups, seed)
-            result = search(task, response, outliers, plan, folds, announce)
-            if response is not None:
-                announce("measuring the spread")
-                self._spread = fitted_spread(result, response, task, whole, folds)
-        if (found := result.model.directions.shape[1]) < plan.fewest_indices:
-            raise ValueError(
-                f"The data hold only {found} distinct directions, fewer than {plan.fewest_indices} asked for."
-            )
-        _warn(result, task, outliers)
-        self._store(result, design.sample_shape)
-        return result
+            yield announce
+
+    def _setting(self, design: Design, likelihood: Likelihood, y: Array, groups: Any) -> Setting:
+        """The folds are balanced in `y`."""
+        seed, outliers = int(check_random_state(self.random_state).randint(2**31)), Outliers.of(design)
+        task, whole = self._task(design, outliers, likelihood)
+        return Setting(task, whole, outliers, plan_for(self, task), folds_for(self, task, y, groups, seed))
+
+    def _finish(
+        self, result: Result, response: Response | None, setting: Setting, announce: Callable[[str], None]
+    ) -> list[Warning]:
+        """Store the result, and return what to warn of."""
+        if (found := result.model.directions.shape[1]) < (fewest := setting.plan.fewest_indices):
+            raise ValueError(f"The data hold only {found} distinct directions, fewer than {fewest} asked for.")
+        if response is not None:
+            announce("measuring the spread")
+            self._spread = fitted_spread(result, response, setting.task, setting.whole, setting.folds)
+            self.variance_shape_ = result.likelihood.shape if isinstance(result.likelihood, Quasi) else 0.0
+        self._store(result, setting.whole.sample_shape)
+        return list(_cautions(result, setting.task, setting.outliers))
 
     def _remember(self, design: Design, groups: Any, exposure: Any = None) -> None:
         used = {"sample_weight": np.ptp(np.r_[1, design.weights]) > 1e-9, "groups": groups is not None}
@@ -242,23 +274,23 @@ class IndexModel(Projection):
         return tags
 
 
-def _warn(result: Result, task: Task, outliers: Outliers) -> None:
+def _cautions(result: Result, task: Task, outliers: Outliers) -> Iterator[Warning]:
     model, n_adjusted = result.model, len(np.unique(task.terms.owners))
     coded = np.flatnonzero(model.support[task.columns.owners] & (outliers.spread.furthest > result.reading.gap))
     if len(coded):
         where = listed(map(task.design.label, coded.tolist()))
         message = f"Values that stand far apart from all others count as gaps, in {where}."
-        warnings.warn(message, OutlierWarning, stacklevel=5)
+        yield OutlierWarning(message)
     if count := int(result.set_aside.sum()):
         message = (
             f"Left out {counted(count, 'row')} whose y stands far apart from all others, and which X does not "
             'explain. The loss "squared_error" keeps every row.'
         )
-        warnings.warn(message, OutlierWarning, stacklevel=5)
+        yield OutlierWarning(message)
     if not model.directions.size and len(model.terms) == n_adjusted:
         subject, rest = ("other ", "has only the terms of adjust_for") if n_adjusted else ("", "is a constant")
         message = f"No {subject}column or direction of X explains y better than chance, so the model {rest}."
-        warnings.warn(message, NoSignalWarning, stacklevel=5)
+        yield NoSignalWarning(message)
 
 
 def _factors(components: Array, rank: int) -> tuple[Array, Array]:

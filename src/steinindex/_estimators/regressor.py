@@ -4,11 +4,15 @@ from numbers import Real
 from typing import Any, Self
 
 import numpy as np
+import pandas as pd
 from sklearn.base import RegressorMixin
 from sklearn.metrics import r2_score
+from sklearn.utils import Tags
 
+from steinindex._design import Design
 from steinindex._estimators.index_model import IndexModel
 from steinindex._estimators.projection import all_or_nothing
+from steinindex._estimators.responses import are_several, fit_responses, link_input, mean_r2, responses_like
 from steinindex._estimators.validation import (
     checked_per_row,
     checked_response,
@@ -17,7 +21,7 @@ from steinindex._estimators.validation import (
     require_share,
     require_varying,
 )
-from steinindex._likelihoods import LOSSES, SCALING_LOSSES, Quasi, Response
+from steinindex._likelihoods import LOSSES, SCALING_LOSSES, Response
 from steinindex._typing import Array
 
 
@@ -101,6 +105,13 @@ class IndexRegressor(RegressorMixin, IndexModel):
     factors_ : (left, right) or None
         Of shapes (n_components_, d₁, rank_) and (n_components_, d₂, rank_): direction a, or a tensor's squarest
         unfolding, is `left[a] @ right[a].T`.
+    estimators_ : dict
+        Only with several responses: for each, by name or else position, a fitted model of that response alone.
+        `terms_` then has a dict for each response with terms, `loss_` and `variance_shape_` are tuples, and
+        `structure_` is "mixed" if the responses differ in it.
+    shares_indices_ : mask of the responses
+        Likewise: those that use the shared indices, which come first in `components_`. Any other was predicted better
+        by a search of its own, and its indices follow.
 
     Examples
     --------
@@ -111,6 +122,8 @@ class IndexRegressor(RegressorMixin, IndexModel):
     >>> bool((model.support_ == (truth[0] != 0)).all())
     True
     """
+
+    estimators_: dict[Any, Self]
 
     # So that with metadata routing, an exposure reaches the score as well as the fit.
     __metadata_request__fit = __metadata_request__score = {"exposure": True}
@@ -162,7 +175,8 @@ class IndexRegressor(RegressorMixin, IndexModel):
         ----------
         X : array, frame or sparse matrix of shape (n, d), or an array of shape (n, d₁, d₂, …)
             NaN, NaT and masked cells are gaps. Text, category and Boolean columns of a frame are factors.
-        y : array of shape (n,)
+        y : array of shape (n,), or an array or frame of shape (n, responses)
+            Several responses may be in unlike units, and have NaN for gaps.
         sample_weight : array of shape (n,), optional
             Read as `weight_kind` says.
         groups : array of shape (n,), optional
@@ -173,12 +187,20 @@ class IndexRegressor(RegressorMixin, IndexModel):
         require_choice("loss", self.loss, LOSSES)
         require_same_order(X, y=y, sample_weight=sample_weight, groups=groups, exposure=exposure)
         design = self._design_to_fit(X, sample_weight)
-        y = checked_response(self, y, design)
-        require_varying(y, design)
         exposure = None if exposure is None else checked_exposure(exposure, design.n_rows)
-        response = Response.of(y, design.weights, exposure, self.loss, self.link == "linear")
-        likelihood = self._fit(design, response.pilot(), response, groups).likelihood
-        self.variance_shape_ = likelihood.shape if isinstance(likelihood, Quasi) else 0.0
+        for name in (
+            "estimators_",
+            "shares_indices_",
+            "_spread",
+        ):  # an earlier fit may have had another number of responses
+            self.__dict__.pop(name, None)
+        if are_several(y):
+            fit_responses(self, design, y, groups, exposure)
+        else:
+            y = checked_response(self, y, design)
+            require_varying(y, design)
+            response = Response.of(y, design.weights, exposure, self.loss, self.link == "linear")
+            self._fit(design, response.pilot(), response, groups)
         self._remember(design, groups, exposure)
         return self
 
@@ -186,14 +208,25 @@ class IndexRegressor(RegressorMixin, IndexModel):
         """The expected y. If the fit had an exposure it is per unit of that, unless `exposure` is given."""
         require_same_order(X, exposure=exposure)
         indices = self._link_input(X)
-        return self.link_(indices) * self._exposure_for(exposure, len(indices))
+        return (self.link_(indices).T * self._exposure_for(exposure, len(indices))).T
+
+    def predict_terms(self, X: Any) -> pd.DataFrame:
+        """What each term adds to η, and last, as "(link)", what the indices and the constant do. They sum to η.
+
+        η is the mean of y for `loss_` "squared_error" and "robust"; `link_.inverse_link` names the scale in any case.
+        With several responses, the columns have a first level that names the response.
+        """
+        if not self._has_several:
+            return super().predict_terms(X)
+        return pd.concat({name: own.predict_terms(X) for name, own in self.estimators_.items()}, axis=1)
 
     def predict_interval(self, X: Any, level: float = 0.9, exposure: Any = None) -> Array:
         """For each row, the lower and the upper end of an interval that holds a new y with probability `level`.
 
         The width follows the prediction, and any columns that move the spread of y. It comes from the residuals of
         held-out rows, or of held-out groups if the fit had groups, so it includes the model's own error. The ends keep
-        to the support of y, and are whole numbers if y's are. `exposure` is as for `predict`.
+        to the support of y, and are whole numbers if y's are. `exposure` is as for `predict`. Several responses
+        give an array of shape (n, responses, 2).
 
         Examples
         --------
@@ -207,6 +240,11 @@ class IndexRegressor(RegressorMixin, IndexModel):
         require_share("level", level)
         require_same_order(X, exposure=exposure)
         design = self._design_like_training(X)
+        if self._has_several:
+            return np.stack([own._interval(design, level, exposure) for own in self.estimators_.values()], axis=1)
+        return self._interval(design, level, exposure)
+
+    def _interval(self, design: Design, level: float, exposure: Any) -> Array:
         if not hasattr(self, "_spread"):
             raise ValueError("The model was saved by a version without prediction intervals. Fit it again.")
         mean = self.link_(self._joined(*self._parts(design))) * self._exposure_for(exposure, design.n_rows)
@@ -218,7 +256,7 @@ class IndexRegressor(RegressorMixin, IndexModel):
         return self._spread.interval(mean, numbers, level).clip(low, high)
 
     def score(self, X: Any, y: Any, sample_weight: Any = None, exposure: Any = None) -> float:
-        """R² of the expected y. A model that was fitted with an exposure needs one here too."""
+        """R² of the expected y, or its mean over several responses. A fit with an exposure needs one here too."""
         require_same_order(X, y=y, sample_weight=sample_weight)
         predictions = self.predict(X, exposure)
         if "exposure" in self.fitted_with_ and exposure is None:
@@ -227,7 +265,25 @@ class IndexRegressor(RegressorMixin, IndexModel):
                 "In cross-validation, call sklearn.set_config(enable_metadata_routing=True) and pass "
                 'params={"exposure": ...}.'
             )
-        return float(r2_score(y, predictions, sample_weight=sample_weight))
+        if not self._has_several:
+            return float(r2_score(y, predictions, sample_weight=sample_weight))
+        return mean_r2(responses_like(self, y, len(predictions)), predictions, sample_weight)
+
+    @property
+    def _has_several(self) -> bool:
+        return hasattr(self, "estimators_")
+
+    def _link_input(self, X: Any) -> Array:
+        return link_input(self, self._design_like_training(X)) if self._has_several else super()._link_input(X)
+
+    @property
+    def _n_features_out(self) -> int:
+        return vars(self)["link_"].width if self._has_several else super()._n_features_out
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.target_tags.multi_output = True
+        return tags
 
     def _exposure_for(self, exposure: Any, n_rows: int) -> Array:
         if exposure is not None and "exposure" not in self.fitted_with_ and self.loss not in SCALING_LOSSES:

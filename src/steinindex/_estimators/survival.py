@@ -85,18 +85,21 @@ class IndexSurvival(IndexModel):
         each row.
         """
         require_same_order(X, strata=strata)
-        ratios, times = np.exp(self.predict(X).clip(-300, 300)), _checked_horizons(times)
-        codes, labels = self._strata_for(strata, len(ratios))
-        return np.exp(-ratios[:, None] * np.array([self.baselines_[label](times) for label in labels])[codes])
+        risk = self.predict(X)
+        return self._survival(risk, _checked_horizons(times), *self._strata_for(strata, len(risk)))
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
-        """Harrell's concordance: how often, of two rows at risk in one stratum, the first event has the higher score."""
+        """Harrell's concordance: how often, of two rows at risk in one stratum, the first to fail has more risk."""
         require_same_order(X, y=y, sample_weight=sample_weight)
         risk = self.predict(X)
         weights = np.ones(len(risk)) if sample_weight is None else checked_weights(sample_weight, len(risk))
         likelihood = cox_likelihood(checked_times(y, len(risk)), weights)
         require_comparisons(likelihood)
         return likelihood.risk_sets.concordance(risk, weights)
+
+    def _survival(self, risk: Array, times: Array, codes: Array, labels: list[Any]) -> Array:
+        baselines = np.array([self.baselines_[label](times) for label in labels])
+        return np.exp(-np.exp(risk.clip(-300, 300))[:, None] * baselines[codes])
 
     def _informative(self, design: Design, likelihood: Likelihood) -> Design:
         assert isinstance(likelihood, Cox)

@@ -38,7 +38,11 @@ def checked_times(y: Any, n_rows: int) -> Array:
         _refuse(fields["entry"] >= fields["time"], "The entry must come before the time, but does not")
     if "stratum" in given:
         fields["stratum"] = given["stratum"].to_numpy(object)
-    times = np.empty(n_rows, [(name, values.dtype) for name, values in fields.items()])
+    return structured(fields)
+
+
+def structured(fields: dict[str, Array]) -> Array:
+    times = np.empty(len(fields["time"]), [(name, values.dtype) for name, values in fields.items()])
     for name, values in fields.items():
         times[name] = values
     return times

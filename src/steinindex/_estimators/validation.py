@@ -31,7 +31,7 @@ def checked_design(estimator: BaseEstimator, X: Any, sample_weight: Any = None, 
         names, X = getattr(X, "columns", None), as_dask_array(X)
         validate_data(estimator, _stand_in(X, names), reset=reset, **CHECKS)
     else:
-        X = validate_data(estimator, _unmasked(X), reset=reset, **CHECKS)
+        X = validate_data(estimator, unmasked(X), reset=reset, **CHECKS)
     return _design(X, sample_weight, getattr(estimator, "feature_names_in_", None))
 
 
@@ -85,7 +85,7 @@ def _holds_numbers(column: pd.Series) -> bool:
     return column.dtype.kind in "biufc" or (column.dtype == object and "string" not in pd.api.types.infer_dtype(column))
 
 
-def _unmasked(values: Any) -> Any:
+def unmasked(values: Any) -> Any:
     """scikit-learn would take what lies under a mask for data."""
     if not np.ma.is_masked(values):
         return values
@@ -103,7 +103,7 @@ def checked_per_row(values: Any, name: str, n_rows: int, dtype: Any = np.float64
     if is_dask(values):
         require_fixed_order(values, name)
         values = values.compute()
-    values = _unmasked(values)
+    values = unmasked(values)
     if dtype is None and getattr(getattr(values, "dtype", None), "kind", "") in ("i", "u"):
         values = np.asarray(values)  # scikit-learn would pass nullable integers through floats, and merge large ones
     if getattr(getattr(values, "dtype", None), "kind", "") in ("m", "M") and (gaps := pd.isna(values)).any():

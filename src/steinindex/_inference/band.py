@@ -11,6 +11,7 @@ from sklearn.base import is_classifier
 
 from steinindex._estimators.validation import require_share
 from steinindex._inference.method import FEW_GROUPS, FEW_ROWS, KERNEL, SPARE_INDEX, obstacle, supported_fit
+from steinindex._inference.responses import Trainings
 from steinindex._inference.sandwich import MOST_LEVERAGE, Units, Whitened
 from steinindex._inference.training import Training
 from steinindex._likelihoods import class_contrasts
@@ -66,7 +67,8 @@ def link_band(
     -------
     pandas.DataFrame
         A row for each point, with `index_1`, `index_2`, …, the model's `estimate`, and `lower` and `upper`. Where those
-        are NaN, as outside the range of the data, `note` says why. A classifier has these rows for each `class`.
+        are NaN, as outside the range of the data, `note` says why. A classifier has these rows for each `class`,
+        and a model of several responses for each `response`, in the indices of that one's own model.
 
     Examples
     --------
@@ -77,7 +79,10 @@ def link_band(
     ['index_1', 'estimate', 'lower', 'upper', 'note']
     """
     require_share("level", level)
-    return Band.of(Training.of(model, X, y, sample_weight, groups, exposure)).at(indices, level, simultaneous)
+    trainings = Trainings.of(model, X, y, sample_weight, groups, exposure)
+    return trainings.by_response(
+        lambda own: Band.of(own).at(indices, level, simultaneous), lambda own: own.n_components_
+    )
 
 
 @dataclass(frozen=True, eq=False)

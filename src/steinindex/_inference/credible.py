@@ -9,6 +9,7 @@ from scipy import special
 
 from steinindex._estimators.validation import require_share
 from steinindex._inference.conditional import Conditional
+from steinindex._inference.responses import Trainings
 from steinindex._inference.stand_ins import Accounts, Moments
 from steinindex._inference.training import Training
 from steinindex._inference.working import Working
@@ -53,7 +54,7 @@ def credible_sets(
     pandas.DataFrame
         A row for each member: its `set`, numbered from 0 with the clearest first; the `feature`, by name or position;
         and the `probability` that it is the one. The index holds the column's position. A set of one is a column that
-        the data single out, and identical columns share their probability.
+        the data single out, and identical columns share their probability. `response` is as for `infer`.
 
     Examples
     --------
@@ -67,7 +68,9 @@ def credible_sets(
     [[0.0, 0.0, 0.5], [0.0, 7.0, 0.5], [1.0, 1.0, 1.0]]
     """
     require_share("level", level)
-    return sets_table(Training.of(model, X, y, sample_weight, groups, exposure), level)
+    return Trainings.of(model, X, y, sample_weight, groups, exposure).by_indices(
+        lambda own: sets_table(own, level), "set"
+    )
 
 
 def sets_table(training: Training, level: float) -> pd.DataFrame:

@@ -16,6 +16,7 @@ from steinindex._inference.contrasts import Contrasts, Mean, Scale, with_interva
 from steinindex._inference.features import STEP, is_two_valued, room_for_lines
 from steinindex._inference.method import FEW_GROUPS
 from steinindex._inference.one_step import free_each_column
+from steinindex._inference.responses import Trainings
 from steinindex._inference.stand_ins import second_test
 from steinindex._inference.structured import COLLINEAR, MOST_OVERLAPS, TOO_LARGE
 from steinindex._inference.table import NOTABLE, adjusted, constant_note
@@ -69,7 +70,8 @@ def effects(
         A row for each column, or each level but the first, with its `feature`, `estimate`, `std_error`, `lower`,
         `upper` and `p_value`. `p_adjusted` controls the false discovery rate over the table (Benjamini–Hochberg).
         NaN stands where nothing valid exists, and `note` says why. With two classes the effects are on the second.
-        With more, the rows repeat for each `class`, and odds are against the first class.
+        With more, the rows repeat for each `class`, and odds are against the first class. Several responses have
+        such a table each, with its own adjustment, under a column `response`.
 
     Examples
     --------
@@ -82,7 +84,9 @@ def effects(
     [30.0, 10.0, 0.0]
     """
     require_share("level", level)
-    return Effects(Training.of(model, X, y, sample_weight, groups, exposure)).table(level, scale)
+    return Trainings.of(model, X, y, sample_weight, groups, exposure).by_response(
+        lambda own: Effects(own).table(level, scale)
+    )
 
 
 @dataclass(frozen=True, eq=False)

@@ -12,6 +12,7 @@ from steinindex._inference.effects import STRAIGHT, Effects
 from steinindex._inference.estimates import wald_statistics
 from steinindex._inference.method import KERNEL, NO_INDEX
 from steinindex._inference.one_step import Regression, Tangent
+from steinindex._inference.responses import Trainings
 from steinindex._inference.structured import trend_estimates
 from steinindex._inference.table import adjusted, weights_table
 from steinindex._inference.training import Training
@@ -69,8 +70,9 @@ def index_effects(
     require_share("level", level)
     if np.shape(quantiles) != (2,) or not 0 <= quantiles[0] < quantiles[1] <= 1:
         raise ValueError(f"quantiles must be two increasing numbers from 0 to 1; got {quantiles!r}.")
-    training = Training.of(model, X, y, sample_weight, groups, exposure)
-    return index_table(Effects(training), weights_table(training, level, True), level, scale, quantiles)
+    return Trainings.of(model, X, y, sample_weight, groups, exposure).by_response(
+        lambda own: index_table(Effects(own), weights_table(own, level, True), level, scale, quantiles)
+    )
 
 
 def index_table(

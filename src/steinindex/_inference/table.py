@@ -11,6 +11,7 @@ from steinindex._estimators.validation import require_share
 from steinindex._inference.conditional import for_kernel
 from steinindex._inference.estimates import Estimates
 from steinindex._inference.method import KERNEL, SPARE_INDEX, estimates_for
+from steinindex._inference.responses import Trainings
 from steinindex._inference.stand_ins import second_test
 from steinindex._inference.terms import whole_column_p_values
 from steinindex._inference.training import Training
@@ -69,7 +70,8 @@ def infer(
         are in the units of `components_`. `p_value` tests that entry, and `p_adjusted` controls the false discovery
         rate over the table (Benjamini–Hochberg). `p_feature` tests the column in all indices at once, whatever their
         rotation, and in its term. A factor has a row for each level but the first, and one test. NaN stands where
-        nothing valid exists, and `note` says why.
+        nothing valid exists, and `note` says why. With several responses, `response` is None for the shared indices,
+        which all responses inform, and otherwise names the one whose own index it is.
 
     Examples
     --------
@@ -81,7 +83,9 @@ def infer(
     True
     """
     require_share("level", level)
-    return weights_table(Training.of(model, X, y, sample_weight, groups, exposure), level, standardize, shares)
+    trainings = Trainings.of(model, X, y, sample_weight, groups, exposure)
+    table = trainings.by_indices(lambda own: weights_table(own, level, standardize, shares), "component")
+    return table.reset_index(drop=True)
 
 
 def weights_table(training: Training, level: float, standardize: bool, shares: bool = False) -> pd.DataFrame:

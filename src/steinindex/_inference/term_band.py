@@ -11,6 +11,7 @@ from steinindex._estimators.validation import require_share
 from steinindex._inference.band import OUTSIDE
 from steinindex._inference.contrasts import Contrasts, Mean, with_intervals
 from steinindex._inference.effects import Effects
+from steinindex._inference.responses import Trainings
 from steinindex._inference.training import Training
 from steinindex._linalg import weighted_mean
 from steinindex._threads import one_blas_thread
@@ -61,7 +62,10 @@ def term_band(
     ['value', 'estimate', 'lower', 'upper', 'note']
     """
     require_share("level", level)
-    return term_table(Effects(Training.of(model, X, y, sample_weight, groups, exposure)), column, values, level)
+    trainings = Trainings.of(model, X, y, sample_weight, groups, exposure)
+    return trainings.by_response(
+        lambda own: term_table(Effects(own), column, values, level), lambda own: column in own.terms_
+    )
 
 
 def seen_numbers(training: Training, key: Any) -> tuple[int, Array]:

@@ -5,13 +5,14 @@ from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
-from sklearn.base import is_classifier
+from sklearn.base import is_classifier, is_regressor
 from sklearn.pipeline import Pipeline
 
 from steinindex._design import Design
 from steinindex._design.outliers import read_again
 from steinindex._estimators.index_model import LEAST_ROWS, IndexModel
 from steinindex._estimators.planning import forced_columns, named_columns
+from steinindex._estimators.responses import are_several, checked_responses, responses_like
 from steinindex._estimators.survival import IndexSurvival
 from steinindex._estimators.survival_times import checked_times, cox_likelihood, require_comparisons
 from steinindex._estimators.validation import (
@@ -65,14 +66,17 @@ def coefficient_labels(model: Any, names: Any) -> list[Any]:
 def require_index_model(model: Any) -> None:
     if not isinstance(model, IndexModel):
         raise TypeError(
-            f"Expected an IndexRegressor, IndexClassifier or IndexSurvival, or a Pipeline of one; got {type(model).__name__}."
+            f"Expected an IndexRegressor, IndexClassifier or IndexSurvival, or a Pipeline of one; "
+            f"got {type(model).__name__}."
         )
 
 
 def checked_target(model: Any, y: Any, design: Design) -> Array:
-    """y as this kind of model reads it."""
+    """y as this kind of model reads it. One that is not yet fitted may take several responses."""
     if isinstance(model, IndexSurvival):
         return checked_times(y, design.n_rows)
+    if are_several(y) and is_regressor(model) and not hasattr(model, "components_"):
+        return checked_responses(y, design.n_rows)[0]
     y = checked_response(model, y, design, None if is_classifier(model) else np.float64)
     require_varying(y, design)
     return y
@@ -94,32 +98,44 @@ class Training:
     units: Units
     observed: Array  # what the link predicts: y, y per unit of exposure, each class's indicator, or a working η
     has_indices: bool = True  # if not, the model's are left out of `directions` and `indices`
+    strata: Array | None = None  # the labels of a survival y
 
     @classmethod
     def of(
-        cls, model: Any, X: Any, y: Any, sample_weight: Any = None, groups: Any = None, exposure: Any = None
+        cls,
+        model: Any,
+        X: Any,
+        y: Any,
+        sample_weight: Any = None,
+        groups: Any = None,
+        exposure: Any = None,
+        *,
+        response: Any = None,
     ) -> Self:
+        """`response` chooses one of several, which has no weight in its gaps."""
         require_same_order(X, y=y, sample_weight=sample_weight, groups=groups, exposure=exposure)
         model, X, names = last_step(model, X)
         require_index_model(model)
         require_as_fitted(model, sample_weight=sample_weight, groups=groups, exposure=exposure)
         design, are_counts = model._design_like_training(X, sample_weight), model.weight_kind == "frequency"
+        if response is not None or hasattr(model, "estimators_"):
+            model, y, design = _one_of_several(model, y, design, response)
         require_rows(design, LEAST_ROWS, are_counts)
         units, weights = Units.of(design.weights, are_counts, checked_groups(groups, design.n_rows))
         design = read_again(design.reweighted(weights), model._reading)[0]
         y = checked_target(model, y, design)
         likelihood: Likelihood
         if isinstance(model, IndexSurvival):
-            response, likelihood = None, _survival(model, y, weights, exposure)
+            numeric, likelihood = None, _survival(model, y, weights, exposure)
             design, observed = model._informative(design, likelihood), likelihood.y
         elif is_classifier(model):
-            response, likelihood = None, _classes(model, y, weights, exposure)
+            numeric, likelihood = None, _classes(model, y, weights, exposure)
             observed = np.eye(len(model.classes_))[likelihood.y]
         else:
             exposure = None if exposure is None else model._exposure_for(exposure, design.n_rows)
-            response = Response.of(y, weights, exposure, model.loss, model.link == "linear")
+            numeric = Response.of(y, weights, exposure, model.loss, model.link == "linear")
             units_of_link = model.link_.inverse_link, model.link_.shift, model.link_.scale
-            likelihood = response.as_fitted(model.loss_, model.variance_shape_, *units_of_link)
+            likelihood = numeric.as_fitted(model.loss_, model.variance_shape_, *units_of_link)
             observed = y if exposure is None else y / exposure
         link = model.link if model.link_.basis.block_sizes else "linear"
         link = "auto" if model.positive and link == "monotone" else link  # a rising link would turn the signs round
@@ -130,10 +146,12 @@ class Training:
         if isinstance(likelihood, Cox):
             eta = model.link_.linear_predictor(training.link_input)
             working = eta + likelihood.derivatives(eta)[0] / likelihood.expected_curvature(eta)[:, 0]
-            return replace(training, observed=working[:, 0])
-        if response is None:
+            return replace(
+                training, observed=working[:, 0], strata=y["stratum"] if "stratum" in model._fields else None
+            )
+        if numeric is None:
             return training
-        aside = outlying_rows(lambda: training.fitted(Sparse.of_indices(training.indices), 0), response)
+        aside = outlying_rows(lambda: training.fitted(Sparse.of_indices(training.indices), 0), numeric)
         return replace(training, task=task.reweighted(weights * ~aside)) if aside.any() else training
 
     @property
@@ -213,6 +231,18 @@ class Training:
 
 def _robust(task: Task, eta: Array) -> Task:
     return replace(task, likelihood=HeavyTailed.fitted(task.likelihood, task.likelihood.y - eta[:, 0]))
+
+
+def _one_of_several(model: Any, y: Any, design: Design, response: Any) -> tuple[Any, Array, Design]:
+    if not hasattr(model, "estimators_"):
+        raise ValueError(f"response={response!r} is for a model of several responses, but this one has one.")
+    if response not in model.estimators_:
+        raise ValueError(
+            f"The model has several responses. Pass response= with one of {listed(map(repr, model.estimators_))}."
+        )
+    values = responses_like(model, y, design.n_rows)[:, list(model.estimators_).index(response)]
+    weights = design.weights * ~np.isnan(values)
+    return model.estimators_[response], np.nan_to_num(values), design.reweighted(weights)
 
 
 def _survival(model: IndexSurvival, times: Array, weights: Array, exposure: Any) -> Cox:

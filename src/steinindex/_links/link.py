@@ -88,9 +88,9 @@ class Link:
     @property
     def units(self) -> Array:
         """η @ units is what users see: in the units of y if no inverse link intervenes, or a logit for each class."""
-        if (n_outputs := self.coefficients.shape[1]) > 1:
+        if (n_outputs := self.coefficients.shape[1]) > 1 and self.inverse_link == "softmax":
             return class_contrasts(n_outputs + 1)
-        return np.array([[self.scale if self.inverse_link == "identity" else 1.0]])
+        return np.eye(n_outputs) * (self.scale if self.inverse_link == "identity" else 1.0)
 
     @property
     def offset(self) -> float:

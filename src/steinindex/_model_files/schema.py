@@ -41,7 +41,7 @@ _INDEX_MODEL = (
     "positive? factors_ fitted_with_ columns=_columns reading=_reading"
 )
 _ESTIMATORS = {
-    "IndexRegressor": f"{_INDEX_MODEL} loss variance_shape_ spread=_spread?",
+    "IndexRegressor": f"{_INDEX_MODEL} loss variance_shape_ spread=_spread? estimators_? shares_indices_?",
     "IndexClassifier": f"{_INDEX_MODEL} classes_",
     "IndexSurvival": f"{_INDEX_MODEL} baselines_ fields=_fields",
     "FirstOrderStein": f"density alpha truncation center {_PROJECTION} coef_ rank_?",
@@ -80,6 +80,7 @@ SCHEMA: dict[str, Kind] = {
         "basis coefficients mixing low high trend bend_range inverse_link shift scale support ceiling has_terms "
         "kernel?",
     ),
+    "links": Kind("steinindex._links.several", "Links", "links inputs width"),
     "kernel": Kind("steinindex._links", "Kernel", "mixing knots warps centres coefficients main_effects"),
     "basis": Kind("steinindex._links", "Basis", "n_indices quadratic radials cubic?"),
     "radial": Kind("steinindex._links", "Radial", "axes centres mixing"),

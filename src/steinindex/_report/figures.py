@@ -26,6 +26,7 @@ STYLE: Any = [
 ]
 WIDTH, HEIGHT = 5.2, 3.5  # inches
 MOST_BARS = 14
+RISK_GROUPS = 3
 
 
 @dataclass(frozen=True)
@@ -38,6 +39,7 @@ def index_pictures(analysis: Analysis, first_position: int) -> Iterator[Picture]
     """For each leading index, what it is made of and what it does."""
     model, k = analysis.model, analysis.model.n_components_
     dots = "the observed share in bins of rows" if is_classifier(model) else "rows"
+    dots = "what the events in bins of rows show" if analysis.scale.is_hazard else dots
     for a in range(analysis.n_leading):
         name = "the mixture" if analysis.is_mixture else "the index" if k == 1 else f"index {a + 1}"
         if model.support_.ndim > 1:
@@ -50,7 +52,8 @@ def index_pictures(analysis: Analysis, first_position: int) -> Iterator[Picture]
         draw = partial(_plots.link, analysis.training, analysis.band, analysis.outcome, a, analysis.level, False)
         yield _picture(draw, caption)
     if analysis.n_leading > 1:
-        caption = "The prediction over the first two indices. Dots are rows, coloured by what was observed."
+        caption = "The prediction over the first two indices. Dots are rows"
+        caption += "." if analysis.scale.is_hazard else ", coloured by what was observed."
         yield _picture(partial(_plots.surface, analysis.training, analysis.outcome, [0, 1]), caption)
 
 
@@ -69,6 +72,9 @@ def set_pictures(analysis: Analysis, first_position: int) -> Iterator[Picture]:
 
 
 def residual_pictures(analysis: Analysis) -> Iterator[Picture]:
+    if analysis.scale.is_hazard:
+        caption = "Survival of the fitted rows by predicted risk: observed (Kaplan and Meier), and predicted in dashes."
+        yield _picture(partial(_plots.survival, analysis.training, RISK_GROUPS, "time"), caption)
     if analysis.model.support_.any():
         caption = "Errors on the fitted rows. Their means in bins, with two standard errors, should lie near zero."
         yield _picture(partial(_plots.residuals, analysis.training, analysis.outcome), caption)

@@ -12,19 +12,26 @@ from steinindex._report import figures
 from steinindex._summary import MOST_SETS, effects_table, shares_table
 from steinindex._wording import listed
 
-NOTABLE = 0.02  # a smaller difference in R², AUC or accuracy is within what another choice of folds would change
+NOTABLE = 0.02  # a smaller difference in a headline measure is within what another choice of folds would change
 ADVICE = re.compile(r" \([^()]*--[a-z][^()]* overrides?\)")  # for whoever typed the command, and not for a reader
 
 
 def report_html(findings: Findings, first_position: int = 1) -> str:
     """In pictures, features without names stand at their position, counted from `first_position`."""
-    analysis, model = findings.analysis, findings.model
-    assert analysis is not None
     environment = Environment(
         loader=PackageLoader("steinindex._report", "."), autoescape=True, undefined=StrictUndefined, trim_blocks=True
     )
+    sections = [_section(environment, own, first_position) for own in findings.each]
+    page = environment.get_template("report.html")
+    return page.render(target=listed(findings.targets), sharing=findings.sharing, sections=sections)
+
+
+def _section(environment: Environment, findings: Findings, first_position: int) -> str:
+    """On one response."""
+    analysis, model = findings.analysis, findings.model
+    assert analysis is not None
     return environment.get_template(
-        "report.html"
+        "section.html"
     ).render(
         target=analysis.target,
         opening=PurePath(findings.opening).name,  # a report is passed on, and the folders are nobody else's business

@@ -1,7 +1,6 @@
 """`write_report`."""
 
 import os
-from dataclasses import replace
 from numbers import Integral
 from pathlib import Path
 from typing import Any
@@ -13,10 +12,12 @@ from sklearn.pipeline import Pipeline
 
 from steinindex._analysis import Analysis
 from steinindex._columns import as_frame
+from steinindex._describe import target_name
 from steinindex._design.remote import as_dask_array, is_dask
-from steinindex._estimators.validation import checked_response
+from steinindex._estimators.responses import responses_like
 from steinindex._findings import Findings
-from steinindex._inference.training import Training, last_step
+from steinindex._inference.responses import Trainings
+from steinindex._inference.training import checked_target, last_step
 from steinindex._report.page import report_html
 from steinindex._scoring import cross_validate, require_room_for_folds
 from steinindex._tables import Dataset, TablePreparer
@@ -32,7 +33,7 @@ def write_report(
     sample_weight: Any = None,
     groups: Any = None,
     exposure: Any = None,
-    scale: str = "response",
+    scale: str | None = None,
     folds: int = 5,
     overwrite: bool = False,
 ) -> Path:
@@ -41,7 +42,7 @@ def write_report(
     Parameters
     ----------
     model, X, y, sample_weight, groups, exposure, scale
-        As for `effects`.
+        As for `summary`.
     path : str or path
         The file. It appears whole or not at all, and loads nothing from elsewhere.
     folds : int
@@ -68,8 +69,15 @@ def write_report(
         raise ValueError(f"folds must be 0, or a whole number from 2; got {folds!r}.")
     require_free([path := Path(path).expanduser()], overwrite=overwrite)
     estimator, features, names = last_step(model, X)
-    training = Training.of(estimator, features, y, sample_weight, groups, exposure)
-    design = training.task.design
+    trainings = Trainings.of(estimator, features, y, sample_weight, groups, exposure)
+    # In a pipeline the estimator may never have seen the names.
+    names = None if names is None else list(map(str, names))
+    steps = [step for _, step in model.steps[:-1]] if isinstance(model, Pipeline) else []
+    preparer = steps[0] if len(steps) == 1 and isinstance(steps[0], TablePreparer) else None
+    origin = (preparer and preparer.origin) or {}
+    target = str(getattr(y, "name", None) or origin.get("target") or target_name(estimator, y))
+    analyses = Analysis.of_each(trainings, target, names, scale_name=scale, has_exposure=exposure is not None)
+    design = analyses[0].training.task.design
     if is_dask(features) and not hasattr(features, "columns"):
         features = as_dask_array(features)
     elif sparse.issparse(features):
@@ -78,9 +86,6 @@ def write_report(
         features = frame
     elif getattr(features, "dtype", np.dtype(object)).kind == "O":  # lists; arrays of any kind stay put
         features = np.asarray(features, dtype=float)
-    steps = [step for _, step in model.steps[:-1]] if isinstance(model, Pipeline) else []
-    preparer = steps[0] if len(steps) == 1 and isinstance(steps[0], TablePreparer) else None
-    origin = (preparer and preparer.origin) or {}
     notes = list(origin.get("notes", []))
     if steps and preparer is None and folds:
         notes.append("The pipeline's earlier steps were not refitted in each fold; if they use y, the scores flatter.")
@@ -88,17 +93,14 @@ def write_report(
     per_row: dict[str, Any] = {
         name: np.broadcast_to(values, design.n_rows) for name, values in given.items() if values is not None
     }
-    per_row["target"] = str(getattr(y, "name", None) or origin.get("target", "y"))
-    per_row["y"] = checked_response(estimator, y, design, None if is_classifier(estimator) else np.float64)
+    per_row["y"] = (
+        responses_like(estimator, y, design.n_rows) if trainings.names else checked_target(estimator, y, design)
+    )
     kinds = {"classify": is_classifier(estimator), "are_counts": estimator.weight_kind == "frequency"}
-    # In a pipeline the estimator may never have seen the names.
-    names = None if names is None else list(map(str, names))
-    analysis = Analysis.of(training, per_row["target"], names, scale_name=scale, has_exposure=exposure is not None)
-    dataset = Dataset("", features, preparer, notes, **kinds, **per_row)
-    findings = Findings(Pipeline([("model", estimator)]), features, "", notes, analysis.training.labels, analysis)
-    if folds:
-        require_room_for_folds(dataset, folds)
-        findings = replace(findings, scores=cross_validate(_for_folds(estimator), dataset, folds, 0, lambda: None))
+    dataset = Dataset("", features, preparer, notes, target=target, **kinds, **per_row)
+    require_room_for_folds(dataset, folds)
+    scores = cross_validate(_for_folds(estimator), dataset, folds, 0, lambda: None) if folds else None
+    findings = Findings.of(Pipeline([("model", estimator)]), dataset, analyses, scores)
     write_together(path.parent, {path.name: report_html(findings, first_position=0).encode()}, overwrite=overwrite)
     return path
 

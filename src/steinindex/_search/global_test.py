@@ -9,7 +9,7 @@ LEVEL = 0.01  # small beside the chance that noise beats the constant on held-ou
 MOST_OPERATIONS = 1e9  # for the variance. With that many rows, held-out loss has power enough.
 
 
-def has_trends(null: Fit) -> bool:
+def has_trends(null: Fit, level: float = LEVEL) -> bool:
     """Goeman's score test for many small effects, with a sandwich variance and Satterthwaite's approximation.
 
     Held-out loss must pay for the error of every coefficient, and so can miss a signal that is beyond doubt.
@@ -23,4 +23,4 @@ def has_trends(null: Fit) -> bool:
     statistic, scores = np.sum(scores.sum(axis=0) ** 2), scores / np.sqrt(task.draws)[:, None]
     gram = scores.T @ scores if size < n else scores @ scores.T
     mean, squares = gram.trace() + 1e-150, np.sum(gram**2) + 1e-300
-    return bool(stats.chi2.sf(statistic * mean / squares, mean**2 / squares) < LEVEL)
+    return bool(stats.chi2.sf(statistic * mean / squares, mean**2 / squares) < level)

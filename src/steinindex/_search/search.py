@@ -12,6 +12,7 @@ from steinindex._likelihoods import Likelihood, Response
 from steinindex._links import Link
 from steinindex._search import constants
 from steinindex._search.additive import Offer
+from steinindex._search.averaging import Predictor
 from steinindex._search.candidates import Fits
 from steinindex._search.choice import Choice
 from steinindex._search.dense import even_fit
@@ -36,6 +37,8 @@ class Result:
     rank: int | None
     set_aside: Array  # mask of the rows whose y is an outlier
     held_out: Callable[[], tuple[Array, Array, Array]]  # rows, their weights, and η for the link's `mean`
+    predictor: Predictor  # that `model` was made from
+    in_folds: Callable[[], list[Predictor]]
 
 
 def search(
@@ -51,9 +54,7 @@ def search(
     choice = Choice(fits, folds, announce)
     best = choice.best()
     model, structure = best.fit.model(), fits.structured.structure
-    link = replace(model.link, support=kept.support if kept else model.link.support)
-    link = replace(link, ceiling=np.inf) if task.link == "linear" else link
-    link = _balanced(link, model, kept) if kept and kept.loss == "auto" else link
+    link = finished_link(model, kept, task.link)
     rank = max(structure.ranks) if isinstance(structure, LowRank) and model.structure == "low_rank" else None
     reading = fits.task.design.reading
     assert reading is not None
@@ -61,8 +62,14 @@ def search(
     is_straight = link.inverse_link == "identity" and not (link.basis.block_sizes or link.has_terms)
     are_followed = is_straight & np.isfinite(outliers.spread.fence) & np.isinf(reading.clip)
     reading = outliers.for_new_rows(reading, ~are_followed & (task.link != "linear"))
-    held_out = partial(choice.held_out, best)
-    return Result(replace(model, link=link), reading, fits.task.likelihood, best.selected, rank, aside, held_out)
+    unseen = partial(choice.held_out, best), best.fit, partial(choice.in_folds, best)
+    return Result(replace(model, link=link), reading, fits.task.likelihood, best.selected, rank, aside, *unseen)
+
+
+def finished_link(model: Model, response: Response | None, kind: str) -> Link:
+    link = replace(model.link, support=response.support if response else model.link.support)
+    link = replace(link, ceiling=np.inf) if kind == "linear" else link
+    return _balanced(link, model, response) if response and response.loss == "auto" else link
 
 
 def _balanced(link: Link, model: Model, response: Response) -> Link:

@@ -8,6 +8,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from steinindex._estimators.survival_times import structured
+from steinindex._tables.events import event_option, events_of, status_hint
 from steinindex._tables.formats import NO_CALL
 from steinindex._tables.joining import as_covariates, join_target
 from steinindex._tables.memory import require_memory
@@ -28,6 +30,10 @@ class Roles:
     """What the user asked for. Columns are named as they were typed."""
 
     target: str | None = None
+    further_targets: Sequence[str] = ()
+    event: str | None = None
+    entry: str | None = None
+    strata: str | None = None
     task: str | None = None
     identifier: str | None = None
     weights: str | None = None
@@ -67,6 +73,15 @@ class Dataset:
     adjust_for: tuple[str, ...] = ()
     labels: list[str] = field(default_factory=list)  # the columns that identify rows or subjects, and are not fitted
     used: Array | None = None  # mask of the table's rows
+    targets: tuple[str, ...] = ()  # the names of the columns of y, if it has several
+
+    @property
+    def is_survival(self) -> bool:
+        return self.y is not None and self.y.dtype.names is not None
+
+    @property
+    def named_y(self) -> Any:
+        return pd.DataFrame(self.y, columns=list(self.targets)) if self.targets else self.y
 
 
 def dataset_from(table: Table, roles: Roles, target_table: Table | None = None) -> Dataset:
@@ -81,11 +96,15 @@ def dataset_from(table: Table, roles: Roles, target_table: Table | None = None) 
         table.notes.append(f"Did not use {quoted(unused)} of {target_table.source} (--adjust-for and --keep override).")
     notes, used, per_row = list(table.notes), np.ones(len(table.frame), dtype=bool), dict[str, Array]()
     classify, target = False, named.get("--target")
-    if target is not None:
+    targets = tuple(name for option, name in named.items() if option.startswith("--target"))
+    if roles.event:
+        per_row["y"], used = _survival(table, named, roles, notes)
+    elif len(targets) > 1:
+        per_row["y"], used = _responses(table, targets, roles, notes)
+    elif target is not None:
         per_row["y"], classify = _response(table, target, roles, notes)
-        if not (used := ~pd.isna(per_row["y"])).any():
-            raise ValueError(f"The target {target!r} has no values.")
-        notes += _dropping(table, ~used, f"no value of {target!r}", roles)
+        used = _with_values(table, ~pd.isna(per_row["y"]), target, roles, notes)
+        notes += status_hint(target, table.names) * (not classify)
     for role in "weights", "counts", "exposure", "groups":
         if (name := named.get(f"--{role}")) is not None:
             per_row[role.replace("counts", "weights")] = per_row_values(table, name, role, used)
@@ -115,7 +134,9 @@ def dataset_from(table: Table, roles: Roles, target_table: Table | None = None) 
         encoded = preparer.set_params(origin=origin).fit_parsed(encoded).finished(encoded)
 
     given: dict[str, Any] = {role: values[used] for role, values in per_row.items()}
-    if target is not None:
+    if len(targets) > 1:
+        given["targets"] = targets
+    elif target is not None and not roles.event:
         given["y"] = _checked_response(given["y"], target, classify)
     given |= {role: tuple(name for name in getattr(roles, role) if name in encoded) for role in KEPT[1:]}
     given |= {"are_counts": "--counts" in named, "used": used}
@@ -144,12 +165,21 @@ def _named_roles(table: Table, roles: Roles, target_table: Table | None) -> dict
     if target_table is not None:
         named["--target"], key = join_target(table, target_table, roles.target, roles.identifier)
         named |= {"--id": key} if key else {}
-    typed = {f"--{role}": getattr(roles, role) for role in ("target", "weights", "counts", "groups", "exposure")}
-    typed["--id"] = roles.identifier
+    typed = {
+        f"--{role}": getattr(roles, role)
+        for role in ("target", "weights", "counts", "groups", "exposure", "entry", "strata")
+    }
+    typed["--id"], typed["--event"] = roles.identifier, roles.event and event_option(table, roles.event)[0]
+    typed |= {f"--target {number}": name for number, name in enumerate(roles.further_targets, 2)}
     named |= {option: table.find(name, option) for option, name in typed.items() if name and option not in named}
-    if also := [option for option, name in named.items() if option != "--target" and name == named.get("--target")]:
-        raise ValueError(f"{named['--target']!r} cannot be both --target and {also[0]}.")
+    for first in filter(_is_outcome, named):
+        if also := [option for option, name in named.items() if option != first and name == named[first]]:
+            raise ValueError(f"{named[first]!r} cannot be both {first} and {also[0]}.")
     return named
+
+
+def _is_outcome(option: str) -> bool:
+    return option.startswith("--target") or option == "--event"
 
 
 def _by_name(table: Table, roles: Roles) -> Roles:
@@ -174,6 +204,46 @@ def _response(table: Table, name: str, roles: Roles, notes: list[str]) -> tuple[
         values = values if roles.keep_codes else _without_codes(values, name, notes)
         return values, task == "classification" or (task is None and len(np.unique(values[~np.isnan(values)])) == 2)
     return np.where((labels := as_labels(column, spelling)) == "", None, labels), True  # type: ignore[call-overload]
+
+
+def _with_values(table: Table, seen: Array, name: str, roles: Roles, notes: list[str]) -> Array:
+    if not seen.any():
+        raise ValueError(f"The target {name!r} has no values.")
+    notes += _dropping(table, ~seen, f"no value of {name!r}", roles)
+    return seen
+
+
+def _responses(table: Table, names: Sequence[str], roles: Roles, notes: list[str]) -> tuple[Array, Array]:
+    """Several targets, with NaN for their gaps; and the mask of the rows to use."""
+    y = np.column_stack([_response(table, name, replace(roles, task="regression"), notes)[0] for name in names])
+    gaps = np.isnan(y)
+    dropped = gaps.all(axis=1) if roles.incomplete == "fill" else gaps.any(axis=1)
+    if dropped.all():
+        raise ValueError(f"No row has values of {quoted(names)}.")
+    notes += _dropping(table, dropped, f"no value of {'any' if roles.incomplete == 'fill' else 'some'} target", roles)
+    if count := int(gaps[~dropped].any(axis=1).sum()):
+        notes.append(f"Kept {counted(count, 'row')} with only some of the targets, for those that they have.")
+    return y, ~dropped
+
+
+def _survival(table: Table, named: dict[str, str], roles: Roles, notes: list[str]) -> tuple[Array, Array]:
+    """The y of `IndexSurvival`, and the mask of the rows to use."""
+    name, status = named["--target"], events_of(table, str(roles.event), notes)
+    time = _response(table, name, replace(roles, task="regression"), notes)[0]
+    used = _with_values(table, ~np.isnan(time), name, roles, notes)
+    notes += _dropping(table, used & np.isnan(status), f"no value of {named['--event']!r}", roles)
+    used = used & ~np.isnan(status)
+    if (wrong := used & (time < 0)).any():
+        raise refuse(table.column(name), int(wrong.argmax()), "times of 0 or more", "It was given as --target.")
+    fields = {"event": status == 1, "time": time}
+    if "--entry" in named:
+        fields["entry"] = per_row_values(table, named["--entry"], "entry", used)
+        if (wrong := used & (fields["entry"] >= time)).any():
+            column = table.column(named["--entry"])
+            raise refuse(column, int(wrong.argmax()), f"times before {name!r}", "It was given as --entry.")
+    if "--strata" in named:
+        fields["stratum"] = per_row_values(table, named["--strata"], "strata", used).astype(object)
+    return structured(fields), used
 
 
 def _without_codes(y: Array, name: str, notes: list[str]) -> Array:
@@ -207,8 +277,11 @@ def _checked_response(y: Array, name: str, classify: bool) -> Array:
 
 def per_row_values(table: Table, name: str, role: str, used: Array | bool = True) -> Array:
     column, spelling = table.column(name), table.spelling_of(name)
-    if role == "groups":
-        values, kind = as_labels(column, spelling).astype(str), "a group in every row"
+    if role in ("groups", "strata"):
+        values, kind = (
+            as_labels(column, spelling).astype(str),
+            f"a {'group' if role == 'groups' else 'stratum'} in every row",
+        )
         wrong = values == ""
     else:
         kind = "positive numbers" if role == "exposure" else "whole " * (role == "counts") + "numbers of 0 or more"
@@ -230,7 +303,7 @@ def _plan(table: Table, roles: Roles, named: dict[str, str], used: Array, notes:
     only, drop, categorical = roles.only, table.find_all(roles.drop, "--drop"), roles.categorical
     keep = {name for role in KEPT for name in getattr(roles, role)}
     barred = dict.fromkeys(drop, "--drop") | dict.fromkeys(table.extras, "outside the table")
-    barred |= {name: option for option, name in named.items() if option == "--target" or name not in keep}
+    barred |= {name: option for option, name in named.items() if _is_outcome(option) or name not in keep}
     if clash := sorted(keep.intersection(barred)):
         raise ValueError(f"{clash[0]!r} cannot be kept as a covariate, being also {barred[clash[0]]}.")
     allowed = {*only, *keep} if only else set(table.frame.columns)

@@ -19,7 +19,8 @@ def name_by_order(table: Table, preparer: TablePreparer) -> None:
     """Name a table without a header, if it has all the fitted table's columns, or all but the target."""
     origin, width = preparer.origin or {}, table.frame.shape[1]
     whole = origin.get("columns", preparer.columns)
-    for names in whole, [name for name in whole if name != origin.get("target")]:
+    outcomes = [name for role, name in origin.items() if role.startswith(("target", "event"))]
+    for names in whole, [name for name in whole if name not in outcomes]:
         if len(names) == width:
             table.frame = table.frame.set_axis(names, axis=1)
             table.notes = [note for note in table.notes if not note.startswith("No header")]

@@ -1,0 +1,103 @@
+"""Inference for several responses. What concerns y is done for each; the shared indices are measured on all at once."""
+
+import copy
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+
+from steinindex._estimators.responses import leaders, responses_like, responses_of
+from steinindex._estimators.validation import require_same_order
+from steinindex._inference.training import Training, last_step, require_index_model
+from steinindex._likelihoods import Combinations
+from steinindex._search.refine import link_left_out, refine
+from steinindex._search.sparse import Sparse, as_sparse
+from steinindex._search.structured import with_simplest_link
+from steinindex._typing import Array
+
+
+@dataclass(frozen=True, eq=False)
+class Trainings:
+    """A model of one response or of several, with its training data."""
+
+    model: Any
+    arguments: tuple[Any, ...]  # of `Training.of`
+
+    @classmethod
+    def of(cls, model: Any, X: Any, y: Any, sample_weight: Any, groups: Any, exposure: Any) -> Self:
+        require_index_model(estimator := last_step(model)[0])
+        return cls(estimator, (model, X, y, sample_weight, groups, exposure))
+
+    @property
+    def names(self) -> list[Any]:
+        """Of the responses; empty if there is only one."""
+        return list(getattr(self.model, "estimators_", ()))
+
+    def one(self, response: Any = None) -> Training:
+        return Training.of(*self.arguments, response=response)
+
+    def by_response(
+        self, table: Callable[[Training], pd.DataFrame], applies: Callable[[Any], Any] = lambda model: True
+    ) -> pd.DataFrame:
+        """For several responses, the tables of those whose model it `applies` to, under a column `response`."""
+        if not self.names:
+            return table(self.one())
+        # Where it applies to none, the first says why.
+        names = [name for name, own in self.model.estimators_.items() if applies(own)] or self.names[:1]
+        return stacked([(name, table(self.one(name))) for name in names]).reset_index(drop=True)
+
+    def by_indices(self, table: Callable[[Training], pd.DataFrame], counter: str) -> pd.DataFrame:
+        """The table of the shared indices, with None as its `response`, and those of any responses with their own.
+
+        The column `counter` runs on from each table to the next.
+        """
+        if not self.names:
+            return table(self.one())
+        shares, parts, start = self.model.shares_indices_, [], 0
+        for place in leaders(shares):
+            name = self.names[place]
+            training = self._joint(name) if shares[place] else self.one(name)
+            own = table(training)
+            parts.append((None if shares[place] else name, own.assign(**{counter: own[counter] + start})))
+            start += training.model.n_components_ if counter == "component" else own[counter].nunique()
+        return stacked(parts)
+
+    def _joint(self, name: Any) -> Training:
+        """Of a model of the responses' combinations, on the indices that the named response shares."""
+        model, X, y, sample_weight, groups, exposure = self.arguments
+        require_same_order(X, y=y)
+        X, member = last_step(model, X)[1], copy.copy(self.model.estimators_[name])
+        plain = self.one(name)
+        values = responses_like(self.model, y, plain.task.design.n_rows)
+        given = self.model._design_like_training(X, sample_weight).weights * ~np.isnan(values).all(axis=1)
+        base = Training.of(member, X, _filled(values[:, self.names.index(name)], given), given, groups, exposure)
+        weights, rates = base.plain_design.weights, exposure is not None
+        exposure = member._exposure_for(exposure, len(weights)) if rates else None
+        combinations = Combinations.of(responses_of(self.model, values, self.names, weights, exposure), weights)
+
+        task = replace(base.task.reweighted(weights), likelihood=combinations.pilot(), link=member.link)
+        fit, rows = refine(task, Sparse.of_indices(base.indices + base.origin), 0), np.arange(len(weights))
+        task = replace(task, likelihood=combinations.likelihood(link_left_out(fit), rows))
+        fit = with_simplest_link(refine(task, Sparse.of_indices(base.indices + base.origin), 0), 0)
+        terms = fit.smooth.terms.fitted(fit.smooth.term_coefficients, task.columns)
+        member.link_, member.loss_ = fit.link().of_other_indices(as_sparse(fit).coefficients), task.likelihood.name
+        member.terms_ = {key: terms[column] for key, column in zip(member.terms_, member._term_columns, strict=True)}
+        member.feature_importances_ = self.model.feature_importances_
+        observed = task.likelihood.linear_problem()[0]
+        return replace(
+            plain, model=member, plain_design=base.plain_design, task=fit.task, units=base.units, observed=observed
+        )
+
+
+def _filled(y: Array, weights: Array) -> Array:
+    return np.where(np.isnan(y), np.nanmedian(y[weights > 0]), y)
+
+
+def stacked(parts: list[tuple[Any, pd.DataFrame]]) -> pd.DataFrame:
+    """Tables, each with the name of its response."""
+    table = pd.concat([own for _, own in parts if len(own)] or [parts[0][1]])
+    names = [name for name, own in parts for _ in range(len(own))]
+    table.insert(0, "response", pd.Series(names, table.index, object))
+    return table
