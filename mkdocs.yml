@@ -10,6 +10,8 @@ nav:
       - command-line.md
       - effects.md
       - mixtures.md
+      - survival.md
+      - responses.md
       - prediction-intervals.md
       - inference.md
       - plots-and-report.md
