@@ -20,8 +20,8 @@ def cohort(n, d, effects, link=np.positive, seed=0):
     rng = np.random.default_rng(seed)
     X = rng.standard_normal((n, d))
     index = X[:, :effects] @ rng.choice([-1, 1], effects) / np.sqrt(effects)
-    time, leaving = rng.exponential(np.exp(-link(index))), rng.exponential(2, n)
-    return X, np.rec.fromarrays([time < leaving, np.minimum(time, leaving)], names="event,time")
+    failing, leaving = rng.exponential(np.exp(-link(index))), rng.exponential(2, n)
+    return X, np.rec.fromarrays([failing < leaving, np.minimum(failing, leaving)], names="event,time")
 
 
 def cross_validated_coxnet(X, y):
@@ -43,13 +43,16 @@ def cross_validated_coxnet(X, y):
 def coxnet():
     from sksurv.metrics import concordance_index_censored
 
-    def row(name, effects, link):
-        X, y = cohort(2500, 5000, effects, link)
+    def trial(effects, link, seed):
+        X, y = cohort(2500, 5000, effects, link, seed)
         model, ours = timed(partial(IndexSurvival().fit, X[:500], y[:500]))
         coefficients, theirs = timed(partial(cross_validated_coxnet, X[:500], y[:500]))
         peer = concordance_index_censored(y["event"][500:], y["time"][500:], X[500:] @ coefficients)[0]
-        figures = f"{ours:.2f}", f"{theirs:.1f}", f"{theirs / ours:.1f}", f"{model.score(X[500:], y[500:]):.3f}"
-        return name, *figures, f"{peer:.3f}"
+        return ours, theirs, model.score(X[500:], y[500:]), peer
+
+    def row(name, effects, link):
+        ours, theirs, own, peer = np.mean([trial(effects, link, seed) for seed in range(3)], axis=0)
+        return name, f"{ours:.2f}", f"{theirs:.1f}", f"{theirs / ours:.1f}", f"{own:.3f}", f"{peer:.3f}"
 
     cases = [("A line in 5 columns", 5, np.positive), ("A line in 20", 20, np.positive), ("A U in 5", 5, np.square)]
     header = ["Log hazard", "Seconds", "Coxnet's", "Times as fast", "Concordance", "Coxnet's"]

@@ -121,6 +121,13 @@ def test_errors_of_groups_allow_for_repeated_rows():
     np.testing.assert_allclose(effects(model, X[rows], y.iloc[rows], groups=rows)["std_error"], once["std_error"], 0.06)
 
 
+def test_matched_pairs_have_the_errors_of_the_conditional_logit():
+    X, y = cohort(1200, ties=False)
+    y = y.assign(stratum=np.arange(1200) // 2)
+    errors = effects(IndexSurvival(link="linear").fit(X, y), X, y)["std_error"]
+    np.testing.assert_allclose(errors, reference(X, y).fit().bse, rtol=0.1)
+
+
 def test_split_follow_up_changes_nothing():
     X, y = cohort(200, ties=False)
     middle = y["time"] / 2

@@ -199,7 +199,7 @@ def _undersmoothed(fit: Fit, units: Units) -> _Undersmoothed:
     basis, root = whitened.link @ axes, axes.T @ smooth.root
     step = (1 - lightening) * np.tensordot(whitened.residuals, basis, 2)
     errors = whitened.errors(units, basis, whitened.residuals - basis @ step)
-    scores = units.summing @ whitened.scores(errors, basis)
+    scores = units.summing @ whitened.scores(units, errors, basis)
     sandwich, dispersion = (
         scores.T @ scores,
         1.0 if likelihood.is_of_classes or whitened.profile else (errors**2).sum() / likelihood.n,

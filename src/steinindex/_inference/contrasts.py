@@ -140,7 +140,8 @@ class Contrasts:
         refit, regression, units = self.refit, self.refit.regression, self.refit.regression.units
         loadings, repeats = refit.root.T @ mean.gradient, units.repeats.clip(1)[:, None]
         weights = (regression.basis.reshape(-1, len(loadings)) @ loadings).reshape(*refit.eta.shape, -1)
-        sandwich = ((units.summing @ (regression.whitened.scores(regression.errors, weights) + mean.parts)) ** 2).sum(0)
+        parts = regression.whitened.scores(units, regression.errors, weights) + mean.parts
+        sandwich = ((units.summing @ parts) ** 2).sum(axis=0)
         squares = (
             (regression.whitened.centred(weights) ** 2).sum(axis=1)
             * regression.fit.task.likelihood.weights[:, None]

@@ -90,7 +90,7 @@ class Regression:
     @cached_property
     def parts(self) -> Array:
         """Of `step`, by row."""
-        return self.whitened.scores(self.errors, self.basis)
+        return self.whitened.scores(self.units, self.errors, self.basis)
 
     @cached_property
     def influences(self) -> Array:
@@ -193,7 +193,7 @@ def _by_columns(regression: Regression) -> tuple[Array, ...]:
         bent = whitened.profile.curvature_times(plain := whitened.of_eta(functions))
         overlaps = bent.T @ basis
         pulls = whitened.residuals[:, 0] @ functions[:, 0] - overlaps @ regression.step
-        own = whitened.scores(regression.errors, functions) - regression.parts @ overlaps.T
+        own = whitened.scores(regression.units, regression.errors, functions) - regression.parts @ overlaps.T
         own, plain, bent = (one.reshape(len(one), -1, k) for one in (regression.units.summing @ own, plain, bent))
         raw, meat = np.einsum("ija,ijb->jab", plain, bent), np.einsum("ija,ijb->jab", own, own)
         found.append((overlaps.reshape(-1, k, p), raw, pulls.reshape(-1, k, 1), meat))

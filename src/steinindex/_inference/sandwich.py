@@ -118,11 +118,12 @@ class Whitened:
         own = self.residuals / ratios - ratios * step
         return ratios * units.unshrunk(ratios[:, :, None] * self.centred(basis), own)
 
-    def scores(self, errors: Array, functions: Array) -> Array:
+    def scores(self, units: Units, errors: Array, functions: Array) -> Array:
         """Each row's part of the score of each function: (n, p)."""
         if self.profile is None:
             return np.einsum("io,iop->ip", errors, functions)
         own = self.profile.likelihood.weights[:, None] * self.profile.score_residuals(self.of_eta(functions))
+        own *= self.profile.self_correction if units.groups is None else 1
         return own + (errors - self.residuals) * self.centred(functions)[:, 0]
 
     def of_eta(self, functions: Array) -> Array:

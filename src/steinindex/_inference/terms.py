@@ -64,7 +64,7 @@ def whole_column_p_values(training: Training) -> Array:
     fitted = (working - whitened.residuals)[:, :, None]
     step = np.tensordot(whitened.residuals, basis, 2) + whitened.information(fitted, basis)[0]
     residuals = working - basis @ step
-    influences = units.summing @ whitened.scores(whitened.errors(units, basis, residuals), basis)
+    influences = units.summing @ whitened.scores(units, whitened.errors(units, basis, residuals), basis)
     dispersion = max(np.sum(residuals**2) / (df * n_outputs), 1.0 if task.likelihood.is_of_classes else 1e-11)
     dispersion = 1.0 if whitened.profile else dispersion
     for column, span in zip(columns, spans, strict=True):

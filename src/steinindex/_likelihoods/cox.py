@@ -156,6 +156,19 @@ class Profile:
         """Less the mean of the risk sets that each row was in, which the baseline would absorb."""
         return values - self._accumulated(self._hazards * self._means(values)) / self.expected[:, None]
 
+    @cached_property
+    def self_correction(self) -> Array:
+        """A row is part of the mean that it is compared with. This factor undoes that, exactly so for matched pairs."""
+        likelihood, ratios = self.likelihood, self._ratios
+        totals = likelihood.risk_sets.over_members(likelihood.weights[:, None] * ratios)[likelihood.steps.sets]
+        weights = np.minimum(likelihood.weights, 1 if likelihood.are_counts else np.inf)
+        shares = (ratios * self._accumulated(self._hazards / totals))[:, 0] * weights / self.expected
+        return 1 / np.sqrt((1 - shares[:, None]).clip(1e-3))
+
+    def against_others(self, values: Array) -> Array:
+        """As `centred`, on the scale that gives the leverage of leaving a row out."""
+        return self.self_correction * self.centred(values)
+
     def curvature_times(self, values: Array) -> Array:
         """The weighted Hessian of half the deviance, times the values. A trace of ridge covers rounding error."""
         weights, level = self.likelihood.weights, weighted_mean(values, self.likelihood.weights)

@@ -7,6 +7,7 @@ from typing import Self
 import numpy as np
 from scipy import sparse
 
+from steinindex._linalg import ROWS_AT_ONCE
 from steinindex._typing import Array
 
 
@@ -40,14 +41,14 @@ class RiskSets:
     def over_members(self, values: Array) -> Array:
         """For each set, the sum over its rows."""
         if self._are_nested:
-            return np.cumsum((self._exits @ values)[:0:-1], axis=0)[::-1]
+            return _accumulate((self._exits @ values)[:0:-1])[::-1]
         spans, covers = self._tree
         return covers @ (spans.T @ values)
 
     def over_sets(self, values: Array) -> Array:
         """For each row, the sum over the sets that it is in."""
         if self._are_nested:
-            return np.concatenate([np.zeros((1, *values.shape[1:])), np.cumsum(values, axis=0)])[self.end]
+            return _accumulate(np.concatenate([np.zeros((1, *values.shape[1:])), values]))[self.end]
         spans, covers = self._tree
         return spans @ (covers.T @ values)
 
@@ -98,6 +99,14 @@ class RiskSets:
         above = (sets + count) >> levels[:, None]
         covers = _incidence(np.tile(sets, len(levels)), above.ravel(), (count, 2 * count))
         return _incidence(np.concatenate(rows), np.concatenate(nodes), (n, 2 * count)), covers
+
+
+def _accumulate(values: Array) -> Array:
+    """Running sums down the rows, in place. NumPy goes a column at a time, which in blocks stays in cache."""
+    for start in range(0, len(values), ROWS_AT_ONCE):
+        block = values[max(start - 1, 0) : start + ROWS_AT_ONCE]
+        np.cumsum(block, axis=0, out=block)
+    return values
 
 
 def _incidence(rows: Array, columns: Array, shape: tuple[int, int]) -> sparse.csr_array:

@@ -63,13 +63,13 @@ def left_out(fit: Fit, directions_too: bool = True) -> Array:
     model = linearise(fit, features, mixing=1.0) if fit.k and directions_too else None
     covariance = np.linalg.inv(model.information) if model else np.zeros(0)
     variances = np.empty((n, n_outputs, n_outputs))
-    values = smooth.profile.centred(smooth.values) if smooth.profile else smooth.values
+    values = smooth.profile.against_others(smooth.values) if smooth.profile else smooth.values
     for rows in spans(n, n if smooth.profile else ROWS_AT_ONCE):
         whitened = np.stack([values[rows] @ root.T for root in np.hsplit(smooth.root, n_outputs)])
         variances[rows] = np.einsum("aij,bij->iab", whitened, whitened)
         if model:
             jacobian = _jacobian(fit, features, rows)
-            jacobian = smooth.profile.centred(jacobian[0])[None] if smooth.profile else jacobian
+            jacobian = smooth.profile.against_others(jacobian[0])[None] if smooth.profile else jacobian
             jacobian -= whitened @ model.absorbed
             variances[rows] += np.einsum("aij,bij->iab", jacobian @ covariance, jacobian)
     residuals = fit.task.likelihood.weighted_derivatives(smooth.eta)[0]

@@ -119,10 +119,16 @@ class Shared:
         """Whether a response's own search predicts it better. `shared` and `fit` are what `linked` gave."""
         if not self.result.model.directions.size:
             return own.model.support.sum() > shared.model.support.sum()
-        gains = _squared_errors(shared, response) - _squared_errors(own, response)
-        task = fit.task.reweighted(fit.task.likelihood.weights * ~np.isnan(gains))
-        # A short list that all share is worth a little accuracy. Weights on every column gain nothing by that.
-        return self.folds.lead(np.nan_to_num(gains), task) > constants.SIGNAL_MARGIN * self.is_short
+        errors = np.array([_squared_errors(result, response) for result in (shared, own)])
+        task = fit.task.reweighted(fit.task.likelihood.weights * ~np.isnan(errors).any(axis=0))
+        before, after = errors = np.nan_to_num(errors)
+        totals = errors @ task.likelihood.weights + 1e-300
+        gain = task.likelihood.n * np.log(totals[0] / totals[1])
+        if not self.is_short:  # weights on every column are no simpler for being shared
+            return bool(gain > 0)
+        # Two fits that nearly agree differ by many standard errors, however little. A further index has a price.
+        price = task.column_price + constants.INDEX_PRICE
+        return bool(gain > price and self.folds.lead(before - after, task) > constants.SIGNAL_MARGIN)
 
     def _model(self, fit: Fit) -> Model:
         """With the very directions of the combinations' model, whatever order and signs this link would prefer."""
