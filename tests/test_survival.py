@@ -128,6 +128,29 @@ def test_matched_pairs_have_the_errors_of_the_conditional_logit():
     np.testing.assert_allclose(errors, reference(X, y).fit().bse, rtol=0.1)
 
 
+@pytest.mark.parametrize("size", [2, 120])
+def test_one_step_gives_the_loss_of_refitting_without_each_row(size):
+    X, y = cohort(120, ties=False)
+    y = y.assign(stratum=np.arange(120) // size)
+    own, beta = likelihood_of(y), reference(X, y).fit().params
+    eta, exact = (X := X - X.mean(axis=0)) @ beta[:, None], np.empty((120, 1))
+    for row in range(120):
+        rest, moved = own.reweighted(1.0 * (np.arange(120) != row)), beta.copy()
+        for _ in range(4):
+            profile = rest.profile(X @ moved[:, None])
+            centred = X - rest.weights @ X / 119
+            score = rest.weights * (rest.y - profile.expected) @ X
+            moved += np.linalg.solve(centred.T @ profile.curvature_times(centred), score)
+        exact[row] = X[row] @ moved
+    root = np.linalg.cholesky(np.linalg.inv(X.T @ own.profile(eta).curvature_times(X)))
+    rises = [
+        own.losses(one).sum() - own.losses(eta).sum()
+        for one in (exact, eta - own.profile(eta).own_pull(X @ root, np.ones(120)))
+    ]
+    assert rises[0] > 3
+    assert rises[1] == pytest.approx(rises[0], rel=0.25)
+
+
 def test_split_follow_up_changes_nothing():
     X, y = cohort(200, ties=False)
     middle = y["time"] / 2

@@ -16,7 +16,7 @@ from steinindex._likelihoods.risk_sets import RiskSets
 from steinindex._linalg import weighted_mean
 from steinindex._typing import Array
 
-LARGEST_LOG = 100.0  # of a hazard ratio against the average row
+LARGEST_LOG = 80.0  # of a hazard ratio against the average row; its sixth power is still finite
 SPARE_STEPS = 64  # for ties that frequency weights stand for; the midpoint rule takes any further ones
 
 
@@ -158,16 +158,16 @@ class Profile:
 
     @cached_property
     def self_correction(self) -> Array:
-        """A row is part of the mean that it is compared with. This factor undoes that, exactly so for matched pairs."""
-        likelihood, ratios = self.likelihood, self._ratios
-        totals = likelihood.risk_sets.over_members(likelihood.weights[:, None] * ratios)[likelihood.steps.sets]
-        weights = np.minimum(likelihood.weights, 1 if likelihood.are_counts else np.inf)
-        shares = (ratios * self._accumulated(self._hazards / totals))[:, 0] * weights / self.expected
-        return 1 / np.sqrt((1 - shares[:, None]).clip(1e-3))
+        """A row is part of the means in its score residual. This factor undoes that, exactly so for matched pairs."""
+        once, twice = self._with_others
+        return np.sqrt(once / twice).clip(1, 30)
 
-    def against_others(self, values: Array) -> Array:
-        """As `centred`, on the scale that gives the leverage of leaving a row out."""
-        return self.self_correction * self.centred(values)
+    def own_pull(self, functions: Array, draws: Array) -> Array:
+        """How far one draw of each row moves its own η, for functions whose penalised information is the identity."""
+        shares, informative = (self.likelihood.weights / draws)[:, None], self._with_others[0]
+        departures = self.expected[:, None] * self.centred(functions) / informative
+        pulls = shares * (departures * self.score_residuals(functions)).sum(axis=1, keepdims=True)
+        return pulls / (1 - shares * informative * (departures**2).sum(axis=1, keepdims=True)).clip(1e-3)
 
     def curvature_times(self, values: Array) -> Array:
         """The weighted Hessian of half the deviance, times the values. A trace of ridge covers rounding error."""
@@ -189,6 +189,15 @@ class Profile:
     @cached_property
     def _ratios(self) -> Array:
         return np.exp(self.logs)[:, None]
+
+    @cached_property
+    def _with_others(self) -> tuple[Array, Array]:
+        """Each row's cumulative hazard, weighted by the share of each risk set that others hold, and by its square."""
+        likelihood, expected = self.likelihood, self.expected[:, None]
+        totals = likelihood.risk_sets.over_members(likelihood.weights[:, None] * self._ratios)[likelihood.steps.sets]
+        own = np.minimum(likelihood.weights, 1 if likelihood.are_counts else np.inf)[:, None] * self._ratios
+        first, second = (own**power * self._accumulated(self._hazards / totals**power) for power in (1, 2))
+        return (expected - first).clip(1e-6 * expected), (expected - 2 * first + second).clip(1e-9 * expected)
 
     def _means(self, values: Array) -> Array:
         return _at_risk(self.likelihood, self.likelihood.weights[:, None] * self._ratios * values) / self.totals

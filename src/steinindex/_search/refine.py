@@ -6,7 +6,7 @@ import numpy as np
 from scipy import linalg, optimize
 
 from steinindex._design.storage import spans
-from steinindex._linalg import ROWS_AT_ONCE, block_gram, block_spans, regularised, weighted_covariance
+from steinindex._linalg import ROWS_AT_ONCE, block_gram, block_spans, positive_part, regularised, weighted_covariance
 from steinindex._links import Basis, basis_for, fit_smooth
 from steinindex._search import constants
 from steinindex._search.task import Fit, Structure, Task, blur_of
@@ -59,26 +59,38 @@ def linearise(fit: Fit, features: list[Array], mixing: float) -> Linearised:
 
 def left_out(fit: Fit, directions_too: bool = True) -> Array:
     """Each row's η with one draw of it left out, by one Newton step. It exposes a link that bends to single rows."""
+    smooth = fit.smooth
+    model = linearise(fit, fit.structure.features, mixing=1.0) if fit.k and directions_too else None
+    if smooth.profile is None:
+        pulls = _own_pulls(fit, model)
+    else:
+        functions = smooth.values @ smooth.root.T
+        if model:
+            moves = _jacobian(fit, fit.structure.features, slice(None))[0] - functions @ model.absorbed
+            sizes, axes = positive_part(model.information)
+            functions = np.hstack([functions, moves @ (axes / np.sqrt(sizes))])
+        pulls = smooth.profile.own_pull(functions, fit.task.draws)
+    # The step knows nothing of how a link is held in check where it has no rows.
+    seen = smooth.eta[fit.task.likelihood.weights > 0]
+    return (smooth.eta - pulls).clip(seen.min(axis=0), seen.max(axis=0))
+
+
+def _own_pulls(fit: Fit, model: Linearised | None) -> Array:
+    """How far one draw of each row moves its own η, if the rows are independent terms."""
     smooth, features, (n, n_outputs) = fit.smooth, fit.structure.features, fit.smooth.eta.shape
-    model = linearise(fit, features, mixing=1.0) if fit.k and directions_too else None
     covariance = np.linalg.inv(model.information) if model else np.zeros(0)
     variances = np.empty((n, n_outputs, n_outputs))
-    values = smooth.profile.against_others(smooth.values) if smooth.profile else smooth.values
-    for rows in spans(n, n if smooth.profile else ROWS_AT_ONCE):
-        whitened = np.stack([values[rows] @ root.T for root in np.hsplit(smooth.root, n_outputs)])
+    for rows in spans(n, ROWS_AT_ONCE):
+        whitened = np.stack([smooth.values[rows] @ root.T for root in np.hsplit(smooth.root, n_outputs)])
         variances[rows] = np.einsum("aij,bij->iab", whitened, whitened)
         if model:
-            jacobian = _jacobian(fit, features, rows)
-            jacobian = smooth.profile.against_others(jacobian[0])[None] if smooth.profile else jacobian
-            jacobian -= whitened @ model.absorbed
+            jacobian = _jacobian(fit, features, rows) - whitened @ model.absorbed
             variances[rows] += np.einsum("aij,bij->iab", jacobian @ covariance, jacobian)
     residuals = fit.task.likelihood.weighted_derivatives(smooth.eta)[0]
     variances /= fit.task.draws[:, None, None]
     remaining = 1.001 * np.eye(n_outputs) - smooth.curvature @ variances  # a row of leverage 1 must stay finite
     shifts = residuals[:, :, None] / remaining if n_outputs == 1 else np.linalg.solve(remaining, residuals[:, :, None])
-    # The step knows nothing of how a link is held in check where it has no rows.
-    seen = smooth.eta[fit.task.likelihood.weights > 0]
-    return (smooth.eta - (variances * shifts.mT).sum(axis=2)).clip(seen.min(axis=0), seen.max(axis=0))
+    return (variances * shifts.mT).sum(axis=2)
 
 
 def link_left_out(fit: Fit) -> Array:
