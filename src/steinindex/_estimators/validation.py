@@ -14,6 +14,7 @@ from sklearn.utils.validation import validate_data
 from steinindex._columns import Columns, as_frame
 from steinindex._design import Design
 from steinindex._design.remote import as_dask_array, is_dask, require_fixed_order
+from steinindex._estimators.survival_times import is_survival
 from steinindex._typing import Array
 from steinindex._wording import counted
 
@@ -24,13 +25,13 @@ def checked_design(estimator: BaseEstimator, X: Any, sample_weight: Any = None, 
     """Numbers as a design, without a pass over them: NaN and infinity are caught by the first sums taken."""
     frame = X._meta if is_dask(X) and hasattr(X, "columns") else as_frame(X)
     if frame is not None and (others := [name for name, own in frame.items() if not _holds_numbers(own)]):
-        advice = "Only IndexRegressor and IndexClassifier encode them, and only in a pandas or polars frame"
+        advice = "Only the index estimators encode them, and only in a pandas or polars frame"
         raise ValueError(f"Columns {others[:5]} of X do not hold numbers. {advice}.")
     if is_dask(X):
         names, X = getattr(X, "columns", None), as_dask_array(X)
         validate_data(estimator, _stand_in(X, names), reset=reset, **CHECKS)
     else:
-        X = validate_data(estimator, _unmasked(X), reset=reset, **CHECKS)
+        X = validate_data(estimator, unmasked(X), reset=reset, **CHECKS)
     return _design(X, sample_weight, getattr(estimator, "feature_names_in_", None))
 
 
@@ -84,7 +85,7 @@ def _holds_numbers(column: pd.Series) -> bool:
     return column.dtype.kind in "biufc" or (column.dtype == object and "string" not in pd.api.types.infer_dtype(column))
 
 
-def _unmasked(values: Any) -> Any:
+def unmasked(values: Any) -> Any:
     """scikit-learn would take what lies under a mask for data."""
     if not np.ma.is_masked(values):
         return values
@@ -102,7 +103,7 @@ def checked_per_row(values: Any, name: str, n_rows: int, dtype: Any = np.float64
     if is_dask(values):
         require_fixed_order(values, name)
         values = values.compute()
-    values = _unmasked(values)
+    values = unmasked(values)
     if dtype is None and getattr(getattr(values, "dtype", None), "kind", "") in ("i", "u"):
         values = np.asarray(values)  # scikit-learn would pass nullable integers through floats, and merge large ones
     if getattr(getattr(values, "dtype", None), "kind", "") in ("m", "M") and (gaps := pd.isna(values)).any():
@@ -137,6 +138,8 @@ def as_evidence(weights: Array, kind: str) -> Array:
 def checked_response(estimator: BaseEstimator, y: Any, design: Design, dtype: Any = np.float64) -> Array:
     if y is None:
         raise ValueError(f"{type(estimator).__name__} requires y to be passed, but the target y is None.")
+    if is_survival(y):
+        raise ValueError(f"y holds times and events, which {type(estimator).__name__} cannot fit. Use IndexSurvival.")
     try:
         return checked_per_row(y, "y", design.n_rows, dtype)
     except ValueError as error:

@@ -11,6 +11,7 @@ from sklearn.base import is_classifier
 
 from steinindex._estimators.validation import require_share
 from steinindex._inference.method import FEW_GROUPS, FEW_ROWS, KERNEL, SPARE_INDEX, obstacle, supported_fit
+from steinindex._inference.responses import Trainings
 from steinindex._inference.sandwich import MOST_LEVERAGE, Units, Whitened
 from steinindex._inference.training import Training
 from steinindex._likelihoods import class_contrasts
@@ -66,7 +67,8 @@ def link_band(
     -------
     pandas.DataFrame
         A row for each point, with `index_1`, `index_2`, …, the model's `estimate`, and `lower` and `upper`. Where those
-        are NaN, as outside the range of the data, `note` says why. A classifier has these rows for each `class`.
+        are NaN, as outside the range of the data, `note` says why. A classifier has these rows for each `class`,
+        and a model of several responses for each `response`, in the indices of that one's own model.
 
     Examples
     --------
@@ -77,7 +79,10 @@ def link_band(
     ['index_1', 'estimate', 'lower', 'upper', 'note']
     """
     require_share("level", level)
-    return Band.of(Training.of(model, X, y, sample_weight, groups, exposure)).at(indices, level, simultaneous)
+    trainings = Trainings.of(model, X, y, sample_weight, groups, exposure)
+    return trainings.by_response(
+        lambda own: Band.of(own).at(indices, level, simultaneous), lambda own: own.n_components_
+    )
 
 
 @dataclass(frozen=True, eq=False)
@@ -181,7 +186,7 @@ def _undersmoothed(fit: Fit, units: Units) -> _Undersmoothed:
     """
     whitened, smooth, likelihood = Whitened.of(fit), fit.smooth, fit.task.likelihood
     n_of_terms = sum(piece.size for piece in smooth.terms.pieces if piece.is_free)
-    shares, axes = np.linalg.eigh(np.tensordot(whitened.link, whitened.link, ((0, 1), (0, 1))))
+    shares, axes = np.linalg.eigh(whitened.information(whitened.link))
     shares, n_outputs = shares.clip(0, 1), smooth.eta.shape[1]
     # The bends are counted among the directions that the link's penalty holds, and not a term's.
     costs = (axes.T @ smooth.root) ** 2 * smooth.precisions
@@ -193,11 +198,11 @@ def _undersmoothed(fit: Fit, units: Units) -> _Undersmoothed:
     shares, axes = shares / totals, axes / np.sqrt(totals)
     basis, root = whitened.link @ axes, axes.T @ smooth.root
     step = (1 - lightening) * np.tensordot(whitened.residuals, basis, 2)
-    errors = units.unshrunk(basis, whitened.residuals - basis @ step)
-    scores = units.summing @ np.einsum("io,iop->ip", errors, basis)
+    errors = whitened.errors(units, basis, whitened.residuals - basis @ step)
+    scores = units.summing @ whitened.scores(units, errors, basis)
     sandwich, dispersion = (
         scores.T @ scores,
-        1.0 if likelihood.is_of_classes else (errors**2).sum() / likelihood.n,
+        1.0 if likelihood.is_of_classes or whitened.profile else (errors**2).sum() / likelihood.n,
     )
     if likelihood.inverse_link != "identity":  # where rows are few, all may be of one class, or zero, by chance
         shortfall = _positive_root(min(dispersion, 1) * np.diag(shares) - sandwich)

@@ -11,6 +11,7 @@ from steinindex._estimators.validation import require_share
 from steinindex._inference.conditional import for_kernel
 from steinindex._inference.estimates import Estimates
 from steinindex._inference.method import KERNEL, SPARE_INDEX, estimates_for
+from steinindex._inference.responses import Trainings
 from steinindex._inference.stand_ins import second_test
 from steinindex._inference.terms import whole_column_p_values
 from steinindex._inference.training import Training
@@ -19,6 +20,7 @@ from steinindex._typing import Array
 
 NOTABLE = 0.25  # an adjusted p-value above this is no discovery, and is not worth a second search
 CONSTANT = "The column is constant."
+WITHIN_STRATA = "The column is constant within each stratum, so the baseline hazards absorb its effect."
 NEGATIVE = "The data speak for a negative weight, which the model does not allow."
 TERM = "The column has a term and no coefficient; p_feature tests that term."
 
@@ -43,7 +45,7 @@ def infer(
 
     Parameters
     ----------
-    model : fitted IndexRegressor or IndexClassifier, or a Pipeline that ends in one
+    model : fitted IndexRegressor, IndexClassifier or IndexSurvival, or a Pipeline that ends in one
     X, y : the data that the model was fitted to
     level : float
         The coverage of the intervals.
@@ -68,7 +70,8 @@ def infer(
         are in the units of `components_`. `p_value` tests that entry, and `p_adjusted` controls the false discovery
         rate over the table (Benjamini–Hochberg). `p_feature` tests the column in all indices at once, whatever their
         rotation, and in its term. A factor has a row for each level but the first, and one test. NaN stands where
-        nothing valid exists, and `note` says why.
+        nothing valid exists, and `note` says why. With several responses, `response` is None for the shared indices,
+        which all responses inform, and otherwise names the one whose own index it is.
 
     Examples
     --------
@@ -80,7 +83,9 @@ def infer(
     True
     """
     require_share("level", level)
-    return weights_table(Training.of(model, X, y, sample_weight, groups, exposure), level, standardize, shares)
+    trainings = Trainings.of(model, X, y, sample_weight, groups, exposure)
+    table = trainings.by_indices(lambda own: weights_table(own, level, standardize, shares), "component")
+    return table.reset_index(drop=True)
 
 
 def weights_table(training: Training, level: float, standardize: bool, shares: bool = False) -> pd.DataFrame:
@@ -116,7 +121,7 @@ def weights_table(training: Training, level: float, standardize: bool, shares: b
     if k == 1:  # one hypothesis, which can be tested even where the coefficient has no interval
         numbers[4, :, 0] = found.p_values
     constant = ~design.statistics.varies
-    numbers[:, constant], notes[constant] = np.nan, CONSTANT
+    numbers[:, constant], notes[constant] = np.nan, constant_note(training)
     notes[constant & np.isin(training.task.columns.owners, training.model._term_columns)] = (
         KERNEL if training.is_kernel else TERM
     )
@@ -162,6 +167,10 @@ def _with_stand_ins(training: Training, found: Estimates, wholes: Array) -> tupl
     np.fmin.at(least, owners, singles * sizes[owners])
     least[(sizes > 1) & ~np.isnan(wholes)] = np.nan
     return found, (np.fmin(least, wholes) * np.where(np.isnan(least + wholes), 1, 2)).clip(max=1)[owners]
+
+
+def constant_note(training: Training) -> str:
+    return WITHIN_STRATA if len(getattr(training.model, "baselines_", ())) > 1 else CONSTANT
 
 
 def adjusted(p_values: Array) -> Array:

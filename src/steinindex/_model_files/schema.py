@@ -41,8 +41,9 @@ _INDEX_MODEL = (
     "positive? factors_ fitted_with_ columns=_columns reading=_reading"
 )
 _ESTIMATORS = {
-    "IndexRegressor": f"{_INDEX_MODEL} loss variance_shape_ spread=_spread?",
+    "IndexRegressor": f"{_INDEX_MODEL} loss variance_shape_ spread=_spread? estimators_? shares_indices_?",
     "IndexClassifier": f"{_INDEX_MODEL} classes_",
+    "IndexSurvival": f"{_INDEX_MODEL} baselines_ fields=_fields",
     "FirstOrderStein": f"density alpha truncation center {_PROJECTION} coef_ rank_?",
     "SecondOrderStein": f"n_components density alpha truncation center tol max_iter {_PROJECTION} n_iter_",
     "RobustSparsePCA": (
@@ -79,6 +80,7 @@ SCHEMA: dict[str, Kind] = {
         "basis coefficients mixing low high trend bend_range inverse_link shift scale support ceiling has_terms "
         "kernel?",
     ),
+    "links": Kind("steinindex._links.several", "Links", "links inputs width"),
     "kernel": Kind("steinindex._links", "Kernel", "mixing knots warps centres coefficients main_effects"),
     "basis": Kind("steinindex._links", "Basis", "n_indices quadratic radials cubic?"),
     "radial": Kind("steinindex._links", "Radial", "axes centres mixing"),
@@ -86,6 +88,7 @@ SCHEMA: dict[str, Kind] = {
     "spread": Kind(
         "steinindex._links.spread", "Spread", "variance of_mean terms limits means logits quantiles is_whole is_binary"
     ),
+    "baseline": Kind("steinindex._links.baseline", "Baseline", "times before after"),
     "variance": Kind("steinindex._links.spread", "Variance", "power quadratic origin unit least"),
     "columns": Kind("steinindex._columns", "Columns", "count names levels baselines"),
     "reading": Kind("steinindex._design.reading", "Reading", "centre clip gap applies"),

@@ -6,7 +6,7 @@ import numpy as np
 from scipy import linalg, optimize
 
 from steinindex._design.storage import spans
-from steinindex._linalg import ROWS_AT_ONCE, block_gram, block_spans, regularised, weighted_covariance
+from steinindex._linalg import ROWS_AT_ONCE, block_gram, block_spans, positive_part, regularised, weighted_covariance
 from steinindex._links import Basis, basis_for, fit_smooth
 from steinindex._search import constants
 from steinindex._search.task import Fit, Structure, Task, blur_of
@@ -37,8 +37,15 @@ def linearise(fit: Fit, features: list[Array], mixing: float) -> Linearised:
     They get the information that they would have under a fixed link, times `mixing` for the second kind.
     """
     smooth, sensitivity, indices = fit.smooth, fit.sensitivity, fit.structure.indices
-    absorbed = smooth.root @ block_gram([smooth.values] * smooth.eta.shape[1], sensitivity.coupling, features)
-    information = regularised(block_gram(features, sensitivity.curvature)) - absorbed.T @ absorbed
+    if smooth.profile is None:
+        coupling = block_gram([smooth.values] * smooth.eta.shape[1], sensitivity.coupling, features)
+        information = block_gram(features, sensitivity.curvature)
+    else:
+        jacobian = _jacobian(fit, features, slice(None))[0]
+        bent = smooth.profile.curvature_times(jacobian)
+        coupling, information = smooth.values.T @ bent, jacobian.T @ bent
+    absorbed = smooth.root @ coupling
+    information = regularised(information) - absorbed.T @ absorbed
     gradient = np.concatenate([own.T @ scores for own, scores in zip(features, sensitivity.scores.T, strict=True)])
     for a, (own, span) in enumerate(zip(features, block_spans(features), strict=True)):
         weighted = sensitivity.curvature[:, a, a, None] * indices
@@ -52,25 +59,38 @@ def linearise(fit: Fit, features: list[Array], mixing: float) -> Linearised:
 
 def left_out(fit: Fit, directions_too: bool = True) -> Array:
     """Each row's η with one draw of it left out, by one Newton step. It exposes a link that bends to single rows."""
+    smooth = fit.smooth
+    model = linearise(fit, fit.structure.features, mixing=1.0) if fit.k and directions_too else None
+    if smooth.profile is None:
+        pulls = _own_pulls(fit, model)
+    else:
+        functions = smooth.values @ smooth.root.T
+        if model:
+            moves = _jacobian(fit, fit.structure.features, slice(None))[0] - functions @ model.absorbed
+            sizes, axes = positive_part(model.information)
+            functions = np.hstack([functions, moves @ (axes / np.sqrt(sizes))])
+        pulls = smooth.profile.own_pull(functions, fit.task.draws)
+    # The step knows nothing of how a link is held in check where it has no rows.
+    seen = smooth.eta[fit.task.likelihood.weights > 0]
+    return (smooth.eta - pulls).clip(seen.min(axis=0), seen.max(axis=0))
+
+
+def _own_pulls(fit: Fit, model: Linearised | None) -> Array:
+    """How far one draw of each row moves its own η, if the rows are independent terms."""
     smooth, features, (n, n_outputs) = fit.smooth, fit.structure.features, fit.smooth.eta.shape
-    model = linearise(fit, features, mixing=1.0) if fit.k and directions_too else None
     covariance = np.linalg.inv(model.information) if model else np.zeros(0)
     variances = np.empty((n, n_outputs, n_outputs))
     for rows in spans(n, ROWS_AT_ONCE):
         whitened = np.stack([smooth.values[rows] @ root.T for root in np.hsplit(smooth.root, n_outputs)])
         variances[rows] = np.einsum("aij,bij->iab", whitened, whitened)
         if model:
-            slopes = fit.sensitivity.slopes[rows].T
-            jacobian = np.concatenate([slopes[a, :, :, None] * own[rows] for a, own in enumerate(features)], axis=2)
-            jacobian -= whitened @ model.absorbed
+            jacobian = _jacobian(fit, features, rows) - whitened @ model.absorbed
             variances[rows] += np.einsum("aij,bij->iab", jacobian @ covariance, jacobian)
     residuals = fit.task.likelihood.weighted_derivatives(smooth.eta)[0]
     variances /= fit.task.draws[:, None, None]
     remaining = 1.001 * np.eye(n_outputs) - smooth.curvature @ variances  # a row of leverage 1 must stay finite
     shifts = residuals[:, :, None] / remaining if n_outputs == 1 else np.linalg.solve(remaining, residuals[:, :, None])
-    # The step knows nothing of how a link is held in check where it has no rows.
-    seen = smooth.eta[fit.task.likelihood.weights > 0]
-    return (smooth.eta - (variances * shifts.mT).sum(axis=2)).clip(seen.min(axis=0), seen.max(axis=0))
+    return (variances * shifts.mT).sum(axis=2)
 
 
 def link_left_out(fit: Fit) -> Array:
@@ -118,6 +138,12 @@ def are_distinct(fit: Fit) -> bool:
     """Whether no index merely repeats the others."""
     covariance = weighted_covariance(fit.structure.indices, fit.task.likelihood.weights)
     return bool(np.linalg.eigvalsh(covariance)[0] > constants.LEAST_INDEX_SPREAD)
+
+
+def _jacobian(fit: Fit, features: list[Array], rows: slice) -> Array:
+    """Of η in the coefficients of the features: (outputs, rows, coefficients)."""
+    slopes = fit.sensitivity.slopes[rows].T
+    return np.concatenate([slopes[a, :, :, None] * own[rows] for a, own in enumerate(features)], axis=2)
 
 
 def _objective(fit: Fit) -> float:
