@@ -61,8 +61,7 @@ class Average:
 
     @cached_property
     def left_out(self) -> Array:
-        eta = self._combined([member.left_out for member in self.members])
-        return self.task.likelihood.without_tuning(eta, constants.SHARES_DF, self.task.draws)
+        return self._combined([member.left_out for member in self.members])
 
     def predicted(self, rows: Array) -> Array:
         return self._combined([member.predicted(rows) for member in self.members])

@@ -175,12 +175,14 @@ class Choice:
         # A short list may well be the whole truth, and so may any model among columns that are unrelated to it.
         may_be_true = is_study or standing is self._structured or stands_apart(whole.task, standing.fit.left_out)
         margin = constants.SIGNAL_MARGIN if may_be_true else constants.MARGIN
-        if (
-            standing.is_small
-            and not folds.dependent
-            and self._quick_lead(candidate, standing) <= margin * (may_be_true or candidate.is_small)
-        ):
-            return
+        if standing.is_small and not folds.dependent:
+            likelihood = whole.task.likelihood
+            gain = likelihood.weights @ (likelihood.losses(standing.fit.left_out) - likelihood.losses(whole.left_out))
+            is_slight = gain < constants.LEAST_GAIN * likelihood.dispersion(likelihood.deviance(whole.left_out))
+            if (may_be_true and is_slight) or self._quick_lead(candidate, standing) <= margin * (
+                may_be_true or is_small
+            ):
+                return
         if folds.dependent or not candidate.is_small:
             # Leaving out single rows flatters some members more than others, so the folds set the shares too.
             averages = zip(map(pick, self._in_folds), folds.tests, strict=True)
