@@ -162,8 +162,12 @@ class Choice:
         """Of the model that stands, terms on every column, and a link of many indices."""
         if (standing := self._best) is None or self.fits.task.n_varying < 2:
             return
-        self.announce("fitting a link of many indices")
         fits, folds = self.fits, self.folds
+        is_apart = stands_apart(standing.fit.task, standing.fit.left_out)
+        # Among many unrelated columns, with no sign of a curve in any, a kernel would get those that fit noise.
+        if is_apart and not self._has_terms and fits.structured.k <= 1:
+            return
+        self.announce("fitting a link of many indices")
         pick = cache(lambda own: own.average(standing.pick(own), self._has_terms))
         whole, selected = pick(fits), standing.selected
         selected = np.union1d(selected, fits.additive.selected) if self._has_terms else selected
@@ -173,7 +177,7 @@ class Choice:
         is_small = standing.is_small and fits.offer.is_whole and is_cheap(fits.structured) and not is_study
         candidate = self._of(pick, selected, is_small, price)
         # A short list may well be the whole truth, and so may any model among columns that are unrelated to it.
-        may_be_true = is_study or standing is self._structured or stands_apart(whole.task, standing.fit.left_out)
+        may_be_true = is_study or is_apart or standing is self._structured
         margin = constants.SIGNAL_MARGIN if may_be_true else constants.MARGIN
         if standing.is_small and not folds.dependent:
             likelihood = whole.task.likelihood
