@@ -57,7 +57,10 @@ class Choice:
         is_final = is_short and separates(found)
         # Too little left over is as telling as too much: the chosen columns then stand in for others.
         if not (is_final or (is_short and not fits.even and abs(self._leftover) <= constants.LEFTOVER_LIMIT)):
-            self._challenge([*self._shrunk(), *structured])  # such a list is not the simpler account
+            self._challenge(self._shrunk())  # such a list is not the simpler account
+            # A few of many like columns, picked on few rows, win the folds by luck too often.
+            is_tangled = structured and not self._is_tall and not stands_apart(found.task, found.structure.indices)
+            self._challenge(structured, constants.SIGNAL_MARGIN if is_tangled else constants.MARGIN)
             # The folds would have too few rows for an even link, and would give its place to anything else.
             return not (fits.even and self._best is self._even and not self._is_tall)
         self._challenge(structured)
@@ -79,11 +82,9 @@ class Choice:
     def in_folds(self, candidate: Candidate) -> list[Predictor]:
         return [candidate.pick(own) for own in self._in_folds]
 
-    def _challenge(self, candidates: Iterable[Candidate]) -> None:
+    def _challenge(self, candidates: Iterable[Candidate], margin: float = constants.MARGIN) -> None:
         for candidate in candidates:
-            if self._shows_signal(candidate) and (
-                self._best is None or self._beats(candidate, self._best, constants.MARGIN)
-            ):
+            if self._shows_signal(candidate) and (self._best is None or self._beats(candidate, self._best, margin)):
                 self._best = candidate
 
     def _shows_signal(self, candidate: Candidate) -> bool:
