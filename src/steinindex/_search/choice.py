@@ -165,9 +165,6 @@ class Choice:
             return
         fits, folds = self.fits, self.folds
         is_apart = stands_apart(standing.fit.task, standing.fit.left_out)
-        # Among many unrelated columns, with no sign of a curve in any, a kernel would get those that fit noise.
-        if is_apart and not self._has_terms and fits.structured.k <= 1:
-            return
         self.announce("fitting a link of many indices")
         pick = cache(lambda own: own.average(standing.pick(own), self._has_terms))
         whole, selected = pick(fits), standing.selected
