@@ -6,7 +6,7 @@ from scipy import stats
 from steinindex._inference.method import ROWS_PER_PARAMETER
 from steinindex._inference.sandwich import Whitened
 from steinindex._inference.training import Training
-from steinindex._linalg import block_spans, regularised
+from steinindex._linalg import block_spans, inverse_cholesky, regularised
 from steinindex._search.sparse import Sparse
 from steinindex._typing import Array
 
@@ -56,7 +56,7 @@ def whole_column_p_values(training: Training) -> Array:
         np.zeros(spans[-1].stop), smooth.precisions[np.tile(is_nuisance, n_outputs)], np.zeros(moves.shape[1])
     ]
     information = whitened.information(table.reshape(n, n_outputs, -1))
-    root = np.linalg.inv(np.linalg.cholesky(regularised(information + np.diag(penalties), 1e-8)))
+    root = inverse_cholesky(regularised(information + np.diag(penalties), 1e-8))
     basis = (table @ root.T).reshape(n, n_outputs, -1)
     if (df := task.likelihood.n - np.sum(whitened.centred(basis) ** 2)) < task.likelihood.n / 2:
         return p_values

@@ -45,9 +45,13 @@ class KernelBasis(Basis):
     least_noise = 0.02
 
     @cached_property
+    def _gram(self) -> Array:
+        return similarities(self.centres, self.centres)
+
+    @cached_property
     def whitening(self) -> Array:
         """From this basis's coefficients to those of the centres."""
-        return inverse_cholesky(similarities(self.centres, self.centres) + 1e-6 * np.eye(len(self.centres))).T
+        return inverse_cholesky(self._gram + 1e-6 * np.eye(len(self.centres))).T
 
     @cached_property
     def block_sizes(self) -> list[int]:
@@ -56,13 +60,13 @@ class KernelBasis(Basis):
     def values(self, indices: Array) -> Array:
         padded = np.pad(self.whitening, [(0, 0), (1, 0)])
         # Less their mean over the centres, they leave the level to the constant.
-        level = similarities(self.centres, self.centres).mean(axis=0) @ padded - (np.arange(self.size) == 0)
+        level = self._gram.mean(axis=0) @ padded - (np.arange(self.size) == 0)
         return in_row_blocks(lambda block: similarities(block, self.centres) @ padded - level, indices)
 
     def of_centres(self, coefficients: Array) -> tuple[Array, Array]:
         """The same function as a constant, and a coefficient for each centre."""
         own = self.whitening @ coefficients[1:]
-        return coefficients[0] - similarities(self.centres, self.centres).mean(axis=0) @ own, own
+        return coefficients[0] - self._gram.mean(axis=0) @ own, own
 
 
 def similarities(points: Array, centres: Array) -> Array:

@@ -165,8 +165,10 @@ def is_sure(fit: Fit) -> bool:
 def separates(fit: Fit) -> bool:
     """Whether next to no row is in the wrong class. The losses of such fits differ only by how bold they are."""
     likelihood = fit.task.likelihood
+    if not likelihood.is_of_classes:
+        return False
     errors = likelihood.weights @ (likelihood.deviances(fit.smooth.eta) > 2 * np.log(2))
-    return likelihood.is_of_classes and bool(errors <= constants.FEW_ERRORS * likelihood.n_informative)
+    return bool(errors <= constants.FEW_ERRORS * likelihood.n_informative)
 
 
 def stands_apart(task: Task, values: Array) -> bool:

@@ -164,7 +164,6 @@ class Choice:
         if (standing := self._best) is None or self.fits.task.n_varying < 2:
             return
         fits, folds = self.fits, self.folds
-        is_apart = stands_apart(standing.fit.task, standing.fit.left_out)
         self.announce("fitting a link of many indices")
         pick = cache(lambda own: own.average(standing.pick(own), self._has_terms))
         whole, selected = pick(fits), standing.selected
@@ -175,7 +174,7 @@ class Choice:
         is_small = standing.is_small and fits.offer.is_whole and is_cheap(fits.structured) and not is_study
         candidate = self._of(pick, selected, is_small, price)
         # A short list may well be the whole truth, and so may any model among columns that are unrelated to it.
-        may_be_true = is_study or is_apart or standing is self._structured
+        may_be_true = is_study or standing is self._structured or stands_apart(whole.task, standing.fit.left_out)
         margin = constants.SIGNAL_MARGIN if may_be_true else constants.MARGIN
         if standing.is_small and not folds.dependent:
             likelihood = whole.task.likelihood

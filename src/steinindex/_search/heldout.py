@@ -48,20 +48,17 @@ class Folds:
     def rows(self) -> Array:
         return np.concatenate(self.tests)
 
-    def with_whole(self, weights: Array) -> Array:
-        """Row weights for each training set, and last for all the rows: (n, folds + 1)."""
-        return np.column_stack([weights[:, None] * self.training, weights])
-
-    def stack(self, predictions: Array) -> Array:
-        """Each fold's predictions for its own test rows, from an array of shape (n, folds or more, …)."""
-        return predictions[self.rows, self.numbers]
+    @cached_property
+    def _held(self) -> Array:
+        """The share of each stacked row that its fold holds out."""
+        return self._shares[1][self.rows, self.numbers]
 
     def weights(self, weights: Array) -> Array:
         """For the stacked rows."""
-        return weights[self.rows] * self.stack(self._shares[1])
+        return weights[self.rows] * self._held
 
     def held_out(self, task: Task) -> Task:
-        return task.on_rows(self.rows).on_shares(self.stack(self._shares[1]))
+        return task.on_rows(self.rows).on_shares(self._held)
 
     def losses(self, task: Task, eta: Array) -> Array:
         """Each row's loss, from η at the stacked rows. A row that is never held out has none."""
@@ -73,7 +70,7 @@ class Folds:
             owners, curvature = self.numbers == np.arange(len(self.tests))[:, None], curvature.diagonal(0, 1, 2)
             prior = constants.ROWS_PER_LEVEL * curvature.sum(axis=0) / (task.draws @ (likelihood.weights > 0))
             eta = eta + (owners @ residuals / (owners @ curvature + prior))[self.numbers]
-        return np.bincount(self.rows, self.stack(self._shares[1]) * likelihood.losses(eta), len(self.training))
+        return np.bincount(self.rows, self._held * likelihood.losses(eta), len(self.training))
 
     def lead(self, gains: Array, task: Task) -> float:
         """As the function `lead`, for rows that may be dependent. It is given on the normal scale."""

@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from steinindex._linalg import regularised
+from steinindex._linalg import inverse_cholesky, regularised
 from steinindex._moments.first_order import score_moments
 from steinindex._search import constants, probes
 from steinindex._search.constants import Effort
@@ -141,7 +141,7 @@ def second_order(fit: Fit, residuals: Array, effort: Effort) -> list[Start]:
 
 def _eigenvectors(columns: Array, second: Array, covariance: Array, cumulants: Array) -> list[Start]:
     """The most convex and the most concave direction."""
-    whiten = np.linalg.inv(np.linalg.cholesky(regularised(covariance, constants.WHITENING_RIDGE))).T
+    whiten = inverse_cholesky(regularised(covariance, constants.WHITENING_RIDGE)).T
     values, vectors = np.linalg.eigh(whiten.T @ second @ whiten)
     ends = zip(values[[0, -1]], (whiten @ vectors[:, [0, -1]]).T, strict=True)
     return [Start(columns, vector, value**2 / (2 + cumulants @ vector**4)) for value, vector in ends]
