@@ -1,6 +1,6 @@
 """Small weighted linear algebra that several layers need."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from itertools import accumulate, pairwise
 
 import numpy as np
@@ -11,23 +11,39 @@ from steinindex._typing import Array
 ROWS_AT_ONCE = 1024  # temporaries of this many rows stay in cache
 
 
-def block_gram(left: Sequence[Array], weights: Array, right: Sequence[Array] | None = None) -> Array:
-    """The matrix whose block (a, b) is left[a]ᵀ diag(weights[:, a, b]) right[b]; symmetric if `right` is omitted."""
-    symmetric, right = right is None, left if right is None else right
-    if len(left) == len(right) == 1 and len(weights) <= ROWS_AT_ONCE:
-        return left[0].T @ (weights[:, 0] * right[0])
-    above, beside = block_spans(left), block_spans(right)
-    pairs = [(a, b) for a in range(len(left)) for b in range(a if symmetric else 0, len(right))]
-    gram = np.zeros((above[-1].stop, beside[-1].stop))
-    for start in range(0, len(weights), ROWS_AT_ONCE):
-        rows = slice(start, start + ROWS_AT_ONCE)
-        for a, b in pairs:
-            if symmetric and a == b:  # NumPy halves the work for a matrix times its own transpose
-                rooted = np.sqrt(weights[rows, a, a, None]) * left[a][rows]
-                gram[above[a], above[a]] += rooted.T @ rooted
-            else:
-                gram[above[a], beside[b]] += left[a][rows].T @ (weights[rows, a, b, None] * right[b][rows])
-    return np.triu(gram) + np.triu(gram, 1).T if symmetric else gram
+def weighted_gram(values: Array, weights: Array) -> Array:
+    """valuesᵀ diag(weights) values, for weights that are not negative."""
+    roots, gram = np.sqrt(weights)[:, None], np.zeros((values.shape[1],) * 2)
+    for rows in row_blocks(len(values)):
+        rooted = roots[rows] * values[rows]
+        gram += rooted.T @ rooted  # NumPy halves the work for a matrix times its own transpose
+    return gram
+
+
+def kronecker_gram(values: Array, curvature: Array) -> Array:
+    """Σᵢ curvature[i] ⊗ values[i] values[i]ᵀ, for matrices `curvature[i]` that are positive semi-definite.
+
+    Each of its blocks is symmetric, as the whole is, so only a quarter of the entries need computing.
+    """
+    p, m = values.shape[1], curvature.shape[1]
+    if m == 1:
+        return weighted_gram(values, curvature[:, 0, 0])
+    (a, b), gram = np.triu_indices(m), np.empty((m, m, p, p))
+    if len(a) > 2 * p:  # many small blocks are quicker as one product
+        (i, j), blocks = np.triu_indices(p), np.empty((len(a), p, p))
+        parts = (curvature[rows, a, b].T @ (values[rows, i] * values[rows, j]) for rows in row_blocks(len(values)))
+        blocks[:, i, j] = blocks[:, j, i] = sum(parts)
+    else:  # the curvature along the sum of two outputs is never negative, unlike that between them
+        along = (curvature[:, a, a] + (a != b) * (curvature[:, b, b] + 2 * curvature[:, a, b])).clip(0)
+        blocks = np.array([weighted_gram(values, own) for own in along.T])
+        alone = blocks[a == b]
+        blocks[a != b] = (blocks - alone[a] - alone[b])[a != b] / 2
+    gram[a, b] = gram[b, a] = blocks
+    return gram.swapaxes(1, 2).reshape(m * p, m * p)
+
+
+def row_blocks(count: int) -> Iterator[slice]:
+    return (slice(start, start + ROWS_AT_ONCE) for start in range(0, count, ROWS_AT_ONCE))
 
 
 def in_row_blocks(function: Callable[[Array], Array], rows: Array) -> Array:
@@ -75,7 +91,12 @@ def winsorised(values: Array, weights: Array) -> Array:
 
 def inverse_cholesky(matrix: Array) -> Array:
     """R, lower triangular, such that RᵀR inverts the matrix."""
-    return lapack.dtrtri(np.linalg.cholesky(matrix), lower=1)[0] if len(matrix) else matrix
+    if not len(matrix):
+        return matrix
+    upper, failure = lapack.dpotrf(matrix.T)
+    if failure:
+        raise np.linalg.LinAlgError("Matrix is not positive definite")
+    return lapack.dtrtri(upper, overwrite_c=True)[0].T
 
 
 def positive_part(matrix: Array) -> tuple[Array, Array]:

@@ -17,7 +17,7 @@ from steinindex._inference.features import Features
 from steinindex._inference.one_step import Regression
 from steinindex._inference.sandwich import Whitened, whitening
 from steinindex._likelihoods import Likelihood, Profile
-from steinindex._linalg import block_gram, regularised
+from steinindex._linalg import kronecker_gram, regularised
 from steinindex._typing import Array
 
 SEPARATED = 100.0  # a variance of η that only a coefficient on its way to infinity has
@@ -93,7 +93,7 @@ class Refit:
 
 def _information(profile: Profile | None, values: Array, curvature: Array) -> Array:
     return (
-        values.T @ profile.curvature_times(values) if profile else block_gram([values] * curvature.shape[1], curvature)
+        values.T @ profile.curvature_times(values) if profile else kronecker_gram(values, curvature)
     )
 
 

@@ -3,15 +3,17 @@
 from dataclasses import dataclass
 from functools import cache, cached_property, reduce
 from itertools import combinations, combinations_with_replacement
+from math import comb
 from typing import ClassVar
 
 import numpy as np
 from scipy import special
 from scipy.spatial.distance import cdist
 
-from steinindex._linalg import ROWS_AT_ONCE, in_row_blocks, weighted_covariance
+from steinindex._linalg import ROWS_AT_ONCE, in_row_blocks, row_blocks, weighted_covariance
 from steinindex._typing import Array
 
+MOST_COEFFICIENTS = 800  # over all outputs; a fit costs the rows times their square, and their cube
 MOST_FOR_THREES = 5  # indices; the products of three grow as the cube of their number
 
 
@@ -33,20 +35,24 @@ class Radial:
         return cls(axes, centres, free @ vectors[:, kept] / np.sqrt(12 * energies[kept]))
 
     def values(self, indices: Array) -> Array:
+        """Of shape (functions, n)."""
         distances = self._distances(indices)
         cubes = distances * distances
         cubes *= distances
-        return cubes @ self.mixing
+        return self.mixing.T @ cubes
 
     def gradients(self, indices: Array, coefficients: Array) -> Array:
         """Of shape (n, outputs, axes)."""
-        distances, pulls = self._distances(indices), 3 * self.mixing @ coefficients
+        distances, pulls = self._distances(indices).T, 3 * self.mixing @ coefficients
         moments = distances @ (pulls[:, :, None] * self.centres[:, None, :]).reshape(len(pulls), -1)
         own = (distances @ pulls)[:, :, None] * indices[:, None, self.axes]
         return own - moments.reshape(own.shape)
 
     def _distances(self, indices: Array) -> Array:
-        return cdist(indices[:, self.axes], self.centres, "cityblock" if len(self.axes) == 1 else "euclidean")
+        if len(self.axes) > 1:
+            return cdist(self.centres, indices[:, self.axes])
+        differences = self.centres - np.ascontiguousarray(indices[:, self.axes[0]])
+        return np.abs(differences, out=differences)
 
 
 @dataclass(frozen=True, eq=False)
@@ -77,11 +83,14 @@ class Basis:
 
     def values(self, indices: Array) -> Array:
         """Of shape (n, functions)."""
-        if len(indices) > ROWS_AT_ONCE:
-            return in_row_blocks(self.values, indices)
-        products = [reduce(np.multiply, (indices[:, own] for own in factors)) for factors in self._products]
-        radials = [radial.values(indices) for radial in self.radials]
-        return np.hstack([np.ones((len(indices), 1)), indices, *products, *radials])
+        table = np.empty((self.size, len(indices)))  # each function's values lie together, which is quicker to fill
+        table[0], table[1 : 1 + self.n_indices] = 1, indices.T
+        for rows in row_blocks(len(indices)) if self.block_sizes else ():
+            block = table[1 : 1 + self.n_indices, rows]
+            products = [reduce(np.multiply, block[factors]) for factors in self._products]
+            radials = [radial.values(block.T) for radial in self.radials]
+            np.concatenate([*products, *radials], out=table[1 + self.n_indices :, rows])
+        return table.T
 
     def gradients(self, indices: Array, coefficients: Array) -> Array:
         """Of `values(indices) @ coefficients`, with shape (n, outputs, indices)."""
@@ -122,15 +131,20 @@ def basis_for(indices: Array, weights: Array, kind: str, n_outputs: int, blur: f
     seen, n = indices[weights > 0], round(float(weights.sum()), 6)
     # More outputs and more indices share one budget of coefficients.
     n_knots = int(np.clip(min(n / 4, 14 + 1.3 * n ** (1 / 3), 100 / (k * n_outputs)), 4, 48 if k == 1 else 24))
-    n_knots = min(n_knots, max(int(3 / (blur + 1e-9)), 7))
+    n_knots = min(n_knots, max(int(min(3, 12 / k) / (blur + 1e-9)), 7))
     knots = [quantile_knots(index, n_knots, 1e-7) for index in seen.T]
     radials = [Radial.at((axis,), points[:, None]) for axis, points in enumerate(knots) if len(points) > 2]
-    n_centres = int(min(n / 10, 80 / n_outputs))
+    n_centres = int(min(n / 10, 80 / n_outputs, max(10 / (blur + 1e-9), 24)))
     if k > 1 and n_centres > 2 * k + 2:
         variances, axes = np.linalg.eigh(weighted_covariance(indices, weights))
         root = axes * np.sqrt(variances.clip(1e-3)) @ axes.T
         radials.append(Radial.at(tuple(range(k)), 1.2 * _normal_lattice(n_centres, k) @ root))
-    return Basis(k, kind != "monotone" and (k > 1 or bool(radials)), tuple(radials), 3 <= k <= MOST_FOR_THREES)
+    # With many outputs there is room for only some of the blocks, and the products in pairs are the most useful.
+    room = MOST_COEFFICIENTS // n_outputs - 1 - k
+    quadratic = kind != "monotone" and (k > 1 or bool(radials)) and comb(k + 1, 2) <= room
+    room -= quadratic * comb(k + 1, 2)
+    radials = radials if (size := sum(radial.mixing.shape[1] for radial in radials)) <= room else []
+    return Basis(k, quadratic, tuple(radials), 3 <= k <= MOST_FOR_THREES and size + comb(k, 3) <= room)
 
 
 def quantile_knots(values: Array, count: int, resolution: float) -> Array:

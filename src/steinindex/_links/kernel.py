@@ -4,9 +4,10 @@ from dataclasses import dataclass, field
 from functools import cached_property
 
 import numpy as np
+from scipy.linalg import blas
 from scipy.spatial.distance import cdist
 
-from steinindex._linalg import in_row_blocks, inverse_cholesky
+from steinindex._linalg import in_row_blocks, inverse_cholesky, row_blocks
 from steinindex._links.basis import Basis
 from steinindex._typing import Array
 
@@ -58,10 +59,12 @@ class KernelBasis(Basis):
         return [len(self.centres)]
 
     def values(self, indices: Array) -> Array:
-        padded = np.pad(self.whitening, [(0, 0), (1, 0)])
-        # Less their mean over the centres, they leave the level to the constant.
-        level = self._gram.mean(axis=0) @ padded - (np.arange(self.size) == 0)
-        return in_row_blocks(lambda block: similarities(block, self.centres) @ padded - level, indices)
+        table, level = np.ones((self.size, len(indices))), self._gram.mean(axis=0)[:, None]
+        for rows in row_blocks(len(indices)):
+            # Less their mean over the centres, they leave the level to the constant.
+            centred = similarities(self.centres, indices[rows]) - level
+            table[1:, rows] = blas.dtrmm(1.0, self.whitening, centred.T, side=1, overwrite_b=True).T
+        return table.T
 
     def of_centres(self, coefficients: Array) -> tuple[Array, Array]:
         """The same function as a constant, and a coefficient for each centre."""

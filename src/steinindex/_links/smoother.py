@@ -6,7 +6,7 @@ import numpy as np
 from scipy import optimize
 
 from steinindex._likelihoods import Likelihood, Profile
-from steinindex._linalg import block_gram, inverse_cholesky
+from steinindex._linalg import inverse_cholesky, kronecker_gram
 from steinindex._links.basis import Basis
 from steinindex._links.term_basis import KINDS, NO_TERMS, TermBasis
 from steinindex._typing import Array
@@ -14,6 +14,7 @@ from steinindex._typing import Array
 FIRST_PENALTY = 1e-4  # of a block's trace: starting rough, because a smooth start can miss a wiggly link for good
 PENALTY_RANGE = 1e-12, 1e3  # likewise
 MOST_REWEIGHTINGS = 25
+PENALTY_TOLERANCE = 0.1  # an update of the penalties that promises less evidence is not worth a factorisation
 POOLING = 0.25  # degrees of freedom that a term's variance borrows from the others of its kind
 
 
@@ -55,6 +56,7 @@ def fit_smooth(
     penalties: Array | None = None,
     other_df: float = 0.0,
     monotone: bool = False,
+    is_new: bool = False,
 ) -> Smooth:
     """Penalised, iteratively reweighted least squares, from the link values `eta` and `penalties` if known.
 
@@ -68,14 +70,14 @@ def fit_smooth(
     # A step that overshoots is halved towards the coefficients before it: at first, those of the best constant.
     flat = np.outer(likelihood.constant(), np.arange(values.shape[1]) == 0).ravel()
     updates, deviance, flat_deviance = (
-        2 if penalties is not None else 7,
+        7 if penalties is None or is_new else 2,
         likelihood.deviance(eta),
         likelihood.null_deviance,
     )
     for _ in range(MOST_REWEIGHTINGS):
         residuals, curvature = likelihood.weighted_derivatives(eta)
         if (profile := likelihood.profile(eta)) is None:
-            gram, pulled = block_gram([values] * n_outputs, curvature), (curvature * eta[:, None, :]).sum(axis=2)
+            gram, pulled = kronecker_gram(values, curvature), (curvature * eta[:, None, :]).sum(axis=2)
         else:
             pulled, bent = np.hsplit(profile.curvature_times(np.hstack([eta, values])), [1])
             gram = values.T @ bent
@@ -159,17 +161,24 @@ def _choose_penalties(
     members = np.bincount(pools)[pools]
     if penalties is None:  # the terms of a pool start by sharing a part of the variance of y
         penalties = np.where(members > 1, members / likelihood.n, FIRST_PENALTY) * traces
+    penalties = np.minimum(np.maximum(penalties, least), most)
     for remaining in range(updates if len(traces) else 0, -1, -1):
-        penalties = np.minimum(np.maximum(penalties, least), most)
-        diagonal = np.append(penalties, likelihood.least_penalty)[blocks]
-        root = inverse_cholesky(model.gram + np.diag(diagonal + 1e-12 * sizes))
+        diagonal, matrix = np.append(penalties, likelihood.least_penalty)[blocks], model.gram.copy()
+        matrix.flat[:: len(matrix) + 1] += diagonal + 1e-12 * sizes
+        root = inverse_cholesky(matrix)
         shares = 1 - diagonal * np.einsum("ij,ij->j", root, root)
-        if remaining:
-            flat = root.T @ (root @ model.pull)
-            dispersion = likelihood.dispersion(model.at(flat), shares.sum() + other_df)
-            used, squares = np.bincount(blocks, shares)[:-1].clip(1e-12), np.bincount(blocks, flat**2)[:-1] + 1e-200
-            pooled = (np.bincount(pools, squares)[pools]) / np.bincount(pools, used)[pools]
-            penalties = dispersion * (used + POOLING) / (squares + POOLING * pooled)
+        if not remaining:
+            break
+        flat = root.T @ (root @ model.pull)
+        dispersion = likelihood.dispersion(model.at(flat), shares.sum() + other_df)
+        used, squares = np.bincount(blocks, shares)[:-1].clip(1e-12), np.bincount(blocks, flat**2)[:-1] + 1e-200
+        pooled = (np.bincount(pools, squares)[pools]) / np.bincount(pools, used)[pools]
+        wanted = np.minimum(np.maximum(dispersion * (used + POOLING) / (squares + POOLING * pooled), least), most)
+        # The slope of the cost in a log penalty, which a block that is too smooth has even if it now uses nothing.
+        steps = np.log(wanted / penalties)
+        if (np.maximum(used, steps < 0) * steps) @ steps < PENALTY_TOLERANCE:
+            break
+        penalties = wanted
     return penalties, diagonal, root, float(shares.sum())
 
 

@@ -6,7 +6,6 @@ from functools import cached_property
 from typing import Self
 
 import numpy as np
-from scipy import sparse
 
 from steinindex._columns import Columns
 from steinindex._design import Design
@@ -30,14 +29,14 @@ class Grid:
     known: Array  # as in `Term`
     places: Array  # of each row of X in such a table
 
-    @property
-    def interpolation(self) -> sparse.csr_array:
-        """H, such that H @ table holds each row's values."""
-        n, last, below = len(self.places), len(self.knots), self.places.astype(np.int32)
-        shares, ends = self.places - below, np.column_stack([below, (below + 1).clip(max=last)])
-        return sparse.csr_array(
-            (np.column_stack([1 - shares, shares]).ravel(), ends.ravel(), 2 * np.arange(n + 1)), shape=(n, last + 1)
+    def totals(self, values: Array) -> Array:
+        """Of the rows' values, each shared between the two rows of a table that it lies between."""
+        below, count = self.places.astype(np.intp), len(self.knots) + 1
+        whole, passed = (
+            np.array([np.bincount(below, own, count) for own in table]).T
+            for table in (values.T, values.T * (self.places - below))
         )
+        return whole - np.diff(passed, axis=0, prepend=0)
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,6 +52,10 @@ class Piece:
     def size(self) -> int:
         return self.table.shape[1]
 
+    @property
+    def values(self) -> Array:
+        return _between(self.table, self.grid.places)
+
 
 @dataclass(frozen=True, eq=False)
 class TermBasis:
@@ -63,7 +66,7 @@ class TermBasis:
     def of(cls, pieces: Sequence[Piece]) -> "TermBasis":
         if not pieces:
             return NO_TERMS
-        return cls(tuple(pieces), np.hstack([piece.grid.interpolation @ piece.table for piece in pieces]))
+        return cls(tuple(pieces), np.vstack([piece.values.T for piece in pieces]).T)
 
     @cached_property
     def spans(self) -> list[slice]:
@@ -98,6 +101,15 @@ class TermBasis:
 
 
 NO_TERMS = TermBasis((), np.zeros((0, 0)))
+
+
+def _between(table: Array, places: Array) -> Array:
+    """The table's rows at these places, and straight between whole ones."""
+    below = places.astype(np.intp)
+    values = np.diff(table, axis=0, append=table[-1:]).T.take(below, axis=1)
+    values *= places - below
+    values += table.T.take(below, axis=1)
+    return values.T
 
 
 def pieces_of(design: Design, columns: Columns, reading: Reading, wanted: Array, n_knots: int) -> list[list[Piece]]:
@@ -137,15 +149,15 @@ def _of_number(design: Design, column: int, x: Array, position: int, reading: Re
     knots = np.union1d(inner, centre + np.array([-1, 1]) * min(clip, 1e6 * np.ptp(inner)))
     places = np.where(gaps, len(knots), np.interp(x, knots, np.arange(len(knots))))
     grid, tables = Grid(column, knots, np.array([centre - gap, centre + gap]), places), {}
-    shares = design.weights @ grid.interpolation / design.total_weight
+    shares = grid.totals(design.weights[:, None])[:, 0] / design.total_weight
     if len(inner) > 1:
         line = (knots.clip(centre - clip, centre + clip) - statistics.mean[position]) / statistics.scale[position]
         tables["line"] = np.append(line, 0)[:, None]
     if len(inner) > 2:
         waves = np.arange(1, len(inner))
         cosines = np.cos(np.pi * np.outer(np.linspace(0, 1, len(inner)), waves)) / waves**SMOOTHNESS
-        curve = np.column_stack([np.interp(knots, inner, own) for own in cosines.T])
-        curve = np.pad(curve - shares[:-1] @ curve / shares[:-1].sum(), [(0, 1), (0, 0)])
+        curve = _between(cosines, np.interp(knots, inner, np.arange(len(inner))))
+        curve = np.vstack([curve - shares[:-1] @ curve / shares[:-1].sum(), np.zeros(len(waves))])
         tables |= {"curve": curve[:, :BROAD], "detail": curve[:, BROAD:] * BROAD**SMOOTHNESS}
     if shares[-1] > 0:
         tables["gap"] = (np.arange(len(shares)) == len(knots))[:, None] - shares[-1]

@@ -15,6 +15,8 @@ from steinindex._search.sparse import Sparse, largest
 from steinindex._search.task import Fit, Task, chance_gain
 from steinindex._typing import Array
 
+PRIOR_RATIOS = np.geomspace(1, 1e4, 5)[:, None, None]  # of a piece's prior variance to that of its estimate
+
 
 def knots_for(task: Task) -> int:
     return int(np.clip(constants.KNOTS_PER_ROOT * task.likelihood.n ** (1 / 3), 4, constants.MOST_KNOTS))
@@ -52,7 +54,7 @@ class Offer:
     @cached_property
     def _budget(self) -> int:
         """Of functions."""
-        most = min(constants.MOST_DENSE_PARAMETERS, constants.MOST_ENTRIES // self.task.design.n_rows)
+        most = min(constants.MOST_DENSE_PARAMETERS, int(max(constants.TERM_ROOM * self.task.likelihood.n, 200)), constants.MOST_ENTRIES // self.task.design.n_rows)
         return max(most // len(self.task.likelihood.constant()), 2 * constants.MOST_KNOTS)
 
     @property
@@ -69,12 +71,12 @@ class Offer:
         if len(new := np.array([column for column in wanted.tolist() if column not in self.built], int)):
             found = pieces_of(self.task.design, task.columns, self.reading, new, knots_for(self.task))
             self.built.update(zip(new.tolist(), found, strict=True))
-        scored = []
+        scored, both = [], np.vstack([residuals.T, curvature.T]).T
         for pieces in filter(None, (self.built[column] for column in wanted.tolist())):
             if pieces[0].grid.column in forced:
                 scored += [(np.inf, replace(piece, is_free=True)) for piece in pieces if piece.kind == "line"]
                 continue
-            pulls, weights = np.hsplit(pieces[0].grid.interpolation.T @ np.hstack([residuals, curvature]), 2)
+            pulls, weights = np.hsplit(pieces[0].grid.totals(both), 2)
             for piece in pieces:
                 if piece.kind != "line" or piece.size == 1:
                     scored.append((_promise(piece.table.T @ pulls, piece.table.T**2 @ weights, fit.dispersion), piece))
@@ -112,7 +114,7 @@ class Offer:
 
 def _promise(scores: Array, information: Array, dispersion: float) -> float:
     """Twice the log Bayes factor at the best of a few prior variances, as if the functions were orthogonal."""
-    ratios = information / (information.max() + 1e-300) * np.geomspace(1, 1e4, 5)[:, None, None]
+    ratios = information / (information.max() + 1e-300) * PRIOR_RATIOS
     statistics = scores**2 / (dispersion * information + 1e-300)
     return float((statistics * ratios / (1 + ratios) - np.log1p(ratios)).sum(axis=(1, 2)).max())
 

@@ -14,7 +14,7 @@ from steinindex._search.growth import SPARSE
 from steinindex._search.kernel_fit import kernel_fit
 from steinindex._search.model import Model
 from steinindex._search.noise import with_best_inverse_link
-from steinindex._search.probes import standardised
+from steinindex._search.probes import stands_apart
 from steinindex._search.refine import left_out, refine
 from steinindex._search.shrinkage import Shrunk, shrunk_fit
 from steinindex._search.sparse import Sparse, column_worths, score_statistics
@@ -90,8 +90,9 @@ class Fits:
     @cached_property
     def shrunk(self) -> Shrunk | None:
         fewest = max(self.plan.fewest_indices, self.plan.shrinkage == "always")
-        most = self.whole.shrunk.fit.k if self.whole and self.whole.shrunk else self.plan.most_indices
-        return shrunk_fit(self.constant, fewest, most)
+        if self.whole and self.whole.shrunk:
+            return self.whole.shrunk.for_task(self.task, fewest)
+        return shrunk_fit(self.constant, fewest, self.plan.most_indices)
 
     @cached_property
     def even(self) -> Fit | None:
@@ -118,7 +119,9 @@ class Fits:
 
     def average(self, standing: Predictor, with_terms: bool) -> Average:
         """With a kernel on the structured fit's indices and the columns that matter most, and any further terms."""
-        found, design = self.structured, self.task.design
+        design = self.task.design
+        # A short list that has lost on few rows would mostly bring its chance columns.
+        found = self.constant if isinstance(standing, Shrunk) and not is_tall(self.task) else self.structured
         plain = [replace(standing, kind=None) if isinstance(standing, Plain) else standing]
         guides = [Model.from_fit(found), *([standing.model()] if isinstance(standing, Shrunk) else [])]
         if with_terms:
@@ -149,6 +152,10 @@ class Fits:
         )
 
 
+def is_tall(task: Task) -> bool:
+    return task.likelihood.n_informative >= constants.TALL_ROWS * task.n_varying
+
+
 def is_cheap(fit: Fit) -> bool:
     """Whether the search had too little freedom to explain much of the noise."""
     return fit.structure.price(fit.task) < constants.CHEAP_PRICE * fit.task.likelihood.n_informative
@@ -169,13 +176,6 @@ def separates(fit: Fit) -> bool:
         return False
     errors = likelihood.weights @ (likelihood.deviances(fit.smooth.eta) > 2 * np.log(2))
     return bool(errors <= constants.FEW_ERRORS * likelihood.n_informative)
-
-
-def stands_apart(task: Task, values: Array) -> bool:
-    """Whether most columns are unrelated to these values of a fit. Otherwise its residuals hide what they could add."""
-    weights = task.likelihood.weights
-    squares = (task.design.transpose_dot(standardised(values, weights))[0] ** 2).mean(axis=1) / weights.sum()
-    return bool(np.median(squares[task.design.statistics.varies]) < constants.UNRELATED)
 
 
 def leftover(fit: Fit) -> float:

@@ -8,10 +8,11 @@ import numpy as np
 
 from steinindex._search import constants
 from steinindex._search.averaging import Predictor, best_shares
-from steinindex._search.candidates import Fits, Plain, is_cheap, is_sure, leftover, separates, stands_apart
+from steinindex._search.candidates import Fits, Plain, is_cheap, is_sure, leftover, separates
 from steinindex._search.dense import Dense, has_room_for_dense
 from steinindex._search.global_test import has_trends
 from steinindex._search.heldout import Folds
+from steinindex._search.probes import stands_apart
 from steinindex._search.sparse import Sparse
 from steinindex._search.task import Fit, chance_gain
 from steinindex._typing import Array
@@ -69,8 +70,9 @@ class Choice:
         if self._best is None or self.folds.dependent or not is_sure(found):
             self._challenge(self._shrunk())
             return True
+        is_intricate = found.k > constants.PLAIN_INDICES and found.task.link != "linear"
         # To unsettle a sure fit, a term must promise as much as a column would cost.
-        return plan.additive and (found.k > constants.PLAIN_INDICES or self._promise > fits.task.column_price)
+        return plan.additive and (is_intricate or self._promise > fits.task.column_price)
 
     def held_out(self, candidate: Candidate) -> tuple[Array, Array, Array]:
         """Rows, their weights and their η when held out. Folds are fitted for this only if single rows will not do."""
@@ -113,8 +115,9 @@ class Choice:
                 return lead > (constants.SIGNAL_MARGIN if simpler is self._structured else margin)
             if richer.is_small and lead > margin + np.sqrt(richer.price) / 2:
                 return True
-            flattery = np.sqrt(max(simpler.price - richer.price, 0)) / 2
-            if simpler.is_small and lead < margin - flattery:
+            excess = richer.price - simpler.price
+            flattery = np.sqrt(abs(excess)) * (constants.LEAST_FLATTERY * isinstance(richer.fit, Plain) if excess > 0 else -0.5)
+            if simpler.is_small and lead < margin + flattery:
                 return False
         self.announce("comparing on held-out rows")
         before, after = (folds.losses(own.fit.task, own.by_folds()) for own in (simpler, richer))

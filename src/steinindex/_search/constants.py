@@ -8,10 +8,13 @@ from dataclasses import dataclass
 # Refinement
 
 STEP_TOLERANCE = 0.005  # per parameter; a step that gains less is small beside the sampling error
+CRAWL = 0.05  # per parameter; after a step that gains less, the rest would be negligible or very slow
 STEP_LENGTHS = (1.0, 0.4, 0.1)  # a direction that fails all three is not worth more link fits
 ROUGH_STEPS = 2  # between changes of support, where precision would be wasted
 FINAL_STEPS = 20  # ample: most fits converge in five
 START_BLUR = 0.25  # gives a start 12 knots; with more, a link on clustered indices turns into a staircase and stalls
+SEARCH_BLUR = 0.25  # likewise while the columns of several indices come and go, which makes each step far cheaper
+COARSE_LOSS = 0.1  # per row, against the whole link; a coarse one that loses more may misplace or hide a column
 MIXING_DAMPING = 0.01  # keeps indices from drifting into each other where the link cannot tell their rotation
 
 # Choice of support, rank and number of indices
@@ -97,6 +100,7 @@ MOST_OUTLIERS = 0.2  # a larger share of the rows is a part of y's distribution
 # Terms
 
 KNOTS_PER_ROOT = 2.0  # times the cube root of the rows, which is how fast a rough curve can be resolved
+TERM_ROOM = 1.2
 SCREENING_ROUNDS = 3
 MOST_KNOTS = 20  # more add time, and no accuracy on real tables
 
@@ -104,6 +108,7 @@ MOST_KNOTS = 20  # more add time, and no accuracy on real tables
 
 FOLDS = 5  # each trains on enough rows to resemble the whole fit, at five times the cost
 SIGNAL_MARGIN = 1.1  # standard errors by which the constant must be beaten; noise does so about one time in twenty
+LEAST_FLATTERY = 0.125
 SHRUNK_MARGIN = 0.7  # likewise for a shrunk fit, whose left-out rows no search has seen
 MARGIN = 0.5  # likewise for any other candidate, where a wrong choice costs only a little accuracy
 ROWS_FOR_ONE_STEP = 5  # per parameter; with fewer, a fit moves too far without a row for one Newton step to follow
@@ -152,7 +157,10 @@ CENTRES = 256  # half as many cost 0.004 of R² on real tables, and twice as man
 MORE_CENTRES = 3  # times as many, at most, for very many rows
 MOST_KERNEL_PARAMETERS = 1024  # over all outputs
 WIDTH_ROUNDS = 4  # at most; sharp thresholds need them all, and smooth tables stop after two
+ROWS_FOR_CENTRES = 4000
 ROWS_FOR_WIDTHS = 4000
+CENTRES_FOR_WIDTHS = 0.5
+WIDTH_GAIN = 2.0
 GRADIENT_ROWS = 256
 FIRST_STRETCH = 0.35  # the power of an axis's share of the variance that gives its first width
 STRETCH = 0.45  # likewise of an interval's mean squared change; at a half, the prior would be that of total variation

@@ -4,11 +4,10 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from steinindex._linalg import weighted_covariance
 from steinindex._search import constants
 from steinindex._search.even import even_direction, has_room_for_even
 from steinindex._search.growth import SPARSE
-from steinindex._search.refine import linearise, refine
+from steinindex._search.refine import converged, linearise, refine, search_blur
 from steinindex._search.sparse import Sparse, as_sparse
 from steinindex._search.structured import with_simplest_link
 from steinindex._search.task import Fit, Task
@@ -56,11 +55,8 @@ def even_fit(other: Fit) -> Fit | None:
     if direction is None:
         return None
     fit = dense_fit(task, direction)
-    covariance = weighted_covariance(
-        np.hstack([fit.structure.indices, fit.smooth.eta - fit.smooth.term_eta]), task.likelihood.weights
-    )
     # A direction with a trend is found by other means, and one that a short list can give is better left to that.
-    is_even = covariance[0, 1] ** 2 < covariance[0, 0] * covariance[1, 1] / 4
+    is_even = fit.straightness < 1 / 4
     return fit if is_even and fit.smooth.cost + 2 * fit.structure.df < other.criterion else None
 
 
@@ -83,16 +79,19 @@ def with_whole_factors(fit: Fit) -> Fit:
 def _ridged(task: Task, start: Ridged, shrunk: Array, eta: Array | None) -> Fit:
     """The precision of the `shrunk` coefficients has the same fixed point as a link's smoothness."""
     shrunk = shrunk.T[start.free.T]
-    fit = refine(task, replace(start, precisions=np.zeros(len(shrunk))), 0, eta)
+    blur = search_blur(task, start)
+    fit = refine(task, replace(start, precisions=np.zeros(len(shrunk))), 0, eta, blur)
     df = min(shrunk.sum(), task.likelihood.n / 2)
-    for steps in (constants.ROUGH_STEPS, constants.ROUGH_STEPS, constants.FINAL_STEPS):
+    for is_last in (False, False, True):
         structure = as_sparse(fit)
         assert isinstance(structure, Ridged)
         # Coefficients that start at zero may at first be as large as the others.
         values = structure.prior()[0]
         precisions = shrunk * df / (np.sum(values[shrunk] ** 2) or np.sum(values**2) or 1.0)
         structure = replace(structure, precisions=precisions, effective_df=df + np.sum(~shrunk))
-        fit = refine(task, structure, steps, fit.smooth.eta)
+        if is_last:
+            break
+        fit = refine(task, structure, constants.ROUGH_STEPS, fit.smooth.eta, blur)
         covariance = np.linalg.inv(linearise(fit, fit.structure.features, mixing=1.0).information)
         df = max(shrunk.sum() - fit.dispersion * float(precisions @ covariance.diagonal()), 1.0)
-    return fit
+    return converged(task, structure, fit.smooth.eta)

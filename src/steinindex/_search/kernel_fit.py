@@ -5,6 +5,7 @@ from functools import cached_property
 from typing import Self
 
 import numpy as np
+from scipy import sparse
 
 from steinindex._linalg import weighted_covariance, weighted_mean, weighted_quantiles
 from steinindex._links import Kernel, KernelBasis, TermBasis, along, fit_smooth, similarities
@@ -68,17 +69,17 @@ def kernel_fit(task: Task, structure: Structure, importances: Array) -> KernelFi
     def sample(size: int) -> Array:
         return representatives(axes.values, weights, size)[0] if n > size else np.flatnonzero(weights)
 
+    # The widths can be learnt from a sample of the rows, and from fewer centres than the last fit needs.
     rows, widths = sample(constants.ROWS_FOR_WIDTHS), plain * importances[:, None] ** constants.FIRST_STRETCH
-    fit = _fitted(task, axes, rows, knots, widths, count, None)
-    for number in range(constants.WIDTH_ROUNDS):
-        before, fit = fit, _fitted(task, axes, rows, knots, widths := _restretched(fit, plain), count, fit)
-        # Past the second round, the evidence must rise by more than the widths could gain from noise.
-        if number and before.fit.smooth.cost - fit.fit.smooth.cost < len(knots):
+    few = max(int(constants.CENTRES_FOR_WIDTHS * count), constants.LARGEST_START)
+    fit = _fitted(task, axes, rows, knots, widths, few, None)
+    for _ in range(constants.WIDTH_ROUNDS - 1):
+        before, fit = fit, _fitted(task, axes, rows, knots, _restretched(fit, plain), few, fit)
+        # For a further round, the evidence must have risen by more than the widths could gain from noise.
+        if before.fit.smooth.cost - fit.fit.smooth.cost < constants.WIDTH_GAIN * len(knots):
             break
-    if n > constants.ROWS_FOR_WIDTHS:
-        # Learning the widths needs no more than a sample of many rows, but the last fit gains from more centres.
-        count = int(count * np.clip((n / constants.ROWS_FOR_WIDTHS) ** 0.5 / n_outputs, 1, constants.MORE_CENTRES))
-        fit = _fitted(task, axes, sample(constants.MOST_ENTRIES // 2 // count), knots, widths, count, fit)
+    count = int(count * np.clip((n / constants.ROWS_FOR_CENTRES) ** 0.5 / n_outputs, 1, constants.MORE_CENTRES))
+    fit = _fitted(task, axes, sample(constants.MOST_ENTRIES // 2 // count), knots, _restretched(fit, plain), count, fit)
     return replace(fit, tuned=structure.df + constants.DF_PER_VARIANCE * len(knots))
 
 
@@ -112,7 +113,9 @@ def _fitted(
     basis = KernelBasis(0, centres=_centres(warped / spread, weights, n_centres))
     is_like = before is not None and np.array_equal(before.rows, rows)
     eta = None if before is None else before.fit.smooth.eta if is_like else before.predicted(rows)
-    smooth = fit_smooth(basis, warped / spread, own.likelihood, terms=own.terms, eta=eta)
+    # The kernel's scale is the same in every round, and so, about, is its best penalty.
+    penalties = before and before.fit.smooth.penalties
+    smooth = fit_smooth(basis, warped / spread, own.likelihood, terms=own.terms, eta=eta, penalties=penalties, is_new=True)
     level, coefficients = basis.of_centres(smooth.coefficients[: basis.size])
     none = np.zeros((*knots.shape, len(level)))
     kernel = Kernel(np.eye(len(knots)), knots, warps / spread, basis.centres, coefficients, none)
@@ -124,12 +127,18 @@ def _centres(points: Array, weights: Array, count: int) -> Array:
     prints = (points @ np.random.default_rng(0).standard_normal(points.shape[1])).round(9)
     _, firsts, copies = np.unique(prints, return_index=True, return_inverse=True)
     points, weights = points[firsts], np.bincount(copies, weights)
-    seeds = points if len(points) <= count else points[representatives(points, weights, count)[0]]
-    distances = ((seeds**2).sum(axis=1)[:, None] + (points**2).sum(axis=1) - 2 * seeds @ points.T).round(9)
-    is_own = np.arange(len(seeds))[:, None] == distances.argmin(axis=0)
-    is_near = distances <= np.partition(distances, min(1, len(points) - 1))[:, :2].max(axis=1, keepdims=True)
-    shares = np.maximum(is_own, is_near / 2) * weights
-    means = (shares @ points / shares.sum(axis=1, keepdims=True)).round(9)
+    own = np.arange(len(points)) if len(points) <= count else representatives(points, weights, count)[0]
+    seeds, every = points[own], np.arange(len(points))
+    # Half the squared distances, negated. The slight slopes settle ties, whatever the rounding error.
+    lengths = (points**2).sum(axis=1) / 2 + 1e-8 * every / len(points)
+    closeness = np.column_stack([points, -lengths, np.ones(len(points))]) @ np.vstack([seeds.T, np.ones(len(own)), -lengths[own]])
+    nearest = closeness.argmax(axis=1)
+    nearest[own], closeness[own, np.arange(len(own))] = np.arange(len(own)), -np.inf
+    neighbours = closeness.argmax(axis=0)
+    halves = weights[neighbours] / 2 * (nearest[neighbours] != np.arange(len(own)))
+    members = sparse.csc_array((weights, nearest, np.r_[every, len(points)]), (len(own), len(points)))
+    sums = members @ points + halves[:, None] * points[neighbours]
+    means = (sums / (np.bincount(nearest, weights) + halves)[:, None]).round(9)
     if len(points) <= count // 4:  # such points are patterns that rows share, and moving them could make two alike
         return means
     # Means are less spread than rows, and would leave the tails without centres. Each axis gets its spread back.

@@ -5,8 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import linalg, optimize
 
-from steinindex._design.storage import spans
-from steinindex._linalg import ROWS_AT_ONCE, block_gram, block_spans, positive_part, regularised, weighted_covariance
+from steinindex._linalg import block_spans, positive_part, regularised, row_blocks, weighted_covariance
 from steinindex._links import Basis, basis_for, fit_smooth
 from steinindex._search import constants
 from steinindex._search.task import Fit, Structure, Task, blur_of
@@ -38,8 +37,7 @@ def linearise(fit: Fit, features: list[Array], mixing: float) -> Linearised:
     """
     smooth, sensitivity, indices = fit.smooth, fit.sensitivity, fit.structure.indices
     if smooth.profile is None:
-        coupling = block_gram([smooth.values] * smooth.eta.shape[1], sensitivity.coupling, features)
-        information = block_gram(features, sensitivity.curvature)
+        coupling, information = _second_derivatives(fit, features)
     else:
         jacobian = _jacobian(fit, features, slice(None))[0]
         bent = smooth.profile.curvature_times(jacobian)
@@ -55,6 +53,34 @@ def linearise(fit: Fit, features: list[Array], mixing: float) -> Linearised:
         information[np.diag_indices_from(information)] += fit.dispersion * prior[1]
         gradient -= fit.dispersion * prior[1] * prior[0]
     return Linearised(information, gradient, absorbed)
+
+
+def _second_derivatives(fit: Fit, features: list[Array]) -> tuple[Array, Array]:
+    """Of half the deviance: between the link's coefficients and the features', and among the features'."""
+    smooth, sensitivity, spans = fit.smooth, fit.sensitivity, block_spans(features)
+    (n, n_outputs), count = smooth.eta.shape, spans[-1].stop
+    coupling, information = np.zeros((n_outputs, smooth.values.shape[1], count)), np.zeros((count, count))
+    for rows in row_blocks(n):
+        values = smooth.values[rows].T
+        if n_outputs == 1:
+            roots = np.sqrt(smooth.curvature[rows, 0])
+            rooted = _scaled([own[rows] for own in features], roots * sensitivity.slopes[rows, 0])
+            information += rooted.T @ rooted
+            coupling[0] += values @ (roots * rooted)
+            continue
+        for a, (own, span) in enumerate(zip(features, spans, strict=True)):
+            bent = sensitivity.coupling[rows, :, a, None] * own[rows, None]
+            coupling[:, :, span] += (values @ bent.reshape(len(bent), -1)).reshape(len(values), n_outputs, -1).swapaxes(0, 1)
+            information[span] += own[rows].T @ _scaled([other[rows] for other in features], sensitivity.curvature[rows, a])
+    return coupling.reshape(-1, count), information
+
+
+def _scaled(features: list[Array], factors: Array) -> Array:
+    """Side by side, each with its rows multiplied by its column of `factors`."""
+    table = np.empty((len(factors), sum(own.shape[1] for own in features)), order="F")
+    for own, factor, span in zip(features, factors.T, block_spans(features), strict=True):
+        np.multiply(own, factor[:, None], out=table[:, span])
+    return table
 
 
 def left_out(fit: Fit, directions_too: bool = True) -> Array:
@@ -80,17 +106,24 @@ def _own_pulls(fit: Fit, model: Linearised | None) -> Array:
     smooth, features, (n, n_outputs) = fit.smooth, fit.structure.features, fit.smooth.eta.shape
     covariance = np.linalg.inv(model.information) if model else np.zeros(0)
     variances = np.empty((n, n_outputs, n_outputs))
-    for rows in spans(n, ROWS_AT_ONCE):
+    for rows in row_blocks(n):
         whitened = np.stack([smooth.values[rows] @ root.T for root in np.hsplit(smooth.root, n_outputs)])
-        variances[rows] = np.einsum("aij,bij->iab", whitened, whitened)
+        variances[rows] = _row_products(whitened, whitened)
         if model:
             jacobian = _jacobian(fit, features, rows) - whitened @ model.absorbed
-            variances[rows] += np.einsum("aij,bij->iab", jacobian @ covariance, jacobian)
+            variances[rows] += _row_products(jacobian @ covariance, jacobian)
     residuals = fit.task.likelihood.weighted_derivatives(smooth.eta)[0]
     variances /= fit.task.draws[:, None, None]
     remaining = 1.001 * np.eye(n_outputs) - smooth.curvature @ variances  # a row of leverage 1 must stay finite
     shifts = residuals[:, :, None] / remaining if n_outputs == 1 else np.linalg.solve(remaining, residuals[:, :, None])
     return (variances * shifts.mT).sum(axis=2)
+
+
+def _row_products(left: Array, right: Array) -> Array:
+    """From two arrays of shape (outputs, n, any), one of shape (n, outputs, outputs)."""
+    if len(left) == 1:
+        return np.einsum("aij,bij->iab", left, right)
+    return left.swapaxes(0, 1) @ right.transpose(1, 2, 0)
 
 
 def link_left_out(fit: Fit) -> Array:
@@ -100,13 +133,13 @@ def link_left_out(fit: Fit) -> Array:
 def refine(task: Task, structure: Structure, steps: int, eta: Array | None = None, blur: float = 0.0) -> Fit:
     """Alternate link fits and Gauss–Newton steps. `eta` is an earlier fit's link values, as a start.
 
-    `blur` says how vague the indices are, if no earlier fit tells.
+    The link has no finer detail than indices as vague as `blur` could show, or as vague as that fit says they are.
     """
     likelihood, monotone = task.likelihood, task.link == "monotone" and structure.indices.shape[1] == 1
     structure = _standardised(structure.one_signed() if task.positive else structure, likelihood.weights)
     if monotone:
         structure = _rising(task, structure)
-    blur = blur if eta is None else blur_of(likelihood, structure.df, eta)
+    blur = blur if eta is None else max(blur, blur_of(likelihood, structure.df, eta))
     basis = basis_for(structure.indices, likelihood.weights, task.link, len(likelihood.constant()), blur)
 
     def fitted(structure: Structure, eta: Array | None, penalties: Array | None) -> Fit:
@@ -129,9 +162,24 @@ def refine(task: Task, structure: Structure, steps: int, eta: Array | None = Non
             if (gain := _objective(fit) - _objective(trial)) > 0:
                 fit = trial
                 break
-        if not gain > tolerance:
+        if not gain > max(tolerance, constants.CRAWL * (structure.df + 1)):
             break
     return fit
+
+
+def search_blur(task: Task, structure: Structure) -> float:
+    """A link of several indices is costly, and the directions do not need its detail to find their place."""
+    return constants.SEARCH_BLUR if structure.indices.shape[1] > 1 and task.link == "auto" else 0.0
+
+
+def converged(task: Task, structure: Structure, eta: Array | None) -> Fit:
+    """With the whole link. The steps are taken under a coarse one, unless that leaves much more unexplained."""
+    fit = refine(task, structure, constants.FINAL_STEPS, eta, blur := search_blur(task, structure))
+    if not blur:
+        return fit
+    whole = refine(task, fit.structure, 0, fit.smooth.eta)
+    is_close = fit.smooth.cost - whole.smooth.cost < constants.COARSE_LOSS * task.likelihood.n_informative
+    return whole if is_close else refine(task, whole.structure, constants.FINAL_STEPS, whole.smooth.eta)
 
 
 def are_distinct(fit: Fit) -> bool:

@@ -13,7 +13,7 @@ from steinindex._search.sparse import Sparse, as_sparse
 from steinindex._search.spectral import Regression, Solution
 from steinindex._search.structured import with_simplest_link
 from steinindex._search.task import Fit, Task
-from steinindex._solvers.mixture_prior import mixture, ridge
+from steinindex._solvers.mixture_prior import Sites, mixture, ridge
 from steinindex._typing import Array
 
 
@@ -23,6 +23,13 @@ class Shrunk:
     coefficients: Array  # for Z, (d, k)
     shifts: Array  # from the indices of `fit` to those with each row left out
     df: float  # of the coefficients
+    regression: Regression  # that gave them
+    sites: Sites | None  # its solution, unless ridge was all that it had room for
+    mixing: Array  # from its outputs to the indices
+
+    def for_task(self, task: Task, fewest: int) -> "Shrunk | None":
+        """On a fold's rows. To first order the last regression does not depend on the fit that it was taken about."""
+        return _with_link(self.regression.for_task(task), self.sites, fewest, self.fit.k)
 
     @property
     def task(self) -> Task:
@@ -58,10 +65,10 @@ def shrunk_fit(null: Fit, fewest: int, most: int) -> Shrunk | None:
     Least squares gives the first directions. Each further round takes the link and the likelihood to be linear about
     the last round's indices.
     """
-    task, best = null.task, None
+    task, best, sites = null.task, None, None
     regression = _least_squares(null)
     for _ in range(constants.SHRINKAGE_ROUNDS):
-        if (latest := _with_link(regression, fewest, most)) is None:
+        if (latest := _with_link(regression, sites, fewest, most)) is None:
             break
         if best is not None and latest.is_near_separation:
             break
@@ -70,7 +77,7 @@ def shrunk_fit(null: Fit, fewest: int, most: int) -> Shrunk | None:
         is_plain = latest.task.link == "linear" and task.likelihood.is_quadratic
         if is_plain or gain < constants.CURVE_PRICE * latest.fit.dispersion:
             break
-        regression = _linearised(latest.fit.expected)
+        regression, sites = _linearised(latest.fit.expected), latest.sites and latest.sites.mixed(latest.mixing)
     return best
 
 
@@ -100,15 +107,16 @@ def _fixed(fit: Fit, roots: Array) -> tuple[Array, Array]:
     return roots[:, None] * smooth.values[:, own], smooth.precisions[own] * (own > 0)
 
 
-def _solved(regression: Regression) -> Solution:
+def _solved(regression: Regression, sites: Sites | None) -> tuple[Solution, Sites | None]:
     """Few rows cannot tell a sparse prior from a dense one, so the mixture's fit is averaged with ridge's."""
     problem = regression.spectral
     found = regression.completed(start := ridge(problem))
     if problem.density is not None or len(problem.spectrum) < 2:
-        return found
-    other = regression.completed(mixture(problem, start))
+        return found, None
+    posterior, sites = mixture(problem, start, sites)
+    other = regression.completed(posterior)
     share = _share(found.residuals, other.residuals - found.residuals, regression.task.draws, problem.n)
-    return Solution(*(own + share * (theirs - own) for own, theirs in zip(found, other, strict=True)))
+    return Solution(*(own + share * (theirs - own) for own, theirs in zip(found, other, strict=True))), sites
 
 
 def _share(errors: Array, changes: Array, draws: Array, n: float) -> float:
@@ -121,12 +129,9 @@ def _share(errors: Array, changes: Array, draws: Array, n: float) -> float:
     return float(np.clip((pull + stiffness / 2) / (size + stiffness), 0, 1))
 
 
-def _with_link(regression: Regression, fewest: int, most: int) -> Shrunk | None:
-    task, roots, (coefficients, indices, left_out, residuals, df) = (
-        regression.task,
-        regression.roots,
-        _solved(regression),
-    )
+def _with_link(regression: Regression, sites: Sites | None, fewest: int, most: int) -> Shrunk | None:
+    task, roots = regression.task, regression.roots
+    (coefficients, indices, left_out, residuals, df), sites = _solved(regression, sites)
     k, errors = indices.shape[1], residuals / np.where(roots, roots, np.inf)[:, None]
     covariance = weighted_covariance(np.hstack([left_out, errors]), roots**2)
     # With several outputs, the combinations of them that are predicted best come first.
@@ -147,4 +152,5 @@ def _with_link(regression: Regression, fewest: int, most: int) -> Shrunk | None:
     straight = refine(replace(task, link="linear"), Sparse.of_indices(used @ axes[:, :count]), 0)
     fit = with_simplest_link(refine(task, straight.structure, 0, straight.smooth.eta), 0)
     mixing = axes[:, :count] @ as_sparse(fit).coefficients
-    return Shrunk(fit, coefficients @ mixing, (left_out - used) @ mixing, float(df))
+    # A copy of the regression, so that its rotated design is not kept.
+    return Shrunk(fit, coefficients @ mixing, (left_out - used) @ mixing, float(df), replace(regression), sites, mixing)

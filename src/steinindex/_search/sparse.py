@@ -9,7 +9,7 @@ from scipy.optimize import linear_sum_assignment
 
 from steinindex._design import Design
 from steinindex._search import constants
-from steinindex._search.refine import linearise, refine
+from steinindex._search.refine import converged, linearise, refine, search_blur
 from steinindex._search.task import Fit, Structure, Task
 from steinindex._solvers.stepwise import Market, Sweep, select
 from steinindex._typing import Array
@@ -141,9 +141,20 @@ def develop(
     """
     if task.positive:
         starts = [own for start in starts for own in _of_either_sign(start)]
-    fits = _leaders(
-        [refine(task, start, constants.ROUGH_STEPS, eta, constants.START_BLUR) for start in starts], len(starts)
-    )
+    rough = _best_of(task, starts, discounts, eta, size, blur := search_blur(task, starts[0]))
+    rough = rough if size or rough.k > 1 else _without_passengers(_pruned(rough))
+    best = converged(task, rough.structure, rough.smooth.eta)
+    if blur and rough.smooth.cost - best.smooth.cost > constants.COARSE_LOSS * task.likelihood.n_informative:
+        rough = _best_of(task, [as_sparse(best)], (), best.smooth.eta, size, 0.0)
+        best = refine(task, rough.structure, constants.FINAL_STEPS, rough.smooth.eta)
+    return _with_small_weights(best) if task.positive and not size else best
+
+
+def _best_of(
+    task: Task, starts: list[Sparse], discounts: tuple[float, ...], eta: Array | None, size: int | None, blur: float
+) -> Fit:
+    first_blur = constants.START_BLUR if eta is None else blur
+    fits = _leaders([refine(task, start, constants.ROUGH_STEPS, eta, first_blur) for start in starts], len(starts))
     settled: list[Fit] = []
     for round_number, discount in enumerate((*discounts, *[1.0] * constants.MOST_ROUNDS)):
         advancing: dict[bytes, Fit] = {}
@@ -152,7 +163,8 @@ def develop(
             if unchanged and discount == 1:
                 settled.append(fit)
             elif proposal.pattern not in advancing:
-                moved = refine(task, fit.structure if unchanged else proposal, constants.ROUGH_STEPS, fit.smooth.eta)
+                start = fit.structure if unchanged else proposal
+                moved = refine(task, start, constants.ROUGH_STEPS, fit.smooth.eta, blur)
                 if round_number > len(discounts) and moved.criterion > fit.criterion - constants.STALL * moved.df:
                     settled.append(min(fit, moved, key=lambda fit: fit.criterion))
                 else:
@@ -163,10 +175,7 @@ def develop(
         # The worse half drops out each round, so that many starts cost little more than twice the first round.
         if not (fits := _leaders(list(advancing.values()), max(2, (len(fits) + 1) // 2))):
             break
-    best = min(settled + fits, key=lambda fit: fit.standing)
-    best = best if size or best.k > 1 else _without_passengers(_pruned(best))
-    best = refine(task, best.structure, constants.FINAL_STEPS, best.smooth.eta)
-    return _with_small_weights(best) if task.positive and not size else best
+    return min(settled + fits, key=lambda fit: fit.standing)
 
 
 def neighbours(fit: Fit, count: int) -> list[Sparse]:

@@ -76,6 +76,8 @@ def grown(first: Fit, plan: Plan, adapted: Callable[[Fit], Fit]) -> Fit:
         return fit if (moved := adapted(fit)) is fit else family.refit(moved.task, moved)
 
     fit = settled(first)
+    if fit.k and fit.task.link == "auto" and fit.smooth.eta.shape[1] > 2:
+        fit = _with_straight_indices(fit, plan)
     may_multiply = family is SPARSE and fit.task.link == "auto" and plan.most_indices >= 3
     while fit.k < plan.most_indices:
         # A product is sought early, since single indices can follow a little of one, and would fill the room.
@@ -91,6 +93,22 @@ def grown(first: Fit, plan: Plan, adapted: Callable[[Fit], Fit]) -> Fit:
     if plan.size:
         fit = family.refit(fit.task, fit, size=plan.size)
     return with_simplest_link(fit, constants.FINAL_STEPS)
+
+
+def _with_straight_indices(fit: Fit, plan: Plan) -> Fit:
+    """Many outputs have trends along many indices, and a straight link finds those at a small part of the cost."""
+    family, task, most = family_of(fit), fit.task, min(plan.most_indices, fit.smooth.eta.shape[1])
+    straight = refine(replace(task, link="linear"), fit.structure, constants.ROUGH_STEPS, fit.smooth.eta)
+    while straight.k < most:
+        if (larger := with_one_more_index(family, straight, False, plan.efforts_for(task))) is straight:
+            break
+        straight = larger
+    if straight.k == fit.k:
+        return fit
+    curved = refine(task, straight.structure, 0, straight.smooth.eta)
+    if curved.smooth.cost < straight.smooth.cost - constants.CLEAR_GAIN:
+        curved = family.refit(task, curved)
+    return min(fit, curved, key=lambda own: own.criterion)
 
 
 def without_spare_indices(fit: Fit) -> Fit:

@@ -10,6 +10,7 @@ import numpy as np
 from steinindex._columns import Columns
 from steinindex._design import Design
 from steinindex._likelihoods import Likelihood
+from steinindex._linalg import regularised, weighted_covariance
 from steinindex._links import NO_TERMS, Link, Smooth, TermBasis
 from steinindex._search import constants
 from steinindex._typing import Array
@@ -196,6 +197,14 @@ class Fit:
     def unevenness(self) -> float:
         """How much more than usual a useless parameter gains, because noise is largest where the link is steepest."""
         return max(self.score_dispersion / self.task.likelihood.dispersion(self.smooth.deviance), 1.0)
+
+    @property
+    def straightness(self) -> float:
+        """The share of the link's variance that a line in the indices has."""
+        link, k = self.smooth.eta - self.smooth.term_eta, self.k
+        covariance = weighted_covariance(np.hstack([self.structure.indices, link]), self.task.likelihood.weights)
+        explained = covariance[k:, :k] @ np.linalg.solve(regularised(covariance[:k, :k]), covariance[:k, k:])
+        return float(explained.trace() / (covariance[k:, k:].trace() + 1e-300))
 
     @cached_property
     def moderated(self) -> Smooth:

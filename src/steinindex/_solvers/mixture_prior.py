@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
@@ -16,6 +17,7 @@ MOST_SLOPE = 0.9  # of a posterior mean in its observation; a steeper one would 
 LEAST_NOISE = 0.3  # of the error on left-out rows; with less the sites of like columns do not settle
 DAMPING = 0.4
 MOST_SWEEPS = 25
+WARM_SWEEPS = 8  # from the sites of a like problem, which the damping leaves little trace of by then
 EM_STEPS = 60  # in each sweep
 TOLERANCE = 0.008  # of the noise's standard deviation, for a sweep's change in the fitted values
 
@@ -51,6 +53,17 @@ class Posterior:
     ratio: float  # the variance of a usual coefficient over that of the noise
 
 
+class Sites(NamedTuple):
+    """The normal distributions that stand in for the coefficients' priors."""
+
+    means: Array  # (columns, outputs)
+    variances: Array
+
+    def mixed(self, mixing: Array) -> "Sites":
+        """For the coefficients times this matrix."""
+        return Sites(self.means @ mixing, self.variances * (mixing**2).sum(axis=0).mean())
+
+
 def ridge(problem: Spectral) -> Posterior:
     """With the prior variance that has the most evidence."""
     spectrum, squares = problem.spectrum, (problem.response**2).mean(axis=1)
@@ -65,7 +78,7 @@ def ridge(problem: Spectral) -> Posterior:
     return Posterior(mean, gains * spectrum, np.zeros((len(gains), 0)), float(dfs[best]), ratio)
 
 
-def mixture(problem: Spectral, start: Posterior) -> Posterior:
+def mixture(problem: Spectral, start: Posterior, sites: Sites | None = None) -> tuple[Posterior, Sites]:
     """By expectation propagation from a ridge fit, with shares learnt by EM. A column's outputs share a variance.
 
     A normal *site* stands in for each coefficient's prior, and is chosen to give the same posterior mean and variance.
@@ -75,9 +88,9 @@ def mixture(problem: Spectral, start: Posterior) -> Posterior:
     # Among like columns each may claim the same signal, so together they are held to what the response can bear.
     total = (problem.outside + np.sum(problem.response**2)) / problem.response.shape[1]
     prior = _Mixture.about(usual, max(2 * usual, total / problem.spectrum.sum()), d)
-    means, variances = np.zeros_like(start.mean), np.full(d, usual)
+    means, variances = sites or (np.zeros_like(start.mean), np.full(d, usual))
     fit, seen, blur = _given_sites(problem, squares, means, variances, noise)
-    for _ in range(MOST_SWEEPS):
+    for _ in range(WARM_SWEEPS if sites else MOST_SWEEPS):
         prior, gains, slopes = prior.learnt(seen, blur)
         wanted = _pooled(blur * slopes / (1 - slopes))
         pulls = (
@@ -93,7 +106,7 @@ def mixture(problem: Spectral, start: Posterior) -> Posterior:
         unseen = np.sum(step**2) * problem.spectrum.sum() / d if d > len(problem.design) else 0.0
         if np.sum((problem.design @ step) ** 2) + unseen < TOLERANCE**2 * noise * problem.n * step.shape[1]:
             break
-    return fit
+    return fit, Sites(means, variances)
 
 
 @dataclass(frozen=True, eq=False)
@@ -145,7 +158,8 @@ def _given_sites(
     root = inverse_cholesky(design[:, own].T @ weighted + np.diag(1 / excess + 1e-12 * (weights @ squares[:, own])))
     # By Woodbury's identity, the response has the precision diag(weights) − low @ lowᵀ.
     low, errors = weighted @ root.T, problem.response - design @ means
-    pulls, loadings = design.T @ (weights[:, None] * errors - low @ (low.T @ errors)), low.T @ design
+    narrow = np.linalg.qr(low.T, mode="r").T if len(own) > len(low) else low  # the same low @ lowᵀ
+    pulls, loadings = design.T @ (weights[:, None] * errors - low @ (low.T @ errors)), narrow.T @ design
     information = weights @ squares - np.einsum("ij,ij->j", loadings, loadings)
     mean = means + variances[:, None] * pulls
     # The same for the columns of large variance, without the subtraction that would lose their digits.
@@ -154,5 +168,5 @@ def _given_sites(
     information[large] = ((1 - left) / excess)[is_large]
     mean[large] = means[large] + variances[large, None] * sure[is_large]
     used = (variances * information).clip(1e-12, 1 - 1e-12)
-    posterior = Posterior(mean, 1 - noise * weights, np.sqrt(noise) * low, float(used.sum()), usual / noise)
+    posterior = Posterior(mean, 1 - noise * weights, np.sqrt(noise) * narrow, float(used.sum()), usual / noise)
     return posterior, means + (mean - means) / used[:, None], variances * (1 - used) / used
