@@ -1,7 +1,7 @@
 """Small weighted linear algebra that several layers need."""
 
 from collections.abc import Callable, Iterator, Sequence
-from itertools import accumulate, pairwise
+from itertools import accumulate, combinations_with_replacement, pairwise
 
 import numpy as np
 from scipy.linalg import lapack
@@ -28,18 +28,51 @@ def kronecker_gram(values: Array, curvature: Array) -> Array:
     p, m = values.shape[1], curvature.shape[1]
     if m == 1:
         return weighted_gram(values, curvature[:, 0, 0])
+    if _are_many(m, p):
+        pairs, blocks, flat = np.triu_indices(p), np.empty((p, p, m, m)), curvature.reshape(-1, m * m)
+        sums = sum(_pair_products(values[rows]) @ flat[rows] for rows in row_blocks(len(values)))
+        blocks[pairs] = blocks[pairs[::-1]] = np.reshape(sums, (-1, m, m))
+        return blocks.transpose(2, 0, 3, 1).reshape(m * p, m * p)
+    # The curvature along the sum of two outputs is never negative, unlike that between them.
     (a, b), gram = np.triu_indices(m), np.empty((m, m, p, p))
-    if len(a) > 2 * p:  # many small blocks are quicker as one product
-        (i, j), blocks = np.triu_indices(p), np.empty((len(a), p, p))
-        parts = (curvature[rows, a, b].T @ (values[rows, i] * values[rows, j]) for rows in row_blocks(len(values)))
-        blocks[:, i, j] = blocks[:, j, i] = sum(parts)
-    else:  # the curvature along the sum of two outputs is never negative, unlike that between them
-        along = (curvature[:, a, a] + (a != b) * (curvature[:, b, b] + 2 * curvature[:, a, b])).clip(0)
-        blocks = np.array([weighted_gram(values, own) for own in along.T])
-        alone = blocks[a == b]
-        blocks[a != b] = (blocks - alone[a] - alone[b])[a != b] / 2
+    along = (curvature[:, a, a] + (a != b) * (curvature[:, b, b] + 2 * curvature[:, a, b])).clip(0)
+    blocks = np.array([weighted_gram(values, own) for own in along.T])
+    blocks[a != b] = (blocks - blocks[a == b][a] - blocks[a == b][b])[a != b] / 2
     gram[a, b] = gram[b, a] = blocks
     return gram.swapaxes(1, 2).reshape(m * p, m * p)
+
+
+def row_variances(values: Array, root: Array) -> Array:
+    """Of `values[i] @ coefficients`, as (n, outputs, outputs), if the flat coefficients have covariance rootᵀ root."""
+    (n, p), m = values.shape, len(root) // values.shape[1]
+    variances = np.empty((n, m, m))
+    if _are_many(m, p):
+        (i, j), blocks = np.triu_indices(p), (root.T @ root).reshape(m, p, m, p).transpose(1, 3, 0, 2)
+        table = (blocks[i, j] + (i != j)[:, None, None] * blocks[j, i]).reshape(len(i), -1)
+        for rows in row_blocks(n):
+            variances[rows] = (_pair_products(values[rows]).T @ table).reshape(-1, m, m)
+        return variances
+    for rows in row_blocks(n):
+        # The root is lower triangular, so each output has no part in the rows before its own.
+        whitened = [root[a * p :, a * p : (a + 1) * p] @ values[rows].T for a in range(m)]
+        for a, b in combinations_with_replacement(range(m), 2):
+            variances[rows, a, b] = variances[rows, b, a] = np.einsum("ji,ji->i", whitened[a][(b - a) * p :], whitened[b])
+    return variances
+
+
+def quadratic_sum(vectors: Array, matrices: Array) -> float:
+    """Σᵢ vectors[i]ᵀ matrices[i] vectors[i]."""
+    return float(np.vdot(vectors, np.einsum("iab,ib->ia", matrices, vectors)))
+
+
+def _are_many(n_outputs: int, n_functions: int) -> bool:
+    """Whether one product over all pairs of functions is quicker than one for each pair of outputs."""
+    return n_outputs**2 > 2 * n_functions and n_outputs > 1
+
+
+def _pair_products(values: Array) -> Array:
+    """Of shape (pairs, n), in the order of `triu_indices`."""
+    return np.vstack([own * values.T[place:] for place, own in enumerate(values.T)])
 
 
 def row_blocks(count: int) -> Iterator[slice]:

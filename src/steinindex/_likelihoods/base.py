@@ -88,6 +88,13 @@ class Likelihood(ABC):
     def deviance(self, eta: Array) -> float:
         return float(self.weights @ self.deviances(eta))
 
+    def residuals(self, eta: Array) -> Array:
+        """The first of the `derivatives`."""
+        return self.derivatives(eta)[0]
+
+    def weighted_residuals(self, eta: Array) -> Array:
+        return self.weights[:, None] * self.residuals(eta)
+
     def weighted_derivatives(self, eta: Array) -> tuple[Array, Array]:
         residuals, curvature = self.derivatives(eta)
         return self.weights[:, None] * residuals, self.weights[:, None, None] * curvature

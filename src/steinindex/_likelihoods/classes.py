@@ -33,12 +33,23 @@ class Multinomial(Likelihood):
     def deviances(self, eta: Array) -> Array:
         return -2 * self._log_probabilities(eta)[self.y, np.arange(len(eta))]
 
+    def residuals(self, eta: Array) -> Array:
+        return self._contrasts.T[self.y] - np.exp(self._log_probabilities(eta)).T @ self._contrasts.T
+
     def derivatives(self, eta: Array) -> tuple[Array, Array]:
-        probabilities, contrasts = np.exp(self._log_probabilities(eta)).T, self._contrasts
-        mean = probabilities @ contrasts.T
-        second = np.tensordot(probabilities, contrasts.T[:, :, None] * contrasts.T[:, None, :], 1)
-        curvature = second - mean[:, :, None] * mean[:, None, :] + 1e-9 * np.eye(len(contrasts))
-        return contrasts.T[self.y] - mean, curvature
+        return self._scaled_derivatives(eta, np.ones((len(eta), 1)))
+
+    def weighted_derivatives(self, eta: Array) -> tuple[Array, Array]:
+        return self._scaled_derivatives(eta, self.weights[:, None])
+
+    def _scaled_derivatives(self, eta: Array, factors: Array) -> tuple[Array, Array]:
+        """The curvature is the covariance of a class's contrasts. It is large, so it is written only twice."""
+        probabilities, contrasts = np.exp(self._log_probabilities(eta)).T, self._contrasts.T
+        mean, squares = probabilities @ contrasts, contrasts[:, :, None] * contrasts[:, None, :]
+        curvature = (factors * probabilities) @ (squares + 1e-9 * np.eye(eta.shape[1])).reshape(len(squares), -1)
+        curvature = curvature.reshape(len(eta), *squares.shape[1:])
+        curvature -= np.einsum("ia,ib->iab", factors * mean, mean)
+        return factors * (contrasts[self.y] - mean), curvature
 
     def constant(self) -> Array:
         return 2 * self._contrasts @ np.log(np.bincount(self.y, self.weights, self.n_classes) + 1e-3)

@@ -3,7 +3,7 @@
 from steinindex._links.basis import Basis, Radial, basis_for
 from steinindex._links.kernel import Kernel, KernelBasis, along, similarities
 from steinindex._links.link import Link
-from steinindex._links.smoother import Smooth, fit_smooth
+from steinindex._links.smoother import Smooth, fit_smooth, fit_values
 from steinindex._links.term import Term
 from steinindex._links.term_basis import NO_TERMS, Piece, TermBasis, pieces_of
 
@@ -21,6 +21,7 @@ __all__ = [
     "along",
     "basis_for",
     "fit_smooth",
+    "fit_values",
     "pieces_of",
     "similarities",
 ]

@@ -62,7 +62,22 @@ def fit_smooth(
 
     `other_df` counts the parameters already spent on the indices.
     """
-    values = np.hstack([basis.values(indices), terms.values]) if terms.pieces else basis.values(indices)
+    values = np.vstack([basis.values(indices).T, terms.values.T]).T if terms.pieces else basis.values(indices)
+    return fit_values(basis, values, likelihood, terms, eta, penalties, other_df, monotone, is_new)
+
+
+def fit_values(
+    basis: Basis,
+    values: Array,
+    likelihood: Likelihood,
+    terms: TermBasis,
+    eta: Array | None,
+    penalties: Array | None,
+    other_df: float = 0.0,
+    monotone: bool = False,
+    is_new: bool = False,
+) -> Smooth:
+    """As `fit_smooth`, from the values of the link's functions and the terms' at the rows."""
     eta = np.tile(likelihood.constant(), (len(values), 1)) if eta is None else eta
     n_outputs, (blocks, pools) = eta.shape[1], _blocks(basis, terms)
     blocks = np.tile(blocks, n_outputs)
@@ -77,7 +92,7 @@ def fit_smooth(
     for _ in range(MOST_REWEIGHTINGS):
         residuals, curvature = likelihood.weighted_derivatives(eta)
         if (profile := likelihood.profile(eta)) is None:
-            gram, pulled = kronecker_gram(values, curvature), (curvature * eta[:, None, :]).sum(axis=2)
+            gram, pulled = kronecker_gram(values, curvature), np.einsum("iab,ib->ia", curvature, eta)
         else:
             pulled, bent = np.hsplit(profile.curvature_times(np.hstack([eta, values])), [1])
             gram = values.T @ bent

@@ -7,6 +7,7 @@ from functools import cached_property
 import numpy as np
 
 from steinindex._design.reading import Reading
+from steinindex._linalg import quadratic_sum
 from steinindex._links import Basis, Piece, TermBasis, pieces_of
 from steinindex._search import constants
 from steinindex._search.dense import Dense
@@ -174,11 +175,11 @@ class Additive:
     def _inflations(self) -> Array:
         """For each piece, how much larger the noise is where it acts. One that bends to a few rows has much."""
         fit, smooth = self.whole, self.whole.smooth
-        residuals, weights = fit.task.likelihood.derivatives(left_out(fit, False))[0], fit.task.likelihood.weights
+        residuals, weights = fit.task.likelihood.residuals(left_out(fit, False)), fit.task.likelihood.weights
         ratios = []
         for span in smooth.terms.spans:
             part = smooth.terms.values[:, span] @ smooth.term_coefficients[span]
-            expected = fit.dispersion * np.einsum("ia,iab,ib->", part, smooth.curvature, part)
+            expected = fit.dispersion * quadratic_sum(part, smooth.curvature)
             ratios.append(weights @ (residuals * part).sum(axis=1) ** 2 / (expected + 1e-300))
         return np.maximum(ratios, 1.0)
 

@@ -33,6 +33,9 @@ class Predictor(Protocol):
     def predicted(self, rows: Array) -> Array:
         """η at rows that had no weight."""
 
+    def on_shares(self, shares: Array) -> "Predictor":
+        """Fitted again to a fold's share of each row, with the columns, terms and widths that the search chose."""
+
     def model(self) -> Model: ...
 
 
@@ -65,6 +68,10 @@ class Average:
 
     def predicted(self, rows: Array) -> Array:
         return self._combined([member.predicted(rows) for member in self.members])
+
+    def on_shares(self, shares: Array) -> "Average":
+        plain = tuple(member.on_shares(shares) for member in self.plain)
+        return Average(plain, self.kernel.on_shares(shares), self.reading, self.shares)
 
     def _combined(self, etas: list[Array]) -> Array:
         return np.tensordot(self.shares, etas, 1) + (1 - self.shares.sum()) * self.task.likelihood.constant()

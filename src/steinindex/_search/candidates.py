@@ -7,15 +7,16 @@ import numpy as np
 
 from steinindex._likelihoods import Likelihood, Response
 from steinindex._search import constants
-from steinindex._search.additive import Additive, Offer, with_lines_as_index
+from steinindex._search.additive import Additive, Offer
 from steinindex._search.averaging import Average, Predictor
 from steinindex._search.dense import dense_fit, even_fit, with_whole_factors
 from steinindex._search.growth import SPARSE
 from steinindex._search.kernel_fit import kernel_fit
 from steinindex._search.model import Model
 from steinindex._search.noise import with_best_inverse_link
+from steinindex._search.plain import Plain
 from steinindex._search.probes import stands_apart
-from steinindex._search.refine import left_out, refine
+from steinindex._search.refine import refine
 from steinindex._search.shrinkage import Shrunk, shrunk_fit
 from steinindex._search.sparse import Sparse, column_worths, score_statistics
 from steinindex._search.structured import (
@@ -29,33 +30,6 @@ from steinindex._search.structured import (
 )
 from steinindex._search.task import Fit, Task
 from steinindex._typing import Array
-
-
-@dataclass(frozen=True, eq=False)
-class Plain:
-    """A link and terms that were fitted together. With a `kind`, its lines are reported as an index of that kind."""
-
-    fit: Fit
-    kind: type[Sparse] | None = None
-    fixed: int = 0  # the first so many pieces are the task's own
-
-    @property
-    def task(self) -> Task:
-        return self.fit.task
-
-    @cached_property
-    def left_out(self) -> Array:
-        """Allowing for what was spent on the terms' variances, and on the choice of each further index."""
-        df = constants.DF_PER_VARIANCE * (len(self.fit.smooth.terms.pieces) - self.fixed)
-        df += constants.DF_PER_INDEX * max(self.fit.k - self.fit.smooth.eta.shape[1], 0)
-        eta = left_out(self.fit)
-        return self.task.likelihood.without_tuning(eta, df, self.task.draws) if df else eta
-
-    def predicted(self, rows: Array) -> Array:
-        return self.fit.predicted(rows)
-
-    def model(self) -> Model:
-        return Model.from_fit(with_lines_as_index(self.fit, self.fixed, self.kind) if self.kind else self.fit)
 
 
 @dataclass(eq=False)
@@ -154,11 +128,6 @@ class Fits:
 
 def is_tall(task: Task) -> bool:
     return task.likelihood.n_informative >= constants.TALL_ROWS * task.n_varying
-
-
-def is_cheap(fit: Fit) -> bool:
-    """Whether the search had too little freedom to explain much of the noise."""
-    return fit.structure.price(fit.task) < constants.CHEAP_PRICE * fit.task.likelihood.n_informative
 
 
 def is_sure(fit: Fit) -> bool:

@@ -8,12 +8,14 @@ import numpy as np
 
 from steinindex._search import constants
 from steinindex._search.averaging import Predictor, best_shares
-from steinindex._search.candidates import Fits, Plain, is_cheap, is_sure, leftover, separates
+from steinindex._search.candidates import Fits, is_sure, leftover, separates
 from steinindex._search.dense import Dense, has_room_for_dense
 from steinindex._search.global_test import has_trends
 from steinindex._search.heldout import Folds
+from steinindex._search.plain import Plain
 from steinindex._search.probes import stands_apart
 from steinindex._search.sparse import Sparse
+from steinindex._search.structured import is_cheap
 from steinindex._search.task import Fit, chance_gain
 from steinindex._typing import Array
 
@@ -25,7 +27,8 @@ class Candidate:
     fit: Predictor  # on all the rows
     pick: Callable[[Fits], Predictor]
     selected: Array  # its short list, as input columns
-    by_folds: Callable[[], Array]  # η at the stacked rows, from the whole search repeated in each fold
+    in_folds: Callable[[], list[Predictor]]
+    by_folds: Callable[[], Array]  # η at the stacked rows
     is_small: bool  # whether it has few enough parameters for one step to tell how it would fit without a row
     price: float  # about the most that the search can have gained from noise
 
@@ -35,6 +38,7 @@ class Choice:
     fits: Fits
     folds: Folds
     announce: Callable[[str], None]
+    _has_folds: bool = False
     _best: Candidate | None = None  # None while the constant stands
     _faint: Candidate | None = None  # one that owes its place to a test, and hardly predicts better than the constant
 
@@ -48,7 +52,7 @@ class Choice:
     def _settle_indices(self) -> bool:
         """Choose among the models without further terms. Returns whether anything richer could still do better."""
         fits, plan, found = self.fits, self.fits.plan, self.fits.structured
-        structured, is_short = [self._structured] if found.k else [], bool(found.k) and is_cheap(found)
+        structured, is_short = [self._structured] if found.k else [], bool(found.k) and is_cheap(found.task, found.structure)
         if plan.shrinkage == "never" or not fits.task.n_varying:
             self._challenge(structured)
             return True
@@ -67,7 +71,7 @@ class Choice:
         self._challenge(structured)
         if self._best is not None and is_final:
             return False
-        if self._best is None or self.folds.dependent or not is_sure(found):
+        if self._best is None or not self._is_sure:
             self._challenge(self._shrunk())
             return True
         is_intricate = found.k > constants.PLAIN_INDICES and found.task.link != "linear"
@@ -77,12 +81,9 @@ class Choice:
     def held_out(self, candidate: Candidate) -> tuple[Array, Array, Array]:
         """Rows, their weights and their η when held out. Folds are fitted for this only if single rows will not do."""
         weights, folds = candidate.fit.task.likelihood.weights, self.folds
-        if candidate.is_small and not folds.dependent and "_in_folds" not in vars(self):
+        if candidate.is_small and not folds.dependent and not self._has_folds:
             return (rows := np.flatnonzero(weights)), weights[rows], candidate.fit.left_out[rows]
         return folds.rows, folds.weights(weights), candidate.by_folds()
-
-    def in_folds(self, candidate: Candidate) -> list[Predictor]:
-        return [candidate.pick(own) for own in self._in_folds]
 
     def _challenge(self, candidates: Iterable[Candidate], margin: float = constants.MARGIN) -> None:
         for candidate in candidates:
@@ -108,17 +109,16 @@ class Choice:
 
         A search that gains `price` from noise seems to lead by half its root in standard errors.
         """
-        folds = self.folds
+        folds, lead = self.folds, self._quick_lead(richer, simpler)
         if not folds.dependent:
-            lead = self._quick_lead(richer, simpler)
             if self._is_tall and richer.is_small and simpler.is_small and simpler not in (self._constant, self._faint):
                 return lead > (constants.SIGNAL_MARGIN if simpler is self._structured else margin)
             if richer.is_small and lead > margin + np.sqrt(richer.price) / 2:
                 return True
-            excess = richer.price - simpler.price
-            flattery = np.sqrt(abs(excess)) * (constants.LEAST_FLATTERY * isinstance(richer.fit, Plain) if excess > 0 else -0.5)
-            if simpler.is_small and lead < margin + flattery:
-                return False
+        excess = richer.price - simpler.price
+        flattery = np.sqrt(abs(excess)) * (constants.LEAST_FLATTERY * isinstance(richer.fit, Plain) if excess > 0 else -0.5)
+        if simpler.is_small and lead < margin + flattery and (excess > 0 or not folds.dependent):
+            return False
         self.announce("comparing on held-out rows")
         before, after = (folds.losses(own.fit.task, own.by_folds()) for own in (simpler, richer))
         return folds.lead(before - after, self.fits.task) > margin
@@ -174,12 +174,12 @@ class Choice:
         price = standing.price + self._structured.price + 2 * len(whole.kernel.axes.values.T)
         # Whoever adjusts for confounders means to read the index, so only the folds can take it away.
         is_study = bool(fits.task.terms.pieces)
-        is_small = standing.is_small and fits.offer.is_whole and is_cheap(fits.structured) and not is_study
+        is_small = standing.is_small and fits.offer.is_whole and is_cheap(fits.task, fits.structured.structure) and not is_study
         candidate = self._of(pick, selected, is_small, price)
         # A short list may well be the whole truth, and so may any model among columns that are unrelated to it.
         may_be_true = is_study or standing is self._structured or stands_apart(whole.task, standing.fit.left_out)
         margin = constants.SIGNAL_MARGIN if may_be_true else constants.MARGIN
-        if standing.is_small and not folds.dependent:
+        if standing.is_small:
             likelihood = whole.task.likelihood
             gain = likelihood.weights @ (likelihood.losses(standing.fit.left_out) - likelihood.losses(whole.left_out))
             is_slight = gain < constants.LEAST_GAIN * likelihood.dispersion(likelihood.deviance(whole.left_out))
@@ -189,10 +189,11 @@ class Choice:
                 return
         if folds.dependent or not candidate.is_small:
             # Leaving out single rows flatters some members more than others, so the folds set the shares too.
-            averages = zip(map(pick, self._in_folds), folds.tests, strict=True)
+            averages = zip(in_folds := candidate.in_folds(), folds.tests, strict=True)
             held = zip(*([own.predicted(test) for own in one.members] for one, test in averages), strict=True)
             shares = best_shares(folds.held_out(whole.task).likelihood, [np.vstack(own) for own in held])
-            candidate = self._of(lambda own: replace(pick(own), given_shares=shares), selected, False, price)
+            in_folds = [replace(own, given_shares=shares) for own in in_folds]
+            candidate = self._with(replace(whole, given_shares=shares), lambda: in_folds, pick, selected, False, price)
         if (standing is not self._faint or self._shows_signal(candidate)) and self._beats(candidate, standing, margin):
             self._best = candidate
 
@@ -207,11 +208,23 @@ class Choice:
     def _of(self, pick: Callable[[Fits], Predictor], selected: Array, is_small: bool, price: float) -> Candidate:
         pick = cache(pick)
 
-        def by_folds() -> Array:
-            held = zip(self._in_folds, self.folds.tests, strict=True)
-            return np.vstack([pick(own).predicted(test) for own, test in held])
+        def in_folds() -> list[Predictor]:
+            self._has_folds = True
+            if self._is_tall or (self._is_sure and pick(self.fits) is self._structured.fit):
+                return [pick(self.fits).on_shares(shares) for shares in self.folds.training.T]
+            return [pick(own) for own in self._in_folds]
 
-        return Candidate(pick(self.fits), pick, selected, cache(by_folds), is_small, price)
+        return self._with(pick(self.fits), cache(in_folds), pick, selected, is_small, price)
+
+    def _with(self, fit, in_folds, pick, selected, is_small, price) -> Candidate:
+        def by_folds() -> Array:
+            return np.vstack([own.predicted(test) for own, test in zip(in_folds(), self.folds.tests, strict=True)])
+
+        return Candidate(fit, pick, selected, in_folds, cache(by_folds), is_small, price)
+
+    @cached_property
+    def _is_sure(self) -> bool:
+        return bool(self.fits.structured.k) and is_sure(self.fits.structured)
 
     @staticmethod
     def _short_list(fit: Fit) -> Array:

@@ -51,7 +51,7 @@ def even_fit(other: Fit) -> Fit | None:
     task = other.task
     if task.link != "auto" or not has_room_for_even(task) or other.smooth.deviance < task.likelihood.null_deviance / 4:
         return None
-    direction = even_direction(task, task.likelihood.derivatives(SPARSE.null_fit(task).smooth.eta)[0][:, 0])
+    direction = even_direction(task, task.likelihood.residuals(SPARSE.null_fit(task).smooth.eta)[:, 0])
     if direction is None:
         return None
     fit = dense_fit(task, direction)

@@ -15,7 +15,7 @@ def has_trends(null: Fit, level: float = LEVEL) -> bool:
     Held-out loss must pay for the error of every coefficient, and so can miss a signal that is beyond doubt.
     """
     task, n, d = null.task, null.task.design.n_rows, null.task.n_varying
-    residuals = task.likelihood.weighted_derivatives(null.smooth.eta)[0]
+    residuals = task.likelihood.weighted_residuals(null.smooth.eta)
     if n * (size := d * residuals.shape[1]) * min(n, size) > MOST_OPERATIONS:
         return False
     values = task.design.columns(np.flatnonzero(task.design.statistics.varies))

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from steinindex._linalg import quadratic_sum
 from steinindex._search import constants
 from steinindex._search.constants import Effort
 from steinindex._search.low_rank import LowRank, develop_low_rank, low_rank_starts
@@ -60,7 +61,9 @@ def with_one_more_index(family: Family, fit: Fit, required: bool, efforts: Seque
             if best.standing > before.standing - 1:
                 break
         # First moments may find a weak index and miss a strong even one, unless little is left to explain.
-        if is_clear(best, fit) and (effort.beam or fit.criterion - best.criterion > fit.task.likelihood.n * np.log(2)):
+        # Several outputs will have further indices anyway.
+        is_most = fit.criterion - best.criterion > fit.task.likelihood.n * np.log(2) or fit.smooth.eta.shape[1] > 2
+        if is_clear(best, fit) and (effort.beam or is_most):
             break
         # The widest search is for a signal that first moments cannot see.
         if effort.beam and effort is not efforts[-1] and _has_trend(best) and _is_convincing(best, fit):
@@ -116,10 +119,8 @@ def _gain_and_price(larger: Fit, smaller: Fit) -> tuple[float, float]:
     likelihood = larger.task.likelihood
     before, after = likelihood.cost(smaller.smooth.deviance), likelihood.cost(larger.smooth.deviance)
     change = larger.smooth.eta - smaller.smooth.eta
-    residuals, curvature = likelihood.derivatives(larger.smooth.eta)
+    residuals, curvature = likelihood.residuals(larger.smooth.eta), larger.smooth.curvature
     observed = likelihood.weights @ (residuals * change).sum(axis=1) ** 2
-    expected = likelihood.dispersion(larger.smooth.deviance) * np.einsum(
-        "i,ia,iab,ib->", likelihood.weights, change, curvature, change
-    )
+    expected = likelihood.dispersion(larger.smooth.deviance) * quadratic_sum(change, curvature)
     price = (larger.criterion - after) - (smaller.criterion - before)
     return float((before - after) / max(observed / (expected + 1e-300), 1)), max(price, 2 * constants.INDEX_PRICE)

@@ -85,7 +85,7 @@ class Folds:
         """How many times more a typical column's score varies than it would if the rows were independent."""
         task = fit.task
         mixtures = task.design.dot(np.random.default_rng(0).standard_normal((task.design.n_columns, 8)))
-        scores = (task.likelihood.weighted_derivatives(fit.smooth.eta)[0][:, :, None] * mixtures[:, None]).reshape(
+        scores = (task.likelihood.weighted_residuals(fit.smooth.eta)[:, :, None] * mixtures[:, None]).reshape(
             len(mixtures), -1
         )
         return max(_variance(scores, task, self.clusters) / (_variance(scores, task, None) + 1e-300), 1.0)

@@ -8,7 +8,7 @@ import numpy as np
 from scipy import sparse
 
 from steinindex._linalg import weighted_covariance, weighted_mean, weighted_quantiles
-from steinindex._links import Kernel, KernelBasis, TermBasis, along, fit_smooth, similarities
+from steinindex._links import Kernel, KernelBasis, TermBasis, along, fit_smooth, fit_values, similarities
 from steinindex._search import constants
 from steinindex._search.refine import left_out
 from steinindex._search.sampling import representatives
@@ -47,6 +47,13 @@ class KernelFit:
     def predicted(self, rows: Array | slice) -> Array:
         terms = self.terms.values[rows] @ self.fit.smooth.term_coefficients if self.terms.pieces else 0
         return self.level + self.kernel(self.axes.values[rows]) + terms
+
+    def on_shares(self, shares: Array) -> "KernelFit":
+        before, task = self.fit.smooth, self.fit.task.on_shares(shares[self.rows])
+        smooth = fit_values(before.basis, before.values, task.likelihood, task.terms, before.eta, before.penalties)
+        level, coefficients = before.basis.of_centres(smooth.coefficients[: before.basis.size])
+        kernel = replace(self.kernel, coefficients=coefficients)
+        return replace(self, kernel=kernel, level=level, fit=replace(self.fit, task=task, smooth=smooth))
 
     @cached_property
     def left_out(self) -> Array:

@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from steinindex._design.reading import Reading
-from steinindex._linalg import regularised, weighted_covariance, weighted_mean
+from steinindex._linalg import quadratic_sum, regularised, weighted_covariance, weighted_mean
 from steinindex._links import Basis, Link, Term, along
 from steinindex._search import constants
 from steinindex._search.kernel_fit import KernelFit
@@ -44,7 +44,7 @@ def as_one_model(models: Sequence[Model], kernel: KernelFit, shares: Array, task
         values = term.at(columns.value_of(column, task.design.raw_columns(columns.coefficients_of(column))))
         part = values.reshape(len(values), -1) @ np.linalg.pinv(link.units)
         eta, squares[column] = eta + part, weighted_mean(part**2, weights).sum()
-    effect = np.einsum("ia,iab,ib->", rest, likelihood.weighted_derivatives(eta)[1], rest) / likelihood.n
+    effect = quadratic_sum(rest, likelihood.weighted_derivatives(eta)[1]) / likelihood.n
     if effect < constants.NEGLIGIBLE_LINK * likelihood.dispersion(likelihood.deviance(eta)):
         structure, directions, link, eta = "additive", spanning[:, :0], _level_link(link, level), eta - rest
     else:
@@ -136,7 +136,7 @@ def _by_gradients(link: Link, indices: Array, weights: Array) -> tuple[Array, Ar
 
     The gradient is a difference over one standard deviation, since an index may have few values.
     """
-    k, (sample, counts) = indices.shape[1], representatives(indices, weights, constants.GRADIENT_ROWS // 2)
+    k, (sample, counts) = indices.shape[1], representatives(indices, weights, constants.GRADIENT_ROWS)
     root = np.linalg.cholesky(regularised(weighted_covariance(indices, weights), constants.WHITENING_RIDGE))
     points = indices[sample][:, None, None] + np.array([0.5, -0.5])[:, None, None] * root.T
     ahead, behind = link.of_indices(points.reshape(-1, k)).reshape(len(sample), 2, k, -1).swapaxes(0, 1)

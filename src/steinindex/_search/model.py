@@ -5,7 +5,7 @@ from typing import Self
 
 import numpy as np
 
-from steinindex._linalg import weighted_covariance, weighted_mean
+from steinindex._linalg import quadratic_sum, weighted_covariance, weighted_mean
 from steinindex._links import Link, Term
 from steinindex._search.rotation import sparser_mixing
 from steinindex._search.sparse import Sparse
@@ -40,7 +40,7 @@ class Model:
         for column in np.unique(smooth.terms.owners):
             own = smooth.terms.owners == column
             part = smooth.terms.values[:, own] @ fit.smooth.term_coefficients[own]
-            squares[column] += np.einsum("ia,iab,ib->", part, smooth.curvature, part)
+            squares[column] += quadratic_sum(part, smooth.curvature)
         may_rotate = isinstance(fit.structure, Sparse) and fit.k and not task.positive
         mixing = sparser_mixing(coefficients[support]) if may_rotate else None
         mixing = _ordered_and_signed(fit, coefficients, curvature, np.eye(fit.k) if mixing is None else mixing, weights)

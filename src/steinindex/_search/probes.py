@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from steinindex._linalg import weighted_covariance, weighted_mean, winsorised
+from steinindex._linalg import regularised, weighted_covariance, weighted_gram, weighted_mean, winsorised
+from steinindex._links import Basis
 from steinindex._search import constants
 from steinindex._search.task import Fit, Task
 from steinindex._typing import Array
@@ -16,10 +17,19 @@ def standardised(values: Array, weights: Array) -> Array:
 def residuals(fit: Fit) -> Array:
     """Clipped and standardised, of shape (n, outputs). With several outputs the strongest combinations come first."""
     weights = fit.task.likelihood.weights
-    raw = fit.task.likelihood.derivatives(fit.smooth.eta)[0]
+    raw = fit.task.likelihood.residuals(fit.smooth.eta)
     raw = raw @ np.linalg.eigh(weighted_covariance(raw, weights))[1][:, ::-1]
     bulk = standardised(np.column_stack([winsorised(own, weights) for own in raw.T]), weights)
     return standardised(bulk.clip(-constants.PROBE_CLIP, constants.PROBE_CLIP), weights)
+
+
+def beyond_indices(fit: Fit, values: Array, with_squares: bool) -> Array:
+    """Less what goes with the fit's own indices, which would pass for the sign of a further one."""
+    if not fit.k:
+        return values
+    known, weights = Basis(fit.k, with_squares).values(fit.structure.indices), fit.task.likelihood.weights
+    pulls = (weights[:, None] * known).T @ values
+    return values - known @ np.linalg.solve(regularised(weighted_gram(known, weights)), pulls)
 
 
 def products(fit: Fit, residuals: Array) -> Array:

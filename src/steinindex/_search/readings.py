@@ -60,7 +60,7 @@ def _least_squares(fit: Fit, task: Task, columns: Array, values: Array) -> Spars
         weights, pulls = sensitivity.curvature[:, 0, 0], sensitivity.scores[:, 0]
         pulls = pulls + weights * fit.structure.indices[:, 0]
     else:
-        residuals = task.likelihood.weighted_derivatives(fit.smooth.eta)[0]
+        residuals = task.likelihood.weighted_residuals(fit.smooth.eta)
         pulls = residuals[:, np.abs(values.T @ residuals).sum(axis=0).argmax()]
     direction = np.linalg.lstsq(values.T @ (weights[:, None] * values), values.T @ pulls)[0]
     return Sparse(columns, values, direction[:, None] + 1e-12, free)

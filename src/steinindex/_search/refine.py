@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import linalg, optimize
 
-from steinindex._linalg import block_spans, positive_part, regularised, row_blocks, weighted_covariance
+from steinindex._linalg import block_spans, positive_part, regularised, row_blocks, row_variances, weighted_covariance
 from steinindex._links import Basis, basis_for, fit_smooth
 from steinindex._search import constants
 from steinindex._search.task import Fit, Structure, Task, blur_of
@@ -69,8 +69,11 @@ def _second_derivatives(fit: Fit, features: list[Array]) -> tuple[Array, Array]:
             coupling[0] += values @ (roots * rooted)
             continue
         for a, (own, span) in enumerate(zip(features, spans, strict=True)):
-            bent = sensitivity.coupling[rows, :, a, None] * own[rows, None]
-            coupling[:, :, span] += (values @ bent.reshape(len(bent), -1)).reshape(len(values), n_outputs, -1).swapaxes(0, 1)
+            bent = np.ascontiguousarray(sensitivity.coupling[rows, :, a].T)[:, None]
+            if len(values) < own.shape[1]:  # the narrower of the two is scaled for each output
+                coupling[:, :, span] += (bent * values) @ own[rows]
+            else:
+                coupling[:, :, span] += ((bent * np.ascontiguousarray(own[rows].T)) @ values.T).mT
             information[span] += own[rows].T @ _scaled([other[rows] for other in features], sensitivity.curvature[rows, a])
     return coupling.reshape(-1, count), information
 
@@ -104,15 +107,13 @@ def left_out(fit: Fit, directions_too: bool = True) -> Array:
 def _own_pulls(fit: Fit, model: Linearised | None) -> Array:
     """How far one draw of each row moves its own η, if the rows are independent terms."""
     smooth, features, (n, n_outputs) = fit.smooth, fit.structure.features, fit.smooth.eta.shape
-    covariance = np.linalg.inv(model.information) if model else np.zeros(0)
-    variances = np.empty((n, n_outputs, n_outputs))
-    for rows in row_blocks(n):
-        whitened = np.stack([smooth.values[rows] @ root.T for root in np.hsplit(smooth.root, n_outputs)])
-        variances[rows] = _row_products(whitened, whitened)
-        if model:
-            jacobian = _jacobian(fit, features, rows) - whitened @ model.absorbed
-            variances[rows] += _row_products(jacobian @ covariance, jacobian)
-    residuals = fit.task.likelihood.weighted_derivatives(smooth.eta)[0]
+    variances = row_variances(smooth.values, smooth.root)
+    if model:
+        covariance, following = np.linalg.inv(model.information), smooth.root.T @ model.absorbed
+        for rows in row_blocks(n):
+            moves = _jacobian(fit, features, rows) - smooth.values[rows] @ following.reshape(n_outputs, -1, len(covariance))
+            variances[rows] += _row_products(moves @ covariance, moves)
+    residuals = fit.task.likelihood.weighted_residuals(smooth.eta)
     variances /= fit.task.draws[:, None, None]
     remaining = 1.001 * np.eye(n_outputs) - smooth.curvature @ variances  # a row of leverage 1 must stay finite
     shifts = residuals[:, :, None] / remaining if n_outputs == 1 else np.linalg.solve(remaining, residuals[:, :, None])

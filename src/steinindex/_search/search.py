@@ -62,7 +62,7 @@ def search(
     is_straight = link.inverse_link == "identity" and not (link.basis.block_sizes or link.has_terms)
     are_followed = is_straight & np.isfinite(outliers.spread.fence) & np.isinf(reading.clip)
     reading = outliers.for_new_rows(reading, ~are_followed & (task.link != "linear"))
-    unseen = partial(choice.held_out, best), best.fit, partial(choice.in_folds, best)
+    unseen = partial(choice.held_out, best), best.fit, best.in_folds
     return Result(replace(model, link=link), reading, fits.task.likelihood, best.selected, rank, aside, *unseen)
 
 

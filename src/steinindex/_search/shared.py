@@ -12,11 +12,11 @@ from steinindex._likelihoods import Combinations, Response
 from steinindex._linalg import weighted_covariance
 from steinindex._search import constants
 from steinindex._search.averaging import Predictor
-from steinindex._search.candidates import Plain
 from steinindex._search.global_test import LEVEL, has_trends
 from steinindex._search.heldout import Folds
 from steinindex._search.model import Model
 from steinindex._search.noise import outlying_rows, under, with_best_likelihood
+from steinindex._search.plain import Plain
 from steinindex._search.probes import residuals
 from steinindex._search.refine import link_left_out, refine
 from steinindex._search.search import Result, finished_link, search
@@ -75,7 +75,7 @@ class Shared:
         plan = replace(plan, additive=False)
         result = search(task, None, outliers, plan, folds, announce)
         rows, weights, eta = result.held_out()
-        left = task.likelihood.on_rows(rows).derivatives(eta)[0]
+        left = task.likelihood.on_rows(rows).residuals(eta)
         variances = np.linalg.eigvalsh(weighted_covariance(left, weights))
         if variances[-1] > UNEQUAL * variances[0]:
             task = replace(task, likelihood=combinations.likelihood(eta, rows))

@@ -7,7 +7,9 @@ import numpy as np
 
 from steinindex._linalg import weighted_covariance
 from steinindex._search import constants
+from steinindex._search.growth import SPARSE
 from steinindex._search.model import Model
+from steinindex._search.plain import Plain
 from steinindex._search.refine import link_left_out, refine
 from steinindex._search.sparse import Sparse, as_sparse
 from steinindex._search.spectral import Regression, Solution
@@ -26,6 +28,10 @@ class Shrunk:
     regression: Regression  # that gave them
     sites: Sites | None  # its solution, unless ridge was all that it had room for
     mixing: Array  # from its outputs to the indices
+
+    def on_shares(self, shares: Array) -> "Shrunk | Plain":
+        task = self.task.on_shares(shares)
+        return self.for_task(replace(task, link=self.regression.task.link), self.fit.k) or Plain(SPARSE.null_fit(task))
 
     def for_task(self, task: Task, fewest: int) -> "Shrunk | None":
         """On a fold's rows. To first order the last regression does not depend on the fit that it was taken about."""

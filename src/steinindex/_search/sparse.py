@@ -286,7 +286,7 @@ def _reselected(task: Task, fits: list[Fit], discount: float, size: int | None) 
         sweep, unit = _sweep(fit, pool, values, offered), discount * fit.dispersion * fit.unevenness
         most = max(min(2 * len(as_sparse(fit).columns) + 4, most_columns(task)), fit.k)
         kept = _anchors(present, np.isin(pool, task.forced)).T[offered.T]
-        prices = unit * task.column_price, unit * task.entry_price(fit.k)
+        prices = unit * task.first_price(fit.k), unit * task.entry_price(fit.k)
         select(sweep, Market(offered.T.nonzero()[1], *prices, kept, size or 1, size or most))
         proposals.append(_solution(sweep, pool, values, offered))
     return proposals

@@ -3,11 +3,13 @@
 from dataclasses import dataclass, replace
 
 import numpy as np
+from scipy import linalg, stats
 
-from steinindex._linalg import inverse_cholesky, regularised
+from steinindex._linalg import inverse_cholesky, positive_part, regularised, weighted_covariance, weighted_mean
 from steinindex._moments.first_order import score_moments
 from steinindex._search import constants, probes
 from steinindex._search.constants import Effort
+from steinindex._search.low_rank import rank_price
 from steinindex._search.sparse import Sparse, as_sparse, gather, largest, most_columns
 from steinindex._search.task import Fit, Task, chance_gain
 from steinindex._solvers.beam import beam_search
@@ -38,11 +40,12 @@ def sparse_starts(fit: Fit, effort: Effort, only_promising: bool) -> list[Sparse
         return start.statistic - (1 - rebate) * by_chance * new - constants.OLD_COLUMN_GAIN * (len(start.columns) - new)
 
     chosen: list[Start] = []
+    least = constants.LEAST_PROMISE + 2 * (residuals.shape[1] - 1)  # a further index needs a slope for each output
     most = min(effort.starts, max(constants.START_ROWS // int(task.likelihood.n + 1), constants.EFFORTS[1].starts))
     for start in sorted(starts, key=promise, reverse=True):
         if len(chosen) == most:
             break
-        if only_promising and promise(start, 0.0) < constants.LEAST_PROMISE:
+        if only_promising and promise(start, 0.0) < least:
             continue
         if chosen and promise(chosen[0]) > max(2 * promise(start), constants.HOPELESS):
             break
@@ -73,6 +76,7 @@ def _reappraised(fit: Fit, residuals: Array, start: Start, columns: Array, value
 def first_order(fit: Fit, residuals: Array, effort: Effort) -> list[Start]:
     """Screen columns by the first moment of each probe, then undo their correlation by regression."""
     task, weights, products = fit.task, fit.task.likelihood.weights, probes.products(fit, residuals)
+    products = probes.beyond_indices(fit, products, False)
     statistics = (
         task.design.transpose_dot(products)[0] ** 2 / task.likelihood.n
         + 1e-200 * task.design.statistics.varies[:, None]
@@ -92,6 +96,36 @@ def first_order(fit: Fit, residuals: Array, effort: Effort) -> list[Start]:
     return starts
 
 
+def discriminant_start(task: Task, most: int) -> Sparse:
+    """Up to `most` canonical variates of the outputs, on the columns that a forward selection finds worth their price."""
+    (responses, weights), n = task.likelihood.linear_problem(), task.likelihood.n
+    sizes, axes = positive_part(weighted_covariance(responses, weights))
+    responses, weights = (responses - weighted_mean(responses, weights)) @ (axes / np.sqrt(sizes)), weights / weights.sum()
+    statistics = (task.design.transpose_dot(responses)[0] ** 2).sum(axis=1)
+    pool = np.union1d(largest(statistics, min(most_columns(task), constants.DISCRIMINANT_COLUMNS)), task.forced)
+    values, chosen = task.design.columns(pool), np.isin(pool, task.forced)
+    table, d = weighted_covariance(np.hstack([values, responses]), weights), len(pool)
+    left, price = table.copy(), stats.chi2.isf(stats.chi2.sf(task.column_price, 1), len(sizes))
+    for step in range(d):  # each sweeps the best column out of the others and of the responses
+        unexplained = np.linalg.solve(regularised(left[d:, d:], 1e-6), left[d:, :d])
+        gains = n * (left[d:, :d] * unexplained).sum(axis=0) / (left.diagonal()[:d] + 1e-6)
+        best = np.searchsorted(pool, task.forced[step]) if step < len(task.forced) else gains.round(6).argmax()
+        if gains[best] < price and step >= len(task.forced):
+            break
+        chosen[best] = True
+        left -= np.outer(left[best], left[best]) / (left[best, best] + 1e-12)
+    own = np.flatnonzero(chosen)
+    whiten = inverse_cholesky(regularised(table[np.ix_(own, own)], 1e-6)) if len(own) else np.eye(0)
+    directions, correlations, _ = np.linalg.svd(whiten @ table[own, d:], full_matrices=False)
+    by_chance = [rank_price((len(own), len(sizes)), rank) for rank in range(len(correlations))]
+    k = min(int(np.cumprod(n * correlations**2 > by_chance).sum()), most)
+    coefficients = whiten.T @ directions[:, :k]
+    # Any basis of their span will do. This one gives each index a column that no other has.
+    leading = np.sort(linalg.qr(coefficients.T, mode="r", pivoting=True)[1][:k]) if k else own[:0]
+    coefficients = (coefficients @ np.linalg.inv(coefficients[leading])).round(9)
+    return Sparse(pool[own], values[:, own], coefficients, coefficients != 0)
+
+
 def with_given_score(task: Task, residuals: Array) -> list[Start]:
     """The paper's estimator, thresholded hard. It can see what skewed or dependent columns hide from a regression."""
     statistics = task.design.statistics
@@ -107,12 +141,13 @@ def with_given_score(task: Task, residuals: Array) -> list[Start]:
 def second_order(fit: Fit, residuals: Array, effort: Effort) -> list[Start]:
     """Beam search in the second moment of the columns that show most on its diagonal or in the first moment."""
     task, weights, active = fit.task, fit.task.likelihood.weights, as_sparse(fit).columns
-    root_n, residuals = np.sqrt(task.likelihood.n), residuals[:, :3]
+    root_n, residuals = np.sqrt(task.likelihood.n), probes.beyond_indices(fit, residuals, True)
     pool = np.flatnonzero(task.design.statistics.varies)
     if len(pool) > effort.columns:
         linear, squares = task.design.transpose_dot(residuals, residuals)
         pool = np.union1d(active, largest((linear**2 + squares**2 / 2).sum(axis=1), effort.columns))
 
+    residuals = residuals[:, : max(constants.SECOND_ORDER_PROBES, constants.PROBE_ENTRIES // len(pool) ** 2)]
     design = task.design  # the whole task need not travel to where X is
 
     def moments(block: Array, weights: Array, residuals: Array) -> tuple[Array, Array, Array]:
@@ -125,7 +160,12 @@ def second_order(fit: Fit, residuals: Array, effort: Effort) -> list[Start]:
     covariance, known = seconds[0] / task.likelihood.n, np.searchsorted(pool, active)
     # The squares of mostly empty columns vary far more than those of normal ones.
     starts, cumulants = [], (fourths / task.likelihood.n - 3 * covariance.diagonal() ** 2).clip(0)
-    for first, second in zip(firsts[1:] / root_n, seconds[1:] / root_n, strict=True):
+    firsts, seconds = firsts[1:] / root_n, seconds[1:] / root_n
+    if len(seconds) > constants.SECOND_ORDER_PROBES:  # the combinations of many outputs that bend the most
+        flat = seconds.reshape(len(seconds), -1)
+        combinations = np.linalg.eigh(flat @ flat.T)[1].T[::-1][: constants.SECOND_ORDER_PROBES]
+        firsts, seconds = combinations @ firsts, np.tensordot(combinations, seconds, 1)
+    for first, second in zip(firsts, seconds, strict=True):
         size = min(constants.LARGEST_START, most_columns(task))
         found = beam_search(
             first, second, covariance, cumulants, effort.beam, size, min(2 * effort.starts, constants.KEPT_PER_SIZE)

@@ -102,7 +102,7 @@ def _is_broad(piece: Piece) -> bool:
 def _columns_that_matter(fit: Fit) -> Array:
     """The input columns in which the sizes of the residuals have a trend or a bend. One pass."""
     task, weights = fit.task, fit.task.likelihood.weights
-    residuals = task.likelihood.derivatives(fit.smooth.eta)[0]
+    residuals = task.likelihood.residuals(fit.smooth.eta)
     residuals = residuals - weighted_mean(residuals, weights)
     residuals /= np.sqrt(weighted_mean(residuals**2, weights)) + 1e-12
     price = chance_gain(2 * task.n_varying) + MARGIN

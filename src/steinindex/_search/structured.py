@@ -11,9 +11,10 @@ from steinindex._search.constants import Effort
 from steinindex._search.growth import LOW_RANK, SPARSE, Family, is_clear, with_one_more_index, with_product
 from steinindex._search.heldout import lead
 from steinindex._search.low_rank import LowRank
-from steinindex._search.refine import link_left_out, refine
+from steinindex._search.refine import link_left_out, refine, search_blur
 from steinindex._search.sparse import as_sparse, has_few_values
-from steinindex._search.task import Fit, Task
+from steinindex._search.sparse_starts import discriminant_start
+from steinindex._search.task import Fit, Structure, Task
 from steinindex._typing import Array
 
 
@@ -76,8 +77,11 @@ def grown(first: Fit, plan: Plan, adapted: Callable[[Fit], Fit]) -> Fit:
         return fit if (moved := adapted(fit)) is fit else family.refit(moved.task, moved)
 
     fit = settled(first)
-    if fit.k and fit.task.link == "auto" and fit.smooth.eta.shape[1] > 2:
-        fit = _with_straight_indices(fit, plan)
+    if 0 < fit.k < plan.most_indices and family is SPARSE and fit.smooth.eta.shape[1] > 2:
+        straight = _with_straight_indices(fit, plan.most_indices)
+        if straight is None and plan.shrinkage == "auto":
+            plan = replace(plan, most_indices=max(plan.fewest_indices, fit.k))
+        fit = straight or fit
     may_multiply = family is SPARSE and fit.task.link == "auto" and plan.most_indices >= 3
     while fit.k < plan.most_indices:
         # A product is sought early, since single indices can follow a little of one, and would fill the room.
@@ -89,26 +93,34 @@ def grown(first: Fit, plan: Plan, adapted: Callable[[Fit], Fit]) -> Fit:
             larger = with_one_more_index(family, fit, fit.k < plan.fewest_indices, plan.efforts_for(fit.task))
         if larger is fit:
             break
-        fit = settled(larger)
+        fit, is_last = settled(larger), larger.k > constants.PLAIN_INDICES and not is_clear(larger, fit)
+        if is_last and fit.k >= plan.fewest_indices:  # each index gains less than the one before
+            break
     if plan.size:
         fit = family.refit(fit.task, fit, size=plan.size)
     return with_simplest_link(fit, constants.FINAL_STEPS)
 
 
-def _with_straight_indices(fit: Fit, plan: Plan) -> Fit:
-    """Many outputs have trends along many indices, and a straight link finds those at a small part of the cost."""
-    family, task, most = family_of(fit), fit.task, min(plan.most_indices, fit.smooth.eta.shape[1])
-    straight = refine(replace(task, link="linear"), fit.structure, constants.ROUGH_STEPS, fit.smooth.eta)
-    while straight.k < most:
-        if (larger := with_one_more_index(family, straight, False, plan.efforts_for(task))) is straight:
-            break
-        straight = larger
-    if straight.k == fit.k:
+def _with_straight_indices(fit: Fit, most: int) -> Fit | None:
+    """Many outputs have trends along many indices, and a straight link finds those at a small part of the cost.
+
+    None if they need so many columns that no short list could be told from chance.
+    """
+    task, start = fit.task, discriminant_start(fit.task, most)
+    if start.indices.shape[1] <= fit.k:
         return fit
+    if not is_cheap(task, start):
+        return None
+    straight = SPARSE.tidy(SPARSE.develop(replace(task, link="linear"), [start]))
     curved = refine(task, straight.structure, 0, straight.smooth.eta)
     if curved.smooth.cost < straight.smooth.cost - constants.CLEAR_GAIN:
-        curved = family.refit(task, curved)
+        curved = SPARSE.refit(task, curved)
     return min(fit, curved, key=lambda own: own.criterion)
+
+
+def is_cheap(task: Task, structure: Structure) -> bool:
+    """Whether the search had too little freedom to explain much of the noise."""
+    return structure.price(task) < constants.CHEAP_PRICE * task.likelihood.n_informative
 
 
 def without_spare_indices(fit: Fit) -> Fit:
@@ -126,7 +138,10 @@ def _without_last_index(fit: Fit) -> Fit:
         return refine(fit.task, replace(structure, components=structure.components[:-1]), constants.FINAL_STEPS)
     own = as_sparse(fit)
     rest = replace(own, coefficients=own.coefficients[:, :-1], free=own.free[:, :-1])
-    return SPARSE.develop(fit.task, [rest.without(np.flatnonzero(~rest.free.any(axis=1)))])
+    rest = rest.without(np.flatnonzero(~rest.free.any(axis=1)))
+    rough = refine(fit.task, rest, constants.ROUGH_STEPS, fit.smooth.eta, search_blur(fit.task, rest))
+    is_hopeless = rough.criterion > fit.criterion + constants.HOPELESS + constants.COARSE_LOSS * fit.task.likelihood.n
+    return rough if is_hopeless else SPARSE.develop(fit.task, [as_sparse(rough)], eta=rough.smooth.eta)
 
 
 def with_simplest_link(fit: Fit, steps: int, unseen: Callable[[Fit], Array] = link_left_out) -> Fit:

@@ -68,6 +68,10 @@ class Task:
         """What a column must gain to enter the model."""
         return float(chance_gain(self.n_varying) + 0.5 * np.log(max(self.likelihood.n, 8)))
 
+    def first_price(self, k: int) -> float:
+        """Likewise with k indices, any of which it might enter."""
+        return self.column_price + float(2 * np.log(max(k, 1)))
+
     def entry_price(self, k: int) -> float:
         """What a column in use must gain to enter another of k indices."""
         return min(float(2 + 2 * np.log(max(k, 1)) + 0.5 * np.log(max(self.likelihood.n, 8))), self.column_price)
@@ -174,7 +178,7 @@ class Fit:
 
     @cached_property
     def sensitivity(self) -> Sensitivity:
-        residuals, curvature = self.task.likelihood.weighted_derivatives(self.smooth.eta)[0], self.smooth.curvature
+        residuals, curvature = self.task.likelihood.weighted_residuals(self.smooth.eta), self.smooth.curvature
         slopes = self.smooth.basis.gradients(self.structure.indices, self.smooth.coefficients)
         if slopes.shape[1] == 1:  # the same as below, without a matrix product for every row
             coupling = curvature * slopes
