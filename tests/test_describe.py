@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from scipy import special
 
-from steinindex._describe import curve_shape, link_shape
+from steinindex._analysis.shapes import curve_shape, link_shape
 
 U = np.linspace(-2, 2, 41)
 INDICES = np.random.default_rng(0).normal(size=(500, 2))

@@ -18,7 +18,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import io as matlab
 from scipy import sparse
 
-from steinindex._scoring import require_room_to_fit
+from steinindex._scoring.memory import require_room_to_fit
 from steinindex._tables import ReadOptions, Roles, Spelling, csv_text, dataset_from, read_table
 from steinindex._tables.cells import quantity
 from steinindex._tables.names import match_names, unique_names
@@ -384,7 +384,7 @@ def test_jobs_beyond_memory_are_refused(read, monkeypatch):
     monkeypatch.setattr("psutil.virtual_memory", lambda: SimpleNamespace(available=200_000))
     with pytest.raises(MemoryError, match="needs about.*'name' alone has 3,000 categories"):
         require_room_to_fit(prepared(table, keep=["name"]))
-    with pytest.raises(MemoryError, match="A fit to 3,000 rows needs about [1-9]\\d\\.\\d MB"):
+    with pytest.raises(MemoryError, match="simple fit to 3,000 rows needs about \\d\\.\\d MB"):
         require_room_to_fit(prepared(narrow))
     with pytest.raises(MemoryError, match="Reading .* needs about"):
         read(None)

@@ -9,7 +9,7 @@ from ._inference import credible_sets, effects, index_effects, infer, link_band,
 from ._model_files import load, save
 from ._report import write_report
 from ._solvers.fantope import solve_fantope
-from ._summary import summary
+from ._text.summaries import summary
 from ._warnings import NoSignalWarning, OutlierWarning
 
 __all__ = [

@@ -19,9 +19,10 @@ import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
+from sklearn.utils.validation import check_is_fitted
 
 from steinindex import _plots
-from steinindex._describe import outcome_of, target_name
+from steinindex._analysis.naming import outcome_of, target_name
 from steinindex._estimators.validation import require_count, require_share
 from steinindex._inference.band import Band
 from steinindex._inference.effects import Effects
@@ -65,7 +66,7 @@ def link(
     if level is not None:
         require_share("level", level)
     training = Training.of(model, X, y, **per_row)
-    _plots.require_component(training.model, component)
+    _require_component(training.model, component)
     band, name = Band.of(training), _outcome(training.model, y, per_row)
     return _plots.link(training, band, name, component, level, simultaneous, _axes(ax))
 
@@ -80,7 +81,7 @@ def surface(
     training = Training.of(model, X, y, **per_row)
     model, axes = training.model, list(components)
     for component in axes:
-        _plots.require_component(model, component)
+        _require_component(model, component)
     if len(set(axes)) != 2:
         raise ValueError(f"A surface needs two different components; got {components!r}.")
     return _plots.surface(training, _outcome(model, y, per_row), axes, _axes(ax))
@@ -132,7 +133,7 @@ def credible_sets(table: pd.DataFrame, positions: Any = None, *, ax: Axes | None
 def heat_map(model: Any, *, component: int = 0, first: int = 0, ax: Axes | None = None) -> Display:
     """A matrix coefficient, or a tensor's unfolding (`image_`, `colorbar_`). Places count from `first`."""
     model = last_step(model)[0]
-    _plots.require_component(model, component)
+    _require_component(model, component)
     values = model.components_[component]
     if values.ndim < 2:
         raise ValueError("A heat map needs a model of matrix or tensor samples, but this one was fitted to vectors.")
@@ -166,13 +167,13 @@ def survival(model: Any, X: Any, y: Any, *, n_groups: int = 3, ax: Axes | None =
     The groups are of equal size, and pool any strata. The rows may be new ones; on its own, a model looks too good.
     """
     require_count("n_groups", n_groups)
-    return _plots.survival(Training.of(model, X, y, **per_row), n_groups, "time", _axes(ax))
+    return _plots.survival(Training.of(model, X, y, **per_row), n_groups, _axes(ax))
 
 
 def loadings(model: Any, *, component: int = 0, top: int = 30, ax: Axes | None = None) -> Display:
     """The `top` nonzero entries of a component of `RobustSparsePCA`, or of any other estimator, as `bars_`."""
     model, _, names = last_step(model)
-    _plots.require_component(model, component)
+    _require_component(model, component)
     values, labels = model.components_[component].ravel(), coefficient_labels(model, names)
     order, ax = np.argsort(-np.abs(values), kind="stable")[: min(top, np.count_nonzero(values))], _axes(ax)
     places = _plots.named_rows(ax, [labels[column] for column in order])
@@ -191,3 +192,9 @@ def _axes(ax: Axes | None) -> Axes:
 
 def _outcome(model: Any, y: Any, per_row: dict[str, Any]) -> str:
     return outcome_of(model, target_name(model, y, per_row.get("response")), per_row.get("exposure") is not None)
+
+
+def _require_component(model: Any, component: int) -> None:
+    check_is_fitted(model, "components_")
+    if component not in range(count := len(model.components_)):
+        raise ValueError(f"There is no component {component!r}: the model has {count}, counted from 0.")

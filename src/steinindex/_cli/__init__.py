@@ -1,5 +1,6 @@
 """The `steinindex` command. Nothing heavy is imported until the arguments have been parsed."""
 
+import gc
 import io
 import os
 import signal
@@ -7,6 +8,7 @@ import sys
 import traceback
 from collections.abc import Sequence
 from importlib import import_module
+from types import ModuleType
 
 from steinindex._cli.arguments import parse
 
@@ -20,7 +22,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     arguments = parse(argv)
     earlier = signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that `kill` too leaves nothing behind
     try:
-        import_module(f"{__name__}.{arguments.command}").run(arguments)
+        _command(arguments.command, owns_process=argv is None).run(arguments)
         sys.stdout.flush()
     except KeyboardInterrupt:
         print("steinindex: interrupted", file=sys.stderr, flush=True)
@@ -38,6 +40,18 @@ def main(argv: Sequence[str] | None = None) -> int:
     finally:
         signal.signal(signal.SIGTERM, earlier)
     return 0
+
+
+def _command(name: str, owns_process: bool) -> ModuleType:
+    if not owns_process:
+        return import_module(f"{__name__}.{name}")
+    # Imports make a million objects that last. Searching them for garbage, now and at exit, would take half a second.
+    gc.disable()
+    try:
+        return import_module(f"{__name__}.{name}")
+    finally:
+        gc.freeze()
+        gc.enable()
 
 
 def _one_line(error: Exception) -> str:

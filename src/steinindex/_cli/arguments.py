@@ -37,6 +37,7 @@ def parse(argv: Sequence[str] | None) -> argparse.Namespace:
         add_options(command)
         _reading(command)
         command.add_argument("--overwrite", action="store_true", help="let --out replace an earlier result")
+        command.add_argument("--quiet", action="store_true", help="show no progress, and no list of the files written")
         command.add_argument("--traceback", action="store_true", help="show where an error arose")
 
     arguments, unknown = parser.parse_known_args(_with_codes_attached(sys.argv[1:] if argv is None else argv))
@@ -121,13 +122,8 @@ def _fit(parser: argparse.ArgumentParser) -> None:
         help="effects as changes, or as odds, rate or hazard ratios (default: changes, but ratios for survival)",
     )
     add("--loss", choices=LOSSES, metavar="NAME", help=f"for regression: {', '.join(LOSSES)}")
-    add(
-        "--folds",
-        type=_folds,
-        default=5,
-        metavar="N",
-        help="folds of the cross-validated score; 0 skips it (default: 5)",
-    )
+    folds = "folds of the cross-validated score; 0 skips it (default: 5, or as few as make it precise)"
+    add("--folds", type=_folds, metavar="N", help=folds)
     add("--seed", type=_seed, default=0, metavar="N", help="seeds the folds and the search (default: 0)")
 
 

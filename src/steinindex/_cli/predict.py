@@ -9,18 +9,20 @@ import numpy as np
 import pandas as pd
 from sklearn.pipeline import Pipeline
 
+from steinindex._cli.as_json import json_text
 from steinindex._cli.inputs import read_beside, read_options, require_writable
-from steinindex._cli.results import csv_bytes, json_text, warnings_as_notes
+from steinindex._cli.results import component_columns, csv_bytes, warnings_as_notes
 from steinindex._inference.training import last_step
 from steinindex._likelihoods import SCALING_LOSSES
 from steinindex._model_files import load
 from steinindex._tables import TablePreparer, csv_text, read_table
-from steinindex._tables.dataset import per_row_values
 from steinindex._tables.joining import join_columns
 from steinindex._tables.names import match_names
 from steinindex._tables.new_rows import covariates_for, name_by_order, plain_covariates
+from steinindex._tables.roles import per_row_values
 from steinindex._tables.table import Table
 from steinindex._tables.values import level_key
+from steinindex._text.progress import progress
 from steinindex._typing import Array
 from steinindex._writing import write_together
 
@@ -29,11 +31,26 @@ def run(arguments: Namespace) -> None:
     if arguments.out is not None:
         inputs = [arguments.table, arguments.model, arguments.model / "model.npz", arguments.covariates]
         require_writable([arguments.out], inputs, overwrite=arguments.overwrite)
-    model, preparer = load(arguments.model), None
-    if isinstance(model, Pipeline) and isinstance(model[0], TablePreparer):
-        model, preparer = model[1:], model[0]
-    origin = (preparer and preparer.origin) or {}
+    with progress(arguments.quiet) as announce:
+        announce("Reading")
+        model, preparer = load(arguments.model), None
+        if isinstance(model, Pipeline) and isinstance(model[0], TablePreparer):
+            model, preparer = model[1:], model[0]
+        table = _table(arguments, preparer)
+        announce("Predicting")
+        results = _predictions(arguments, model, preparer, table)
+        announce("Writing")
+        if arguments.out is not None:
+            content = json_text(results.to_dict("list")).encode() if arguments.json else csv_bytes(results)
+            write_together(arguments.out.parent, {arguments.out.name: content}, overwrite=arguments.overwrite)
+        text = "" if arguments.out else json_text(results.to_dict("list")) if arguments.json else csv_text(results)
+    print(text, end="")
+    for note in table.notes:
+        print(f"Note: {note}", file=sys.stderr)
 
+
+def _table(arguments: Namespace, preparer: TablePreparer | None) -> Table:
+    origin = (preparer and preparer.origin) or {}
     strata = arguments.strata or origin.get("strata")
     verbatim = [arguments.id or origin.get("id"), strata, *((preparer and preparer.levels) or ())]
     options = read_options(arguments, preparer.columns[:20] if preparer else [], verbatim)
@@ -46,7 +63,11 @@ def run(arguments: Namespace) -> None:
     if arguments.covariates is not None:
         identifier = arguments.id or next(iter(match_names([origin.get("id", "")], table.names)), None)
         join_columns(table, read_beside(table, arguments.covariates, options), identifier)
+    return table
 
+
+def _predictions(arguments: Namespace, model: Any, preparer: TablePreparer | None, table: Table) -> pd.DataFrame:
+    origin = (preparer and preparer.origin) or {}
     exposure = _exposure(table, arguments.exposure or origin.get("exposure"), model)
     with warnings_as_notes(table.notes):
         X = covariates_for(table, preparer) if preparer else plain_covariates(table, model)
@@ -59,23 +80,12 @@ def run(arguments: Namespace) -> None:
             results[_columns(model, "lower", "upper")] = ends.reshape(len(ends), -1)
         if arguments.times is not None:
             names = [f"survival_{time:.12g}" for time in arguments.times]
-            results[names] = _survival(model, X, arguments.times, table, strata)
+            results[names] = _survival(model, X, arguments.times, table, arguments.strata or origin.get("strata"))
     usual = origin.get("id") if preparer else table.identifier
     if arguments.id or (usual and match_names([usual], table.names)):
         identifiers = table.identifiers(table.find(arguments.id or str(usual), "--id"))
         results.insert(0, "id" if identifiers.name in results else identifiers.name, identifiers.to_numpy())
-
-    if arguments.out is None:
-        print(json_text(results.to_dict("list")) if arguments.json else csv_text(results), end="")
-    else:
-        content = json_text(results.to_dict("list")).encode() if arguments.json else csv_bytes(results)
-        write_together(arguments.out.parent, {arguments.out.name: content}, overwrite=arguments.overwrite)
-    for note in table.notes:
-        print(f"Note: {note}", file=sys.stderr)
-
-
-def component_columns(values: Array) -> pd.DataFrame:
-    return pd.DataFrame(np.asarray(values)).rename(columns=lambda axis: f"component_{axis + 1}")
+    return results
 
 
 def _columns(model: Any, *kinds: str) -> list[str]:

@@ -1,41 +1,22 @@
-"""Printing and saving what `fit` and `pca` found."""
+"""Printing and saving what a command found."""
 
-import json
+import copy
 import sys
 import warnings
 from argparse import Namespace
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
+import numpy as np
 import pandas as pd
 from sklearn.pipeline import Pipeline
 
-from steinindex._analysis import Analysis
-from steinindex._findings import Findings, Scores
-from steinindex._inference.responses import Trainings
 from steinindex._model_files import model_bytes
 from steinindex._tables import Dataset, csv_text
+from steinindex._typing import Array
 from steinindex._warnings import NoSignalWarning
 from steinindex._writing import write_together
-
-Files = dict[str, Callable[[Findings], bytes]]  # how to make each file of --out
-
-
-def json_text(value: Any) -> str:
-    return json.dumps(value, indent=2, ensure_ascii=False, allow_nan=False) + "\n"
-
-
-def csv_bytes(frame: pd.DataFrame) -> bytes:
-    """With a byte-order mark only where Excel needs one to show the letters."""
-    text = csv_text(frame)
-    return text.encode("utf-8" if text.isascii() else "utf-8-sig")
-
-
-COMMON_FILES: Files = {
-    "model.npz": lambda findings: model_bytes(findings.pipeline),
-    "summary.json": lambda findings: json_text(findings.summary()).encode(),
-}
 
 
 @contextmanager
@@ -47,25 +28,36 @@ def warnings_as_notes(notes: list[str]) -> Iterator[None]:
     notes += dict.fromkeys(" ".join(str(warning.message).split()) for warning in caught)
 
 
-def findings_of(
-    dataset: Dataset, model: Any, names: list[str], scale: str | None = None, scores: list[Scores] | None = None
-) -> Findings:
-    """`names` are those of the input columns."""
-    steps = [("model", model)] if dataset.preparer is None else [("prepare", dataset.preparer), ("model", model)]
-    if dataset.target is None:
-        return Findings(Pipeline(steps), dataset.encoded, dataset.source, dataset.notes, names)
-    trainings = Trainings.of(model, dataset.encoded, dataset.y, dataset.weights, dataset.groups, dataset.exposure)
-    analyses = Analysis.of_each(
-        trainings, dataset.target, names, scale_name=scale, has_exposure=dataset.exposure is not None
-    )
-    return Findings.of(Pipeline(steps), dataset, analyses, scores)
+def column_names(dataset: Dataset, names: list[str]) -> list[str]:
+    """Unless the file gave `names`, the entries of an array are called by their place, counted from 1."""
+    if isinstance(dataset.encoded, pd.DataFrame):
+        return list(map(str, dataset.encoded.columns))
+    return names or [f"[{','.join(str(i + 1) for i in place)}]" for place in np.ndindex(dataset.encoded.shape[1:])]
 
 
-def deliver(findings: Findings, text: str, files: Files, arguments: Namespace) -> None:
+def component_columns(values: Array) -> pd.DataFrame:
+    return pd.DataFrame(np.asarray(values)).rename(columns=lambda axis: f"component_{axis + 1}")
+
+
+def csv_bytes(frame: pd.DataFrame) -> bytes:
+    """With a byte-order mark only where Excel needs one to show the letters."""
+    text = csv_text(frame)
+    return text.encode("utf-8" if text.isascii() else "utf-8-sig")
+
+
+def model_file(dataset: Dataset, model: Any, names: list[str]) -> bytes:
+    """The model with the table's preparation, or with the `names` that its file gave to the columns of an array."""
+    if names:  # only the saved model gets them, since one that has names warns of every array that it is given
+        model = copy.copy(model)
+        vars(model)["feature_names_in_"] = np.array(names, dtype=object)
+    preparation = [] if dataset.preparer is None else [("prepare", dataset.preparer)]
+    return model_bytes(Pipeline([*preparation, ("model", model)]))
+
+
+def deliver(text: str, files: dict[str, bytes], arguments: Namespace) -> None:
     """Save first, so that a reader who closes the pipe early loses nothing."""
-    if arguments.out is not None:
-        contents = {name: make(findings) for name, make in files.items()}
-        write_together(arguments.out, contents, overwrite=arguments.overwrite)
-    print(json_text(findings.summary()) if arguments.json else text, end="")
-    if arguments.out is not None:
+    if files:
+        write_together(arguments.out, files, overwrite=arguments.overwrite)
+    print(text, end="")
+    if files and not arguments.quiet:
         print(f"Wrote {', '.join(files)} to {arguments.out}", file=sys.stderr)

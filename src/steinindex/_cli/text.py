@@ -1,37 +1,42 @@
 """Findings as text for a terminal."""
 
 import numpy as np
+import pandas as pd
 
-from steinindex._findings import Findings
-from steinindex._summary import Table, heading, summary_of, wrapped
+from steinindex._tables import Dataset
+from steinindex._text.findings import Findings
+from steinindex._text.layout import TextTable, paragraph_text, wrapped
+from steinindex._text.scores import scores_table
+from steinindex._text.summaries import heading, summary_of
+from steinindex._typing import Array
 from steinindex._wording import counted, listed
 
 MOST_ROWS = 30
 
 
 def fit_text(findings: Findings) -> str:
-    model, targets = findings.model, findings.targets
+    model, dataset, targets = findings.model, findings.dataset, findings.targets
     classes = f" (classes {listed(model.classes_)})" if hasattr(model, "classes_") else ""
-    opening = f"{findings.opening}; target{'s' * (len(targets) > 1)} {listed(map(repr, targets))}{classes}"
-    parts = [opening, _notes(findings), wrapped(findings.sharing)]
-    for own in findings.each:
-        assert own.analysis is not None
-        parts += [heading(own.analysis) * bool(findings.parts), str(summary_of(own.analysis))]
-        parts += [own.scores.table.text()] if own.scores else []
+    opening = (
+        f"{dataset.source}: {dataset.size}; target{'s' * (len(targets) > 1)} {listed(map(repr, targets))}{classes}"
+    )
+    parts = [opening, _notes(dataset), wrapped(findings.sharing)]
+    for own in findings.responses:
+        parts += [heading(own.analysis)] if findings.has_several else []
+        parts += [paragraph_text("\n".join(own.sentences)) if own.is_spurious else str(summary_of(own.analysis))]
+        parts += [scores_table(own.scores).text()] if own.scores else []
     return _joined(parts)
 
 
-def pca_text(findings: Findings) -> str:
-    parts = [findings.opening, _notes(findings)]
-    for axis, share in enumerate(findings.model.explained_variance_ratio_):
-        loadings = findings.coefficients[axis]
-        loadings = loadings[loadings != 0].sort_values(key=np.abs, ascending=False, kind="stable")
-        title = (
-            f"Component {axis + 1} uses {counted(len(loadings), 'feature')} and explains {share:.1%} of the variance."
-        )
-        rows = [[name, f"{value:#.4g}"] for name, value in loadings.head(MOST_ROWS).items()]
-        omitted = [f"... and {len(loadings) - MOST_ROWS:,} more, which --json and --out give"]
-        parts += [title, Table("", ["feature", "loading"], rows, omitted * (len(loadings) > MOST_ROWS)).text()]
+def pca_text(dataset: Dataset, loadings: pd.DataFrame, shares: Array) -> str:
+    """`loadings` has a column for each component, and `shares` are those of the variance."""
+    parts = [f"{dataset.source}: {dataset.size}", _notes(dataset)]
+    for number, ((_, own), share) in enumerate(zip(loadings.items(), shares, strict=True), 1):
+        own = own[own != 0].sort_values(key=np.abs, ascending=False, kind="stable")
+        title = f"Component {number} uses {counted(len(own), 'feature')} and explains {share:.1%} of the variance."
+        rows = [[name, f"{value:#.4g}"] for name, value in own.head(MOST_ROWS).items()]
+        omitted = [f"... and {len(own) - MOST_ROWS:,} more, which --json and --out give"] * (len(own) > MOST_ROWS)
+        parts += [title, TextTable("", ["feature", "loading"], rows, omitted).text()]
     return _joined(parts)
 
 
@@ -39,5 +44,5 @@ def _joined(parts: list[str]) -> str:
     return "\n\n".join(filter(None, parts)) + "\n"
 
 
-def _notes(findings: Findings) -> str:
-    return "\n".join(wrapped(note, "  - ", "    ") for note in findings.notes)
+def _notes(dataset: Dataset) -> str:
+    return "\n".join(wrapped(note, "  - ", "    ") for note in dataset.notes)

@@ -15,7 +15,7 @@ from matplotlib.figure import Figure
 from sklearn.base import is_classifier
 
 from steinindex import _plots, plot
-from steinindex._analysis import Analysis
+from steinindex._analysis.analysis import Analysis
 from steinindex._inference.debiased import ON_AVERAGE
 from steinindex._wording import counted
 
@@ -74,7 +74,7 @@ def set_pictures(analysis: Analysis, first_position: int) -> Iterator[Picture]:
 def residual_pictures(analysis: Analysis) -> Iterator[Picture]:
     if analysis.scale.is_hazard:
         caption = "Survival of the fitted rows by predicted risk: observed (Kaplan and Meier), and predicted in dashes."
-        yield _picture(partial(_plots.survival, analysis.training, RISK_GROUPS, "time"), caption)
+        yield _picture(partial(_plots.survival, analysis.training, RISK_GROUPS), caption)
     if analysis.model.support_.any():
         caption = "Errors on the fitted rows. Their means in bins, with two standard errors, should lie near zero."
         yield _picture(partial(_plots.residuals, analysis.training, analysis.outcome), caption)

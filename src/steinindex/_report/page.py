@@ -2,17 +2,20 @@
 
 import re
 from pathlib import PurePath
+from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from steinindex import _prose
-from steinindex._describe import members_of
-from steinindex._findings import MEASURES, Findings, Scores
 from steinindex._report import figures
-from steinindex._summary import MOST_SETS, effects_table, shares_table
+from steinindex._tables import Dataset
+from steinindex._text.description import members_of, of_lesser_parts, of_model
+from steinindex._text.findings import Findings, ResponseFindings
+from steinindex._text.methods import methods
+from steinindex._text.scores import against_linear, scores_table
+from steinindex._text.summaries import MOST_SETS
+from steinindex._text.tables import effects_table, shares_table
 from steinindex._wording import listed
 
-NOTABLE = 0.02  # a smaller difference in a headline measure is within what another choice of folds would change
 ADVICE = re.compile(r" \([^()]*--[a-z][^()]* overrides?\)")  # for whoever typed the command, and not for a reader
 
 
@@ -21,45 +24,39 @@ def report_html(findings: Findings, first_position: int = 1) -> str:
     environment = Environment(
         loader=PackageLoader("steinindex._report", "."), autoescape=True, undefined=StrictUndefined, trim_blocks=True
     )
-    sections = [_section(environment, own, first_position) for own in findings.each]
+    section = environment.get_template("section.html")
+    sections = [section.render(_contents(own, findings.dataset, first_position)) for own in findings.responses]
     page = environment.get_template("report.html")
     return page.render(target=listed(findings.targets), sharing=findings.sharing, sections=sections)
 
 
-def _section(environment: Environment, findings: Findings, first_position: int) -> str:
-    """On one response."""
-    analysis, model = findings.analysis, findings.model
-    assert analysis is not None
-    return environment.get_template(
-        "section.html"
-    ).render(
-        target=analysis.target,
-        opening=PurePath(findings.opening).name,  # a report is passed on, and the folders are nobody else's business
-        classes=listed(getattr(model, "classes_", ())),
-        findings=_prose.findings(analysis) + ([_comparison(findings.scores)] if findings.scores else []),
-        shares=shares_table(analysis) if analysis.is_mixture and model.n_components_ else None,
-        effects=effects_table(analysis),
-        model=" ".join(_prose.of_model(analysis)),
-        link=analysis.link,
-        index_pictures=list(figures.index_pictures(analysis, first_position)),
-        lesser_parts=_prose.of_lesser_parts(analysis),
-        term_pictures=list(figures.term_pictures(analysis)),
-        terms_lead=analysis.terms_lead,
-        stand_ins=list(map(members_of, analysis.stand_ins[:MOST_SETS])),
-        further_sets=max(len(analysis.stand_ins) - MOST_SETS, 0),
-        set_pictures=list(figures.set_pictures(analysis, first_position)),
-        scores=findings.scores,
-        residual_pictures=list(figures.residual_pictures(analysis)),
-        methods=_prose.methods(analysis),
-        notes=[ADVICE.sub("", note) for note in findings.notes],
-    )
-
-
-def _comparison(scores: Scores) -> str:
-    measure = next(iter(scores.model))
-    ours, linear = scores.model[measure], scores.linear[measure]
-    verdict = "about as well as" if abs(ours - linear) < NOTABLE else "better than" if ours > linear else "worse than"
-    if measure == "r2" and max(ours, linear) < NOTABLE:
-        return f"On held-out data neither the model nor a linear one beats the mean: R² {ours:z.2f} and {linear:z.2f}."
-    figures = f"{MEASURES[measure]} {ours:z.2f} against {linear:z.2f}"
-    return f"On held-out data the model predicts {verdict} a linear model: {figures}."
+def _contents(findings: ResponseFindings, dataset: Dataset, first_position: int) -> dict[str, Any]:
+    """Of the section on one response."""
+    analysis, scores = findings.analysis, findings.scores
+    source = PurePath(dataset.source).name  # a report is passed on, and the folders are nobody else's business
+    contents = {
+        "target": analysis.target,
+        "opening": ": ".join(filter(None, [source, dataset.size])),
+        "classes": listed(getattr(analysis.model, "classes_", ())),
+        "findings": findings.sentences + ([against_linear(scores)] if scores else []),
+        "is_described": not findings.is_spurious,
+        "scores": scores and scores_table(scores),
+        "methods": methods(analysis),
+        "notes": [ADVICE.sub("", note) for note in dataset.notes],
+    }
+    if findings.is_spurious:
+        return contents
+    return contents | {
+        "shares": shares_table(analysis) if analysis.has_shares else None,
+        "effects": effects_table(analysis),
+        "model": " ".join(of_model(analysis)),
+        "link": analysis.link,
+        "index_pictures": list(figures.index_pictures(analysis, first_position)),
+        "lesser_parts": of_lesser_parts(analysis),
+        "term_pictures": list(figures.term_pictures(analysis)),
+        "terms_lead": analysis.terms_lead,
+        "stand_ins": list(map(members_of, analysis.stand_ins[:MOST_SETS])),
+        "further_sets": max(len(analysis.stand_ins) - MOST_SETS, 0),
+        "set_pictures": list(figures.set_pictures(analysis, first_position)),
+        "residual_pictures": list(figures.residual_pictures(analysis)),
+    }

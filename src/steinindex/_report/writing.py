@@ -10,17 +10,19 @@ from scipy import sparse
 from sklearn.base import is_classifier
 from sklearn.pipeline import Pipeline
 
-from steinindex._analysis import Analysis
+from steinindex._analysis.analysis import Analysis
+from steinindex._analysis.naming import target_name
 from steinindex._columns import as_frame
-from steinindex._describe import target_name
 from steinindex._design.remote import as_dask_array, is_dask
 from steinindex._estimators.responses import responses_like
-from steinindex._findings import Findings
 from steinindex._inference.responses import Trainings
 from steinindex._inference.training import checked_target, last_step
 from steinindex._report.page import report_html
-from steinindex._scoring import cross_validate, require_room_for_folds
+from steinindex._scoring.cross_validation import cross_validate
+from steinindex._scoring.memory import require_room_for_folds
 from steinindex._tables import Dataset, TablePreparer
+from steinindex._text.findings import Findings
+from steinindex._text.progress import progress
 from steinindex._writing import require_free, write_together
 
 
@@ -34,7 +36,7 @@ def write_report(
     groups: Any = None,
     exposure: Any = None,
     scale: str | None = None,
-    folds: int = 5,
+    folds: int | None = None,
     overwrite: bool = False,
 ) -> Path:
     """Write one HTML file that says what a fit found, how sure that is, and how well it predicts, with pictures.
@@ -45,8 +47,9 @@ def write_report(
         As for `summary`.
     path : str or path
         The file. It appears whole or not at all, and loads nothing from elsewhere.
-    folds : int
-        For the score beside a linear model's, which costs two fits a fold. 0 leaves it out.
+    folds : int, optional
+        For the score beside a linear model's, which costs two fits a fold. 0 leaves it out. By default there are 5,
+        but on many rows only as many are fitted as make the score precise.
     overwrite : bool
         Whether to replace an existing file.
 
@@ -65,8 +68,8 @@ def write_report(
     >>> "using 5 of 20 features" in page
     True
     """
-    if not isinstance(folds, Integral) or folds < 0 or folds == 1:
-        raise ValueError(f"folds must be 0, or a whole number from 2; got {folds!r}.")
+    if folds is not None and (not isinstance(folds, Integral) or folds < 0 or folds == 1):
+        raise ValueError(f"folds must be None, 0, or a whole number from 2; got {folds!r}.")
     require_free([path := Path(path).expanduser()], overwrite=overwrite)
     estimator, features, names = last_step(model, X)
     trainings = Trainings.of(estimator, features, y, sample_weight, groups, exposure)
@@ -78,16 +81,8 @@ def write_report(
     target = str(getattr(y, "name", None) or origin.get("target") or target_name(estimator, y))
     analyses = Analysis.of_each(trainings, target, names, scale_name=scale, has_exposure=exposure is not None)
     design = analyses[0].training.task.design
-    if is_dask(features) and not hasattr(features, "columns"):
-        features = as_dask_array(features)
-    elif sparse.issparse(features):
-        features = features.tocsr()
-    elif (frame := as_frame(features)) is not None:
-        features = frame
-    elif getattr(features, "dtype", np.dtype(object)).kind == "O":  # lists; arrays of any kind stay put
-        features = np.asarray(features, dtype=float)
     notes = list(origin.get("notes", []))
-    if steps and preparer is None and folds:
+    if steps and preparer is None and folds != 0:
         notes.append("The pipeline's earlier steps were not refitted in each fold; if they use y, the scores flatter.")
     given = {"weights": sample_weight, "groups": groups, "exposure": exposure}
     per_row: dict[str, Any] = {
@@ -97,17 +92,23 @@ def write_report(
         responses_like(estimator, y, design.n_rows) if trainings.names else checked_target(estimator, y, design)
     )
     kinds = {"classify": is_classifier(estimator), "are_counts": estimator.weight_kind == "frequency"}
-    dataset = Dataset("", features, preparer, notes, target=target, **kinds, **per_row)
+    dataset = Dataset("", _with_rows_to_take(features), preparer, notes, target=target, **kinds, **per_row)
     require_room_for_folds(dataset, folds)
-    scores = cross_validate(_for_folds(estimator), dataset, folds, 0, lambda: None) if folds else None
-    findings = Findings.of(Pipeline([("model", estimator)]), dataset, analyses, scores)
-    write_together(path.parent, {path.name: report_html(findings, first_position=0).encode()}, overwrite=overwrite)
+    with progress(quiet=not estimator.verbose) as announce:
+        scores = None if folds == 0 else cross_validate(estimator, dataset, folds, 0, announce)
+        announce("Drawing the report")
+        page = report_html(Findings.of(estimator, dataset, analyses, scores), first_position=0)
+    write_together(path.parent, {path.name: page.encode()}, overwrite=overwrite)
     return path
 
 
-def _for_folds(estimator: Any) -> Any:
-    """Folds have fewer rows, to which lists of rows no longer apply."""
-    settings = estimator.get_params(deep=False) | {"verbose": False}
-    if isinstance(estimator.cv, list | tuple):
-        settings["cv"] = None
-    return type(estimator)(**settings)
+def _with_rows_to_take(X: Any) -> Any:
+    """X in a form from which a fold can take rows by their positions."""
+    if is_dask(X) and not hasattr(X, "columns"):
+        return as_dask_array(X)
+    if sparse.issparse(X):
+        return X.tocsr()
+    if (frame := as_frame(X)) is not None:
+        return frame
+    is_array = getattr(X, "dtype", np.dtype(object)).kind != "O"  # of any kind, perhaps on disk
+    return X if is_array else np.asarray(X, dtype=float)

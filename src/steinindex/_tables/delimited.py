@@ -1,26 +1,27 @@
 """Text tables. chardet names the encoding, CleverCSV the separator, and pandas reads the values."""
 
 import bz2
-import csv
 import gzip
 import io
 import lzma
 import re
 import zipfile
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from itertools import accumulate, islice
 from pathlib import Path
-from typing import IO, Any, NamedTuple
+from typing import IO, Any
 
 import chardet
 import clevercsv
+import numpy as np
 import pandas as pd
 
 from steinindex._tables.cells import MISSING, readings
 from steinindex._tables.layout import HEAD_COLUMNS, HEAD_ROWS, assemble, filled_width, find_layout
 from steinindex._tables.memory import available_bytes, require_memory
 from steinindex._tables.names import expand, find_name, unique_names
+from steinindex._tables.records import Record, cells_of, records_in
 from steinindex._tables.table import ReadOptions, Table
 from steinindex._wording import counted, quoted
 
@@ -32,64 +33,68 @@ MEMORY_PER_BYTE = 10
 REMARK = re.compile(r'\s*"?![A-Za-z]+_\w')
 
 
-class Record(NamedTuple):
-    number: int  # as a spreadsheet counts rows
-    lines: slice
-    length: int
-    filled: int
-
-
 def read_delimited(path: Path, options: ReadOptions) -> Table:
-    data, notes = _contents(path), []
-    if (encoding := options.encoding) is None:
+    lines, notes = _lines(path, options.encoding)
+    separator = options.separator or _separator(lines, path, options.separators)
+    if separator == " ":
+        lines = [line.replace("\t", " ").strip() + "\n" for line in lines]
+    records = list(records_in(lines, separator, path))
+    first = {record.number: record for record in records[:HEAD_ROWS]}
+    head = {number: cells_of(record, lines, separator, HEAD_COLUMNS) for number, record in first.items()}
+    layout = find_layout(head, str(path), options, semicolons=separator == ";")
+    layout.notes[:0] = notes
+
+    del records[: sum(number < layout.start for number in first)]
+    while len(records) > 1 and records[-1].length == 1 < records[0].length:
+        if readings(footer := lines[records[-1].start].strip()):
+            break
+        layout.notes.append(f"Skipped row {records.pop().number}, below the table: {quoted([footer])}.")
+    written = cells_of(first[layout.header], lines, separator) if layout.header else None
+    header = _fitting_header(written, records, path, separator)
+
+    width, numbers = max(record.length for record in records), np.array([record.number for record in records])
+    text = "".join([line for record in records for line in lines[record.start : record.stop]])
+    del lines, records
+    names = unique_names(options.names or [*(header or []), *[""] * width][:width])
+    body = _values(text.replace("\0", "").encode(), names, separator, layout.spelling.decimal or ".", options)
+    body.index = pd.Index(numbers, name="row")
+    if written and header and len(header) > len(written) and not body[0].is_unique:
+        raise ValueError(f"The header of {path} is one name short of its rows. Add the name, or give --header none.")
+    return assemble(body, header, str(path), layout, options)
+
+
+def _lines(path: Path, given: str | None) -> tuple[list[str], list[str]]:
+    """The text in the `given` encoding, or else in the one that it seems to have; and notes on it."""
+    data, encoding, notes = _contents(path), given, []
+    if encoding is None and not (data.isascii() and b"\0" not in data):
         encoding = chardet.detect(data, max_bytes=len(data) + 1, include_encodings=ENCODINGS)["encoding"]
     try:
         lines = io.TextIOWrapper(io.BytesIO(data), encoding or "utf-8").readlines()
     except UnicodeError as error:
         advice = "Check its extension, or give --encoding (such as cp1251 or gbk)."
         raise ValueError(f"{path} is not {error.args[0]} text. {advice}") from error
-    del data
-    if not options.encoding and "1252" in (encoding or ""):
+    if not given and "1252" in (encoding or ""):
         notes.append("Read the text as Windows-1252; give --encoding if letters look wrong.")
     # The lines around the table of a GEO series matrix may be as wide as it is. Empty ones keep the rows' numbers.
-    if (count := sum(bool(REMARK.match(line)) for line in lines)) > 1:
+    if b"!" in data and (count := sum(bool(REMARK.match(line)) for line in lines)) > 1:
         lines = ["\n" if REMARK.match(line) else line for line in lines]
         notes.append(f"Skipped {count:,} lines that start with '!'.")
+    return lines, notes
 
-    separator = options.separator or _separator(lines, path, options.separators)
-    if separator == " ":
-        lines = [line.replace("\t", " ").strip() + "\n" for line in lines]
-    dialect: dict[str, Any] = {"delimiter": separator, "skipinitialspace": True}
-    head = {number: cells for number, _, cells in islice(_rows(lines, dialect, path), HEAD_ROWS)}
-    layout = find_layout(head, str(path), options, semicolons=separator == ";")
-    layout.notes[:0] = notes
 
-    rows = (row for row in _rows(lines, dialect, path) if row[0] >= layout.start)
-    records = [Record(number, span, len(cells), filled_width(cells)) for number, span, cells in rows]
-    while len(records) > 1 and records[-1].length == 1 < records[0].length:
-        if readings(footer := lines[records[-1].lines.start].strip()):
-            break
-        layout.notes.append(f"Skipped row {records.pop().number}, below the table: {quoted([footer])}.")
-    header = _fitting_header(head[layout.header] if layout.header else None, records, path, separator)
-
-    width = max(record.length for record in records)
-    names = unique_names(options.names or [*(header or []), *[""] * width][:width])
+def _values(text: bytes, names: list[str], separator: str, decimal: str, options: ReadOptions) -> pd.DataFrame:
+    """Of the rows of data, with the columns numbered from 0."""
     places = {name: position for position, name in enumerate(names)}
     wanted = names[:1] if options.transpose else expand(options.verbatim, names)
     verbatim = {places[name]: str for own in wanted if (name := own if own in places else find_name(own, names))}
-    text = "".join(line for record in records for line in lines[record.lines]).replace("\0", "").encode()
-    del lines
-    dialect |= {"names": range(width), "decimal": layout.spelling.decimal or ".", "na_values": MISSING}
-    dialect |= {"keep_default_na": False, "skip_blank_lines": False, "low_memory": False}
+    dialect = {"delimiter": separator, "skipinitialspace": True, "names": range(len(names)), "decimal": decimal}
+    dialect |= {"na_values": MISSING, "keep_default_na": False, "skip_blank_lines": False, "low_memory": False}
     body = pd.read_csv(io.BytesIO(text), **dialect, converters=verbatim)
     floats = body.iloc[:, :HEAD_COLUMNS].select_dtypes(float)
     if large := [own for own in floats.columns[floats.abs().max() >= 2**53] if floats[own].abs().max() < 2**64]:
         # One gap turns whole numbers into floats, which cannot tell long identifiers apart.
-        body = pd.read_csv(io.BytesIO(text), **dialect, converters=verbatim | dict.fromkeys(large, str))
-    body.index = pd.Index([record.number for record in records], name="row")
-    if layout.header and header and len(header) > len(head[layout.header]) and not body[0].is_unique:
-        raise ValueError(f"The header of {path} is one name short of its rows. Add the name, or give --header none.")
-    return assemble(body, header, str(path), layout, options)
+        return pd.read_csv(io.BytesIO(text), **dialect, converters=verbatim | dict.fromkeys(large, str))
+    return body
 
 
 def _only_member(path: Path) -> IO[bytes]:
@@ -114,27 +119,29 @@ def _contents(path: Path) -> bytes:
 
 def _separator(lines: list[str], path: Path, offered: str) -> str:
     sample = list(islice(filter(str.strip, lines), HEAD_ROWS))
+    if len(sample) > 2 and (separator := _obvious_separator(sample[len(sample) // 2 :], offered)):
+        return _as_white_space(separator, path)
     enough = 2 + sum(size < SNIFFED_CHARACTERS for size in accumulate(map(len, sample)))
     text = "".join(sample[:enough]).replace("\0", "")
     if not any(map(str.isdigit, text)):  # a list of labels, whose spaces separate nothing
         offered = offered.replace(" ", "")
     if (dialect := clevercsv.Detector().detect(text, delimiters=list(offered))) is None:
         raise ValueError(f"It is unclear what separates the columns of {path}. Give --separator.")
-    if dialect.delimiter == "\t" and WHITE_SPACE_SUFFIXES.intersection(map(str.lower, path.suffixes)):
-        return " "
-    return dialect.delimiter or "\t"
+    return _as_white_space(dialect.delimiter or "", path) or "\t"
 
 
-def _rows(lines: list[str], dialect: dict[str, Any], path: Path) -> Iterator[tuple[int, slice, list[str]]]:
-    """The number, the lines and the cells of each row that is not empty."""
-    reader, number, start = csv.reader(lines, **dialect), 0, 0
-    try:
-        for number, cells in enumerate(reader, 1):
-            if any(map(str.strip, cells)):
-                yield number, slice(start, reader.line_num), cells
-            start = reader.line_num
-    except csv.Error as error:
-        raise ValueError(f"Row {number + 1} of {path} has a quote that never closes, or needs --separator.") from error
+def _as_white_space(separator: str, path: Path) -> str:
+    is_space = separator == "\t" and WHITE_SPACE_SUFFIXES.intersection(map(str.lower, path.suffixes))
+    return " " if is_space else separator
+
+
+def _obvious_separator(lines: list[str], offered: str) -> str | None:
+    """The only one on offer that wide lines hold, equally often. On such lines the sniffer takes longer than pandas."""
+    present = [mark for mark in f'{offered}"' if any(mark in line for line in lines)]
+    if len(present) != 1 or present[0] in ' "':
+        return None
+    counts = {line.count(present[0]) for line in lines}
+    return present[0] if len(counts) == 1 and counts.pop() >= HEAD_COLUMNS else None
 
 
 def _fitting_header(header: list[str] | None, records: list[Record], path: Path, separator: str) -> list[str] | None:

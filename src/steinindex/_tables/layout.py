@@ -166,7 +166,7 @@ def assemble(body: pd.DataFrame, header: list[Any] | None, source: str, layout: 
     """The table made of these rows of data and this row of names."""
     body = body.copy()  # which joins columns of one type into one block, and so makes wide tables quick
     notes = layout.notes
-    if gaps := sorted(set(range(layout.first_below, body.index[-1])).difference(body.index)):
+    if len(gaps := pd.RangeIndex(layout.first_below, body.index[-1]).difference(body.index)):
         notes.append(f"Skipped {counted(len(gaps), 'empty row')} among the data: {listed(gaps)}.")
     cells = [*map(cell_text, header or []), *[""] * body.shape[1]][: body.shape[1]]
     used = body.notna().any().to_numpy() | np.array([bool(cell) for cell in cells])

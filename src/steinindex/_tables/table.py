@@ -47,7 +47,7 @@ class Table:
 
     @property
     def names(self) -> list[str]:
-        return list(dict.fromkeys([*self.frame.columns, *self.extras]))
+        return list(dict.fromkeys([*self.frame.columns.tolist(), *self.extras]))
 
     def find(self, wanted: str, option: str) -> str:
         """The name of the column that a user means."""
@@ -64,6 +64,8 @@ class Table:
 
     def find_all(self, wanted: Sequence[str], option: str) -> list[str]:
         """The columns meant by names, by lists of them with commas, and by patterns with *."""
+        if not wanted:
+            return []
         names, known = expand(wanted, self.names + self.annotations), set(self.names)
         kept = (name for name in names if name.isdecimal() or not match_names([name], self.annotations))
         return list(dict.fromkeys(name if name in known else self.find(name, option) for name in kept))

@@ -1,4 +1,4 @@
-"""Fits in plain words, for the command and the report."""
+"""The shape of a link or a term, in a few words."""
 
 from collections.abc import Callable
 from itertools import groupby
@@ -10,7 +10,6 @@ from scipy import special
 from steinindex._columns import NO_VALUE
 from steinindex._links import Term
 from steinindex._typing import Array
-from steinindex._wording import counted, listed
 
 GRID_POINTS = 41
 GRID_TAIL = 0.02  # the share of rows left out at each end, where a link rests on few of them
@@ -137,67 +136,3 @@ def _likeliest_classes(probabilities: Array, classes: Array) -> str:
 
 def _by_index(shapes: list[str]) -> str:
     return shapes[0] if len(shapes) == 1 else "; ".join(f"(index {a}) {shape}" for a, shape in enumerate(shapes, 1))
-
-
-def members_of(probabilities: dict[str, float]) -> str:
-    """A credible set in words."""
-    return listed((f"{name} ({share:.0%})" for name, share in probabilities.items()), conjunction="or")
-
-
-def what_was_found(model: Any) -> str:
-    """A sentence on the indices, the terms and the columns that they use."""
-    total = counted(model.support_.size, "feature" if model.support_.ndim == 1 else "cell")
-    if model.n_components_ == 0 and model.terms_:
-        return f"No index, but a term of its own for {len(model.terms_):,} of {total}."
-    if model.n_components_ == 0:
-        return "Nothing explains the target better than chance would, so the model predicts a constant."
-    one = model.n_components_ == 1
-    subject = "One index" if one else f"{model.n_components_} indices"
-    subject += f" and {counted(len(model.terms_), 'term')}" * bool(model.terms_)
-    if model.structure_ == "low_rank":
-        shape = " × ".join(map(str, model.support_.shape))
-        return f"{subject}, with {shape} coefficients of rank {model.rank_}."
-    used = int(model.support_.sum())
-    if model.structure_ == "kernel":
-        terms = counted(len(model.terms_), "term")
-        return f"{terms}, and {model.n_components_} indices for the interactions, using {used:,} of {total}."
-    if model.structure_ == "dense" and used != model.selected_.sum():
-        share = "all" if used == model.support_.size else f"{used:,} of"
-        return f"{subject}, spread over {share} {total}, with shrunk weights."
-    return f"{subject}, using {used:,} of {total}."
-
-
-def target_name(model: Any, y: Any, response: Any = None) -> str:
-    """What to call y, or one of several responses."""
-    if response is not None:
-        return response if isinstance(response, str) else f"response {response}"
-    return "survival" if getattr(model, "loss_", None) == "cox" else str(getattr(y, "name", None) or "y")
-
-
-def sharing(model: Any, names: list[str]) -> str:
-    """A sentence on which of several responses share their indices."""
-    shares, members = model.shares_indices_, list(model.estimators_.values())
-    together, apart = (listed(name for name, own in zip(names, shares, strict=True) if own == side) for side in (1, 0))
-    if not shares.any():
-        return "Each response is predicted better by a model of its own than by indices that they would share."
-    first, subject = (
-        members[shares.argmax()],
-        f"All {len(names)} responses" if len(names) > 2 and shares.all() else together,
-    )
-    rest = f" A model of its own does better for {apart}." * bool(apart)
-    if not (k := first.n_components_):
-        return f"No shared index explains {together} better than chance would.{rest}"
-    used = counted(int(first.components_.any(axis=0).sum()), "coefficient")
-    indices = f"{'one index' if k == 1 else f'{k} indices'} of {used}"
-    if shares.sum() == 1:
-        return f"The model of {together} has {indices}, found from all the responses.{rest}"
-    return f"{subject} share {indices}, and each has its own link.{rest}"
-
-
-def outcome_of(model: Any, target: str, has_exposure: bool) -> str:
-    """What the link predicts."""
-    if model.loss_ == "cox":
-        return "log hazard"
-    if (classes := getattr(model, "classes_", None)) is None:
-        return target + " per unit of exposure" * has_exposure
-    return f"probability of {classes[1]}" if len(classes) == 2 else "probability"

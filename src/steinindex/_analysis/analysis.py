@@ -7,7 +7,8 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
-from steinindex._describe import link_shape, outcome_of, target_name, term_shape
+from steinindex._analysis.naming import outcome_of, target_name
+from steinindex._analysis.shapes import link_shape, term_shape
 from steinindex._estimators.planning import named_columns
 from steinindex._inference.band import Band
 from steinindex._inference.contrasts import Scale
@@ -24,8 +25,8 @@ MOST_LISTED = 40  # coefficients; a longer table lists only those that are selec
 NEAREST = 5  # listed if there are none such
 LEADING, MOST_PARTS = 3, 8  # indices, and indices and terms together, that are described one by one
 SLOPE_ROWS = 2000
-NUDGE = 0.25  # standard deviations of a column
-STEADY = 0.5  # the mean slope over the mean size of the slope; below it a quarter of the effect runs the other way
+STEP = 0.25  # standard deviations of a column
+MONOTONE = 0.5  # the mean slope over the mean size of the slope; below it a quarter of the effect runs the other way
 
 
 @dataclass(frozen=True, eq=False)
@@ -85,7 +86,7 @@ class Analysis:
 
     @cached_property
     def adjusted_for(self) -> Array:
-        """Mask of the input columns, like `clear` and `unsteady`."""
+        """Mask of the input columns, like `clear` and `non_monotone`."""
         columns = self.training.task.columns
         return np.isin(np.arange(columns.count), named_columns(self.model, "adjust_for", columns))
 
@@ -116,21 +117,21 @@ class Analysis:
         return self.training.task.columns.summed(self.is_clear) > 0
 
     @cached_property
-    def unsteady(self) -> Array:
+    def non_monotone(self) -> Array:
         """The columns that matter to the model, in a way that changes direction from row to row."""
         model, training, count = self.model, self.training, self.training.task.columns.count
-        p_values = self.weights["p_feature"].to_numpy()[
-            np.searchsorted(self.owners, np.arange(count)).clip(max=len(self.owners) - 1)
-        ]
-        tested = (adjusted(p_values) < 1 - self.level) & model.support_.ravel()
-        tested[list(training.task.columns.levels)] = False
+        is_number = model.support_.ravel().copy()
+        is_number[list(training.task.columns.levels)] = False
         strongest = np.argsort(-model.feature_importances_.ravel(), kind="stable")
-        unsteady = np.zeros(count, bool)
-        for column in strongest[tested[strongest]][:MOST_LISTED].tolist():
-            changes = self._nudged(column)
+        turns = np.zeros(count, bool)
+        for column in strongest[is_number[strongest]][:MOST_LISTED].tolist():
+            changes = self._slopes(column)
             changes = changes[:, np.abs(changes).sum(axis=0).argmax()]
-            unsteady[column] = abs(changes.sum()) < STEADY * np.abs(changes).sum()
-        return unsteady
+            turns[column] = abs(changes.sum()) < MONOTONE * np.abs(changes).sum()
+        if not turns.any():  # which spares the tests, the costly part
+            return turns
+        firsts = np.searchsorted(self.owners, np.arange(count)).clip(max=len(self.owners) - 1)
+        return turns & (adjusted(self.weights["p_feature"].to_numpy()[firsts]) < 1 - self.level)
 
     @cached_property
     def listed(self) -> Array:
@@ -138,12 +139,12 @@ class Analysis:
         columns, ratios = self.training.task.columns, self._z(self.clearest)
         strengths = np.zeros(columns.count)
         np.maximum.at(strengths, self.owners, ratios)
-        is_plain = ~(self.clear | self.unsteady)[self.owners]
+        is_plain = ~(self.clear | self.non_monotone)[self.owners]
         order = np.lexsort([self.owners, -strengths[self.owners], is_plain, self.adjusted_for[self.owners]])
         if len(order) <= MOST_LISTED:
             return order
         is_single = np.bincount(self.owners)[self.owners] == 1
-        is_chosen = (self.model.selected_.ravel() | self.adjusted_for | self.unsteady)[self.owners]
+        is_chosen = (self.model.selected_.ravel() | self.adjusted_for | self.non_monotone)[self.owners]
         worthy = self.is_clear | (is_chosen & (is_single | (ratios == strengths[self.owners])))
         return order[worthy[order]] if (worthy & ~self.adjusted_for[self.owners]).any() else order[:NEAREST]
 
@@ -163,6 +164,10 @@ class Analysis:
     def is_mixture(self) -> bool:
         """Whether the user has set up one index as the subject of the study."""
         return self.model.n_components_ <= 1 and bool(self.model.positive)
+
+    @property
+    def has_shares(self) -> bool:
+        return self.is_mixture and bool(self.model.n_components_)
 
     @cached_property
     def shares(self) -> pd.DataFrame:
@@ -271,15 +276,15 @@ class Analysis:
             ratios = np.abs(estimates * np.log(estimates) if self.scale.is_ratio else estimates) / errors
             return np.nan_to_num(np.where(p_values > 0, -np.log(p_values), 1e3 + ratios))
 
-    def _nudged(self, column: int) -> Array:
-        """How the model's η changes in some rows when a column of numbers grows a little."""
+    def _slopes(self, column: int) -> Array:
+        """Central differences of the model's η in a column of numbers, at some rows."""
         training, model = self.training, self.model
         rows, (position,) = self._some_rows, training.task.columns.coefficients_of(column)
-        indices, step = self._indices[rows], NUDGE * training.directions[position]
+        indices, step = self._indices[rows], STEP * training.directions[position]
         changes = (model.link_.of_indices(indices + step) - model.link_.of_indices(indices - step)) @ model.link_.units
         if (term := model.terms_.get(training.task.columns.key(column))) is not None:
             numbers = self._term_numbers[column][rows]
-            step = NUDGE * training.plain_design.statistics.scale[position]
+            step = STEP * training.plain_design.statistics.scale[position]
             changes += (term.at(numbers + step) - term.at(numbers - step)).reshape(changes.shape)
         return changes
 

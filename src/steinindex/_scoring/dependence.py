@@ -21,7 +21,9 @@ FEWEST_OUTER = 10  # of the groups, such as families, that take the place of tho
 FEWEST_BLOCKS = 5
 DATED, UNDATED = 0.25, 0.5  # the autocorrelation that counts, in the order of dates and in that of the file
 ROWS_PER_FEATURE = 20  # with fewer, or with a curve for each, a fit can absorb the dependence of its residuals
-SEARCHED_COLUMNS = 50
+CHANCE_ERRORS = 3.5  # standard errors of an autocorrelation that the largest of several lags may reach by chance
+SEARCHED_COLUMNS, MOST_LAGS = 50, 200
+NEIGHBOURS = 5000  # pairs of rows, from all over the file, that tell whether a column is smooth
 
 
 def grouped_by_identifier(dataset: Dataset, table: Table) -> Dataset:
@@ -73,12 +75,13 @@ def blocked_in_time(dataset: Dataset, table: Table, model: Any, folds: int) -> D
         series = [observed - predicted]
     if model.structure_ in ("kernel", "additive", "mixed") or ROWS_PER_FEATURE * model.support_.sum() > len(y):
         series.append(observed)
+    ranks = [_centred_ranks(own) for own in series]
     for words, times, least in _orders(dataset, table):
         order, count = np.argsort(times, kind="stable"), len(np.unique(times))
-        lags = range(1, min(-(-len(y) // count), 200) + 1)  # in a panel, a row's past is one date back
-        found = max(_autocorrelations(own[order], lag).mean() for own in series for lag in lags)
+        lags = range(1, min(-(-len(y) // count), MOST_LAGS) + 1)  # in a panel, a row's past is one date back
+        found = max(_autocorrelations(own[order], lags).mean(axis=1).max() for own in ranks)
         blocks = (stats.rankdata(times, "min").astype(int) - 1) * max(folds, FEWEST_BLOCKS) // len(y)
-        if found > max(least, 3.5 / np.sqrt(len(y))) and len(np.unique(blocks)) >= FEWEST_SUBJECTS:
+        if found > max(least, CHANCE_ERRORS / np.sqrt(len(y))) and len(np.unique(blocks)) >= FEWEST_SUBJECTS:
             dataset.notes.append(
                 f"Rows that are close in {words} are dependent (autocorrelation {found:.2f}), so they were held out in "
                 f"{len(np.unique(blocks))} blocks of consecutive rows (--groups and --independent override)."
@@ -93,26 +96,45 @@ def _orders(dataset: Dataset, table: Table) -> Iterator[tuple[str, Array, float]
     """Each way in which the rows may be ordered in time: in words, as a time for each row, and its threshold."""
     fitted = list((dataset.preparer and dataset.preparer.dates) or {})
     for name in dict.fromkeys([*fitted, *table.names[:SEARCHED_COLUMNS]]):
-        column, spelling = table.column(name)[dataset.used], table.spelling_of(name)
+        column, spelling = table.column(name), table.spelling_of(name)
         if name in fitted:
             yield repr(name), dataset.encoded[name].fillna(np.inf).to_numpy(), DATED
-        elif column.dtype.kind in "OM" and holds_dates(column[:100], spelling):
+        elif column.dtype.kind in "OM" and holds_dates(column[dataset.used][:100], spelling):
             with suppress(ValueError):  # a column that is not fitted need not be legible
-                yield repr(name), np.nan_to_num(as_days(column, spelling), nan=np.inf), DATED
-    y, X = np.asarray(dataset.y), dataset.encoded
-    y = y if y.ndim == 1 else y[:, 0]
-    # A file that is sorted by its target is in no order of time. Nor can a fit tell neighbours unless X is smooth.
-    is_sorted = np.count_nonzero(y[1:] != y[:-1]) < len(np.unique(y))
-    if is_sorted and (dataset.classify or pd.Index(y).is_monotonic_increasing or pd.Index(y).is_monotonic_decreasing):
-        return
+                yield repr(name), np.nan_to_num(as_days(column[dataset.used], spelling), nan=np.inf), DATED
+    if _has_smooth_column(dataset.encoded) and not _is_sorted_by_target(dataset):
+        yield "the file", np.arange(dataset.n_rows), UNDATED
+
+
+def _has_smooth_column(X: Any) -> bool:
+    """Without one, a fit cannot tell which rows are neighbours in the file."""
+    rows = np.arange(0, X.shape[0] - 1, -(-X.shape[0] // NEIGHBOURS))
+    rows = np.r_[rows, rows + 1]
     if isinstance(X, pd.DataFrame):
-        X = X.select_dtypes("number").iloc[:, :SEARCHED_COLUMNS].fillna(0).to_numpy()
-    corner = X[:, :SEARCHED_COLUMNS].toarray() if sparse.issparse(X) else X[(..., *[0] * (X.ndim - 2))]
-    if (_autocorrelations(corner[:, :SEARCHED_COLUMNS], 1) > UNDATED).any():
-        yield "the file", np.arange(len(y)), UNDATED
+        numbers = np.flatnonzero([kind.kind in "iuf" for kind in X.dtypes])[:SEARCHED_COLUMNS]
+        values = X.iloc[:, numbers].iloc[rows].fillna(0).to_numpy()
+    elif sparse.issparse(X):
+        values = X[:, :SEARCHED_COLUMNS][rows].toarray()
+    else:
+        values = X[(rows, slice(SEARCHED_COLUMNS), *[0] * (X.ndim - 2))]
+    first, second = np.split(_centred_ranks(values), 2)
+    return bool((2 * (first * second).sum(axis=0) > UNDATED * (first**2 + second**2).sum(axis=0)).any())
 
 
-def _autocorrelations(values: Array, lag: int) -> Array:
-    """Of each column's ranks, so that a few far values decide nothing."""
-    ranks = stats.rankdata(values, axis=0) - (len(values) + 1) / 2
-    return (ranks[lag:] * ranks[:-lag]).sum(axis=0) / (ranks**2).sum(axis=0).clip(1e-300)
+def _is_sorted_by_target(dataset: Dataset) -> bool:
+    """Such a file is in no order of time."""
+    y = np.asarray(dataset.y).reshape(dataset.n_rows, -1)[:, 0]
+    if dataset.classify:
+        return bool(np.count_nonzero(y[1:] != y[:-1]) < len(pd.unique(y)))
+    return bool(pd.Index(y).is_monotonic_increasing or pd.Index(y).is_monotonic_decreasing)
+
+
+def _centred_ranks(values: Array) -> Array:
+    """Within each column. Correlations are of ranks, so that a few far values decide nothing."""
+    return stats.rankdata(values, axis=0) - (len(values) + 1) / 2
+
+
+def _autocorrelations(centred: Array, lags: range) -> Array:
+    """Of shape (lags, columns)."""
+    products = np.array([np.einsum("ij,ij->j", centred[lag:], centred[:-lag]) for lag in lags])
+    return products / (centred**2).sum(axis=0).clip(1e-300)

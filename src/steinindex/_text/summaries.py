@@ -1,0 +1,133 @@
+"""`summary`."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from steinindex._analysis.analysis import Analysis
+from steinindex._analysis.naming import target_name
+from steinindex._estimators.validation import require_share
+from steinindex._inference.responses import Trainings, stacked
+from steinindex._text import sentences
+from steinindex._text.description import members_of, of_lesser_parts, of_model, sharing
+from steinindex._text.layout import TextTable, paragraph_html, paragraph_text
+from steinindex._text.methods import methods
+from steinindex._text.tables import effects_table, shares_table
+from steinindex._wording import listed
+
+MOST_MEMBERS, MOST_SETS = 6, 8
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Summary:
+    """What `summary` returns. It prints as text, and shows as HTML in a notebook.
+
+    Attributes
+    ----------
+    effects : pandas.DataFrame
+        The whole table of `effects`.
+    findings : list of str
+        The main results, in sentences.
+    methods : str
+        A paragraph on what was fitted, adjusted for and left out.
+    """
+
+    effects: pd.DataFrame
+    findings: list[str]
+    methods: str
+    _parts: list[TextTable | str]
+
+    def __repr__(self) -> str:
+        return "\n\n".join(own.text() if isinstance(own, TextTable) else paragraph_text(own) for own in self._parts)
+
+    def _repr_html_(self) -> str:
+        paragraphs = (own.html() if isinstance(own, TextTable) else paragraph_html(own) for own in self._parts)
+        return "<div>\n" + "\n".join(paragraphs) + "\n</div>"
+
+
+def summary(
+    model: Any,
+    X: Any,
+    y: Any,
+    *,
+    level: float = 0.95,
+    scale: str | None = None,
+    sample_weight: Any = None,
+    groups: Any = None,
+    exposure: Any = None,
+) -> Summary:
+    """The table for a paper: each feature's effect with its interval and test, and then the model in a few lines.
+
+    A long table lists only the features that are selected or significant. With `positive=True` the effect of the whole
+    index and its shares come first.
+
+    Parameters
+    ----------
+    model, X, y, level, scale, sample_weight, groups, exposure
+        As for `effects`. The scale is "ratio" for survival, and otherwise "response", unless it is given.
+
+    Returns
+    -------
+    Summary
+        It prints as text, and shows as HTML in a notebook. Its `effects` is the whole table as a frame, its `findings`
+        are sentences, and its `methods` is a paragraph on what was fitted, adjusted for and left out.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_diabetes
+    >>> from steinindex import IndexRegressor, summary
+    >>> X, y = load_diabetes(return_X_y=True, as_frame=True, scaled=False)
+    >>> "for each further unit of bmi" in summary(IndexRegressor().fit(X, y), X, y).findings[1]
+    True
+    """
+    require_share("level", level)
+    trainings = Trainings.of(model, X, y, sample_weight, groups, exposure)
+    options: dict[str, Any] = {"scale_name": scale, "level": level, "has_exposure": exposure is not None}
+    analyses = Analysis.of_each(trainings, target_name(trainings.model, y), **options)
+    if not trainings.names:
+        return summary_of(analyses[0])
+    opening, each = sharing(trainings.model, [own.target for own in analyses]), list(map(summary_of, analyses))
+    effects = stacked([(name, own.effects) for name, own in zip(trainings.names, each, strict=True)])
+    parts = [part for analysis, own in zip(analyses, each, strict=True) for part in (heading(analysis), *own._parts)]
+    findings, paragraphs = [line for own in each for line in own.findings], "\n\n".join(own.methods for own in each)
+    return Summary(effects.reset_index(drop=True), [opening, *findings], paragraphs, [opening, *parts])
+
+
+def heading(analysis: Analysis) -> str:
+    """Of the part on one of several responses."""
+    return f"== {analysis.target} =="
+
+
+def summary_of(analysis: Analysis) -> Summary:
+    model, findings = analysis.model, sentences.findings(analysis)
+    parts: list[TextTable | str] = ["\n".join(findings)]
+    parts += [shares_table(analysis)] if analysis.has_shares else []
+    parts += [effects_table(analysis), " ".join(of_model(analysis))]
+    members = [] if analysis.is_mixture or model.structure_ == "low_rank" else _members(analysis)
+    lines = [f"  {analysis.training.column_labels[own]}: {analysis.terms[own]}" for own in analysis.leading_terms]
+    of_indices = "\n".join([*members, f"Link: {analysis.link}."]) * bool(analysis.n_leading)
+    of_terms = "\n".join(["Terms, the strongest first:", *lines]) * bool(lines)
+    parts += [
+        *([of_terms, of_indices] if analysis.terms_lead else [of_indices, of_terms]),
+        of_lesser_parts(analysis),
+    ]
+    if analysis.stand_ins:
+        title = f"These cannot be told apart. On each line one matters, with a probability of {analysis.level:.0%}:"
+        parts.append("\n".join([title, *_at_most([f"  {members_of(own)}" for own in analysis.stand_ins], MOST_SETS)]))
+    return Summary(analysis.effects, findings, methods(analysis), list(filter(None, parts)))
+
+
+def _members(analysis: Analysis) -> list[str]:
+    """A line on each leading index."""
+    lines, k = ["Weights, for features in standard deviations:"], analysis.model.n_components_
+    for a, weights in enumerate(analysis.standardized.T[: analysis.n_leading], 1):
+        order = np.argsort(-np.abs(weights), kind="stable")[: np.count_nonzero(weights)]
+        members = listed((f"{analysis.training.labels[j]} {weights[j]:z.2f}" for j in order), MOST_MEMBERS + 1)
+        lines.append(f"  {'index' if k == 1 else f'index {a}'}: {members}")
+    return lines
+
+
+def _at_most(lines: list[str], most: int) -> list[str]:
+    return lines if len(lines) <= most + 1 else [*lines[:most], f"  and {len(lines) - most:,} more"]

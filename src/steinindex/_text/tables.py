@@ -1,0 +1,91 @@
+"""The tables that `summary`, the command and the report share."""
+
+from typing import Any
+
+import numpy as np
+
+from steinindex._analysis.analysis import MOST_LISTED, Analysis
+from steinindex._text.layout import TextTable
+from steinindex._text.sentences import comparison, measure
+from steinindex._wording import counted, number, p_text
+
+MOST_CELLS = 12  # of a matrix in a table; a heat map tells more
+
+
+def effects_table(analysis: Analysis) -> TextTable:
+    """One number for each feature."""
+    most, adjusted = MOST_LISTED if analysis.model.support_.ndim == 1 else MOST_CELLS, analysis.adjusted_for
+    # Those adjusted for come last, and are the first to give way.
+    shown, has_classes, rows = analysis.listed[:most], analysis.scale.classes is not None, []
+    marks, common = _Footnotes(), set(analysis.clearest["note"].iloc[shown])
+    common = common if len(common) == 1 else set()
+    for position in shown:
+        row, column, values = (
+            analysis.clearest.iloc[position],
+            analysis.owners[position],
+            comparison(analysis, position),
+        )
+        remarks = ["Adjusted for."] * bool(adjusted[column]) + [row["note"]] * (not common)
+        remarks += ["The effect changes direction, so its mean understates it."] * bool(analysis.non_monotone[column])
+        near = min(abs(row["estimate"] - 1), 1) if analysis.scale.is_ratio else None
+        rows.append(
+            [
+                analysis.training.column_labels[column] + marks.of(remarks),
+                f"{values[0]} vs {values[1]}" if values else "per unit",
+            ]
+            + [str(row["class"]) for _ in range(has_classes)]
+            + [number(row["estimate"], near), number(row["std_error"]), _interval(row, near)]
+            + [p_text(row["p_value"]), p_text(row["p_adjusted"])]
+        )
+    notes = marks.notes + list(filter(None, common))
+    if omitted := len(analysis.owners) - len(shown):
+        clear = int(analysis.is_clear.sum() - analysis.is_clear[shown].sum())
+        notes.append(
+            f"Not shown: {counted(omitted, 'further effect')}, {f'{clear:,}' if clear else 'none'} of them clear."
+        )
+    title = f"Each effect is the {measure(analysis)}" + ", with the other features held fixed" * (len(adjusted) > 1)
+    title += ". Each feature is shown for the class that it moves most clearly" * has_classes
+    title += f", against {analysis.model.classes_[0]}" if has_classes and analysis.scale.is_ratio else ""
+    if hasattr(analysis.model, "classes_") and not has_classes:
+        title += f". The outcome is {analysis.target} being {analysis.model.classes_[1]}"
+    header = ["feature", "compared", *["class"] * has_classes, "ratio" if analysis.scale.is_ratio else "effect"]
+    header += ["std. error", _interval_head(analysis), "p", "adjusted p"]
+    return TextTable(f"{title}:", header, rows, notes, 2 + has_classes)
+
+
+def shares_table(analysis: Analysis) -> TextTable:
+    marks, shares = _Footnotes(), analysis.shares
+    rows = [
+        [row["feature"] + marks.of([row["note"]]), _percent(row["estimate"])]
+        + [f"{_percent(row['lower'])} to {_percent(row['upper'])}" if row["lower"] >= 0 else "–"]
+        for _, row in shares.head(MOST_LISTED).iterrows()
+    ]
+    notes = marks.notes + [f"Not shown: {counted(len(shares) - len(rows), 'smaller share')}."] * (
+        len(shares) > len(rows)
+    )
+    title = "Shares of the mixture, for features in standard deviations:"
+    return TextTable(title, ["feature", "share", _interval_head(analysis)], rows, notes)
+
+
+class _Footnotes(dict[str, str]):
+    """Each remark gets a letter when it is first met."""
+
+    def of(self, remarks: list[str]) -> str:
+        letters = [self.setdefault(own, chr(ord("a") + len(self) % 26)) for own in remarks if own]
+        return f" ({', '.join(letters)})" * bool(letters)
+
+    @property
+    def notes(self) -> list[str]:
+        return [f"({letter}) {remark}" for remark, letter in self.items()]
+
+
+def _interval_head(analysis: Analysis) -> str:
+    return f"{100 * analysis.level:g}% interval"
+
+
+def _interval(row: Any, near: float | None) -> str:
+    return "–" if np.isnan(row["lower"]) else f"{number(row['lower'], near)} to {number(row['upper'], near)}"
+
+
+def _percent(share: float) -> str:
+    return "–" if np.isnan(share) else f"{share:.0%}"
