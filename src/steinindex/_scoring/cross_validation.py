@@ -6,6 +6,7 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from sklearn.base import clone
 
 from steinindex._scoring.folds import folds_of, independent_units
@@ -31,6 +32,8 @@ def cross_validate(
     estimators = _for_folds(model), linear_like(model, dataset.n_rows)
     if dataset.classify:
         dataset = replace(dataset, y=np.unique(np.asarray(dataset.y), return_inverse=True)[1])
+    if isinstance(X := dataset.encoded, pd.DataFrame) and _needs_no_frame(model, X):
+        dataset = replace(dataset, encoded=X.to_numpy())
     predicted, tests, count = list[Array](), list[Dataset](), folds or FOLDS
     width = int(np.max(np.asarray(dataset.y))) + 1 if dataset.classify else 0
     try:
@@ -57,6 +60,11 @@ def cross_validate(
 def _for_folds(model: Any) -> Any:
     """Folds have fewer rows, to which lists of rows no longer apply."""
     return clone(model).set_params(verbose=False, cv=None if isinstance(model.cv, list | tuple) else model.cv)
+
+
+def _needs_no_frame(model: Any, X: pd.DataFrame) -> bool:
+    """Checking the names and types of many columns, for every fit and prediction, takes a fifth of the time."""
+    return model.always_include is None and model.adjust_for is None and set(X.dtypes) == {np.dtype(float)}
 
 
 def _predictions(estimator: Any, linear: Any, training: Dataset, test: Dataset, n_classes: int) -> Array:

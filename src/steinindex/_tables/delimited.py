@@ -1,4 +1,4 @@
-"""Text tables. chardet names the encoding, CleverCSV the separator, and pandas reads the values."""
+"""Text tables. chardet names the encoding, and CleverCSV the separator."""
 
 import bz2
 import gzip
@@ -17,10 +17,11 @@ import clevercsv
 import numpy as np
 import pandas as pd
 
-from steinindex._tables.cells import MISSING, readings
+from steinindex._tables.cells import readings
 from steinindex._tables.layout import HEAD_COLUMNS, HEAD_ROWS, assemble, filled_width, find_layout
 from steinindex._tables.memory import available_bytes, require_memory
 from steinindex._tables.names import expand, find_name, unique_names
+from steinindex._tables.parsing import parsed
 from steinindex._tables.records import Record, cells_of, records_in
 from steinindex._tables.table import ReadOptions, Table
 from steinindex._wording import counted, quoted
@@ -53,10 +54,11 @@ def read_delimited(path: Path, options: ReadOptions) -> Table:
     header = _fitting_header(written, records, path, separator)
 
     width, numbers = max(record.length for record in records), np.array([record.number for record in records])
-    text = "".join([line for record in records for line in lines[record.start : record.stop]])
-    del lines, records
+    lines = [line for record in records for line in lines[record.start : record.stop]]
+    del records
     names = unique_names(options.names or [*(header or []), *[""] * width][:width])
-    body = _values(text.replace("\0", "").encode(), names, separator, layout.spelling.decimal or ".", options)
+    body = parsed(lines, width, separator, layout.spelling.decimal or ".", _verbatim(names, options))
+    del lines
     body.index = pd.Index(numbers, name="row")
     if written and header and len(header) > len(written) and not body[0].is_unique:
         raise ValueError(f"The header of {path} is one name short of its rows. Add the name, or give --header none.")
@@ -82,19 +84,11 @@ def _lines(path: Path, given: str | None) -> tuple[list[str], list[str]]:
     return lines, notes
 
 
-def _values(text: bytes, names: list[str], separator: str, decimal: str, options: ReadOptions) -> pd.DataFrame:
-    """Of the rows of data, with the columns numbered from 0."""
+def _verbatim(names: list[str], options: ReadOptions) -> set[int]:
+    """The positions of the columns that stay text."""
     places = {name: position for position, name in enumerate(names)}
     wanted = names[:1] if options.transpose else expand(options.verbatim, names)
-    verbatim = {places[name]: str for own in wanted if (name := own if own in places else find_name(own, names))}
-    dialect = {"delimiter": separator, "skipinitialspace": True, "names": range(len(names)), "decimal": decimal}
-    dialect |= {"na_values": MISSING, "keep_default_na": False, "skip_blank_lines": False, "low_memory": False}
-    body = pd.read_csv(io.BytesIO(text), **dialect, converters=verbatim)
-    floats = body.iloc[:, :HEAD_COLUMNS].select_dtypes(float)
-    if large := [own for own in floats.columns[floats.abs().max() >= 2**53] if floats[own].abs().max() < 2**64]:
-        # One gap turns whole numbers into floats, which cannot tell long identifiers apart.
-        return pd.read_csv(io.BytesIO(text), **dialect, converters=verbatim | dict.fromkeys(large, str))
-    return body
+    return {places[name] for own in wanted if (name := own if own in places else find_name(own, names))}
 
 
 def _only_member(path: Path) -> IO[bytes]:
