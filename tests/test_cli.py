@@ -1,5 +1,6 @@
 """The command, as a user types it."""
 
+import contextlib
 import io
 import json
 import os
@@ -237,6 +238,15 @@ def test_dependent_rows_are_held_out_in_blocks(run, frame, options):
     assert any("blocks of consecutive rows" in note for note in found.notes)
     assert found.cross_validation["grouped"]
     assert found.task == "classification" or found.cross_validation["model"]["r2"] < 0.1
+    assert (found.found[:7], found.coefficients) == ("Nothing", {})
+
+
+def test_a_model_that_fails_in_held_out_periods_is_not_described(run):
+    text = run("fit table.csv --target y --n-nonzero 2 --link linear --out fit", WALKS).out
+    for own in text, Path("fit/report.html").read_text("utf-8"):
+        assert "Nothing was shown to explain y" in own
+        assert "linear model" in own
+        assert "Link:" not in own
 
 
 def test_a_real_effect_outlasts_the_blocks(run):
@@ -244,6 +254,7 @@ def test_a_real_effect_outlasts_the_blocks(run):
     found = run("fit table.csv --target y --folds 2 --only a,b --json", frame)
     assert any("blocks of consecutive rows" in note for note in found.notes)
     assert found.cross_validation["model"]["r2"] > 0.8
+    assert "a" in found.coefficients
 
 
 def test_order_alone_makes_no_blocks(run):
@@ -409,6 +420,21 @@ def test_mistakes(run, saved, line, words):
 
 def test_missing_columns_are_named(run, saved):
     assert "'a' and 'site'" in run(f"predict {saved} table.csv", FRAME.drop(columns=["a", "site"]), failing=True).err
+
+
+@pytest.mark.parametrize(
+    "command", ["fit table.csv --target y --folds 0", "pca table.csv --n-nonzero 2", "predict {} table.csv"]
+)
+@pytest.mark.parametrize(("is_terminal", "option"), [(True, ""), (True, "--quiet"), (False, "")])
+def test_progress_shows_only_on_a_terminal(run, saved, monkeypatch, command, is_terminal, option):
+    class Screen(io.StringIO):
+        def isatty(self):
+            return is_terminal
+
+    monkeypatch.setattr("steinindex._text.progress.TICK", 0.0)
+    with contextlib.redirect_stderr(screen := Screen()):
+        run(f"{command.format(saved)} --id name {option}")
+    assert ("[00:0" in screen.getvalue()) == (is_terminal and not option)
 
 
 def test_help_imports_nothing_heavy():

@@ -5,8 +5,10 @@ import numpy as np
 import pandas as pd
 import pytest
 from matplotlib.figure import Figure
+from numpy.testing import assert_allclose
 
 from steinindex import IndexClassifier, IndexRegressor, RobustSparsePCA, infer, link_band, plot, term_band
+from steinindex._plots.points import binned
 from steinindex.datasets import make_index_model, make_spiked
 
 
@@ -114,3 +116,25 @@ def test_the_wrong_picture_for_a_model_is_refused(single, ax):
         plot.heat_map(single[0], ax=ax)
     with pytest.raises(ValueError, match="no estimates for component 3"):
         plot.coefficients(infer(*single), component=3, ax=ax)
+
+
+def test_a_surface_stays_visible_and_mistakes_are_explained():
+    X, y, _ = make_index_model(1500, 4, link=lambda u, v: 2 * u + v**2, n_nonzero=2)
+    model, ax = IndexRegressor(2).fit(X, y), Figure().subplots()
+    assert len(plot.surface(model, X, y, ax=ax).points_.get_offsets()) == 400
+    with pytest.raises(TypeError, match=r"plot.coefficients\(infer\(model, X, y\)\); got IndexRegressor"):
+        plot.coefficients(model, ax=ax)
+    with pytest.raises(ValueError, match="has no 'set' or 'probability'"):
+        plot.credible_sets(infer(model, X, y), ax=ax)
+    with pytest.raises(TypeError, match="'weights'.*'sample_weight'"):
+        plot.residuals(model, X, y, weights=y, ax=ax)
+    with pytest.raises(ValueError, match="two different"):
+        plot.surface(model, X, y, components=(0, 1, 1), ax=ax)
+
+
+def test_binned_means_have_their_standard_errors():
+    rng = np.random.default_rng(0)
+    x, y = np.repeat(np.arange(12.0), 50) + rng.random(600), 3 + rng.normal(size=600)
+    middles, means, errors = binned(x, y, np.ones(600))
+    assert_allclose([middles, means], [own.reshape(12, 50).mean(axis=1) for own in (x, y)])
+    assert_allclose(errors, y.reshape(12, 50).std(axis=1) / 50**0.5)

@@ -91,3 +91,14 @@ def test_a_kernel_link_has_effects_tests_and_a_report(tmp_path):
 @given(st.floats(1e-30, 1e30), st.sampled_from([1, -1]))
 def test_numbers_keep_three_digits(size, sign):
     assert float(number(sign * size).replace(",", "").replace("−", "-")) == pytest.approx(sign * size, rel=0.005)
+
+
+def test_a_factor_of_many_levels_shows_its_clearest_and_leaves_room():
+    rng = np.random.default_rng(0)
+    codes, x = np.arange(1800) % 60, rng.normal(size=1800)
+    X = pd.DataFrame({"site": [f"s{code:02}" for code in codes], "x": x})
+    y = (codes > 0) + 9.0 * (codes == 57) + 0.05 * x + 0.2 * rng.normal(size=1800)
+    found = summary(IndexRegressor(link="linear", always_include=["site", "x"]).fit(X, y), X, y)
+    assert "site is s57" in found.findings[1]
+    assert "unit of x" in found.findings[3]
+    assert (str(found).count(" vs s00"), str(found).count("per unit")) == (10, 1)

@@ -22,6 +22,7 @@ from steinindex._scoring.memory import require_room_to_fit
 from steinindex._tables import ReadOptions, Roles, Spelling, csv_text, dataset_from, read_table
 from steinindex._tables.cells import quantity
 from steinindex._tables.names import match_names, unique_names
+from steinindex._tables.records import cells_of, records_in
 
 N = 24
 rng = np.random.default_rng(0)
@@ -548,3 +549,41 @@ def test_no_two_names_share_a_column(cells):
     assert len(set(names)) == len(cells)
     found = match_names(names, unique_names(name.upper() for name in names[1:]))
     assert len(set(found.values())) == len(found)
+
+
+@pytest.mark.parametrize("gap", ["1.5", "NA"])
+@pytest.mark.parametrize("separator", [",", "\t"])
+def test_wide_tables_are_read_as_narrow_ones(read, gap, separator):
+    frame = pd.DataFrame(rng.normal(size=(12, 400)).round(3)).add_prefix("g").astype({"g7": object}).copy()
+    frame.loc[9, "g7"] = gap
+    frame.insert(0, "code", [f"{i:03}" for i in range(12)])
+    frame.insert(3, "kind", ['a, "b"', "NA", "c"] * 4)
+    frame["key"] = (2**60 if separator == "," else 0) + np.arange(12)
+    wide, narrow = (
+        read(own.to_csv(index=False, sep=separator), verbatim=("code",)).frame
+        for own in (frame, frame.iloc[:, [*range(20), -1]])
+    )
+    assert list(wide) == list(frame)
+    pd.testing.assert_frame_equal(wide[list(narrow)], narrow, check_dtype=False)
+    assert (wide.code.tolist(), wide.key.tolist()) == (frame.code.tolist(), frame.key.tolist())
+    assert_allclose(wide.g399, frame.g399)
+
+
+@settings(derandomize=True, deadline=None, max_examples=300)
+@given(st.text('a1,, "\n\n', max_size=30), st.sampled_from(", "))
+def test_counted_cells_are_those_that_a_parser_finds(text, separator):
+    lines = [own.strip() + "\n" if separator == " " else own for own in text.splitlines(keepends=True)]
+    rows = enumerate(csv.reader(lines, delimiter=separator, skipinitialspace=True), 1)
+    expected = [(number, len(cells), cells) for number, cells in rows if "".join(cells).strip()]
+    records = records_in(lines, separator, "table.csv")
+    assert [(own.number, own.length, cells_of(own, lines, separator)) for own in records] == expected
+
+
+def test_written_values_come_back(monkeypatch):
+    monkeypatch.setattr("steinindex._tables.writing.CELLS_AT_ONCE", 8)
+    frame = pd.DataFrame(
+        {"x": [1 + 2**-40, np.nan, 2**-20, -np.inf, 2], "a,b": ['say "1,2"', None, "two\nlines", "x", "x"]}
+    )
+    frame = frame.assign(n=2**60 + np.arange(5), flag=frame.x > 0)
+    for own in frame, frame[["x"]]:
+        pd.testing.assert_frame_equal(pd.read_csv(io.StringIO(csv_text(own))), own, check_exact=True)

@@ -13,6 +13,7 @@ Examples
 >>> drawn.lines_[0].set_color("black")
 """
 
+from numbers import Integral
 from typing import Any
 
 import numpy as np
@@ -29,6 +30,7 @@ from steinindex._inference.effects import Effects
 from steinindex._inference.training import Training, coefficient_labels, last_step
 from steinindex._plots import Display
 from steinindex._solvers.unfolding import square_unfolding
+from steinindex._wording import quoted
 
 __all__ = [
     "Display",
@@ -43,6 +45,7 @@ __all__ = [
     "term",
 ]
 
+_KEYWORDS = ("sample_weight", "groups", "exposure", "response")
 _MOST_SETS = 12  # in a legend
 
 
@@ -65,7 +68,7 @@ def link(
     """
     if level is not None:
         require_share("level", level)
-    training = Training.of(model, X, y, **per_row)
+    training = _training(model, X, y, per_row)
     _require_component(training.model, component)
     band, name = Band.of(training), _outcome(training.model, y, per_row)
     return _plots.link(training, band, name, component, level, simultaneous, _axes(ax))
@@ -74,16 +77,16 @@ def link(
 def surface(
     model: Any, X: Any, y: Any, *, components: tuple[int, int] = (0, 1), ax: Axes | None = None, **per_row: Any
 ) -> Display:
-    """The link over two indices (`surface_`, `colorbar_`) where there are data, with rows (`points_`) coloured by y.
+    """The link over two indices (`surface_`, `colorbar_`) where there are data, and some rows (`points_`) by their y.
 
     Further indices are held at their mean. For more than two classes it shows the likeliest.
     """
-    training = Training.of(model, X, y, **per_row)
-    model, axes = training.model, list(components)
+    training = _training(model, X, y, per_row)
+    model, axes = training.model, np.ravel(components).tolist()
+    if len(axes) != 2 or axes[0] == axes[1]:
+        raise ValueError(f"A surface needs two different components; got {components!r}.")
     for component in axes:
         _require_component(model, component)
-    if len(set(axes)) != 2:
-        raise ValueError(f"A surface needs two different components; got {components!r}.")
     return _plots.surface(training, _outcome(model, y, per_row), axes, _axes(ax))
 
 
@@ -96,13 +99,15 @@ def term(
     """
     if level is not None:
         require_share("level", level)
-    training = Training.of(model, X, y, **per_row)
+    training = _training(model, X, y, per_row)
     name = target_name(training.model, y, per_row.get("response"))
     return _plots.term(Effects(training), column, name, level, _axes(ax))
 
 
 def coefficients(table: pd.DataFrame, *, component: int = 0, top: int = 20, ax: Axes | None = None) -> Display:
     """From `infer`'s table, the `top` estimates with the least p-values (`points_`), and their `intervals_`."""
+    _require_table(table, "coefficients", "infer", ["component", "feature", "estimate", "lower", "upper", "p_value"])
+    require_count("top", top)
     own = table[table["component"] == component].dropna(subset="estimate")
     if own.empty:
         raise ValueError(f"The table has no estimates for component {component}; its notes say why.")
@@ -114,6 +119,7 @@ def credible_sets(table: pd.DataFrame, positions: Any = None, *, ax: Axes | None
 
     `positions` has one for each column of X, such as a marker's place on the genome; by default, columns are counted.
     """
+    _require_table(table, "credible_sets", "credible_sets", ["set", "feature", "probability"])
     ax, points, names = _axes(ax), [], []
     for number, (_, own) in enumerate(table.groupby("set")):
         places = own.index if positions is None else np.asarray(positions)[own.index]
@@ -157,7 +163,7 @@ def residuals(model: Any, X: Any, y: Any, *, ax: Axes | None = None, **per_row: 
     The bars span two standard errors. A classifier has only the means, which show how well its probabilities are
     calibrated. The rows may be new ones.
     """
-    training = Training.of(model, X, y, **per_row)
+    training = _training(model, X, y, per_row)
     return _plots.residuals(training, _outcome(training.model, y, per_row), _axes(ax))
 
 
@@ -167,11 +173,12 @@ def survival(model: Any, X: Any, y: Any, *, n_groups: int = 3, ax: Axes | None =
     The groups are of equal size, and pool any strata. The rows may be new ones; on its own, a model looks too good.
     """
     require_count("n_groups", n_groups)
-    return _plots.survival(Training.of(model, X, y, **per_row), n_groups, _axes(ax))
+    return _plots.survival(_training(model, X, y, per_row), n_groups, _axes(ax))
 
 
 def loadings(model: Any, *, component: int = 0, top: int = 30, ax: Axes | None = None) -> Display:
     """The `top` nonzero entries of a component of `RobustSparsePCA`, or of any other estimator, as `bars_`."""
+    require_count("top", top)
     model, _, names = last_step(model)
     _require_component(model, component)
     values, labels = model.components_[component].ravel(), coefficient_labels(model, names)
@@ -180,6 +187,12 @@ def loadings(model: Any, *, component: int = 0, top: int = 30, ax: Axes | None =
     bars = ax.barh(places, values[order], color=["C0" if value > 0 else "C3" for value in values[order]])
     ax.set_xlabel(f"loading on component {component + 1}")
     return Display(ax, bars_=bars)
+
+
+def _training(model: Any, X: Any, y: Any, per_row: dict[str, Any]) -> Training:
+    if unknown := [name for name in per_row if name not in _KEYWORDS]:
+        raise TypeError(f"Unexpected keyword {unknown[0]!r}. Those for the data are {quoted(_KEYWORDS)}.")
+    return Training.of(model, X, y, **per_row)
 
 
 def _axes(ax: Axes | None) -> Axes:
@@ -194,7 +207,19 @@ def _outcome(model: Any, y: Any, per_row: dict[str, Any]) -> str:
     return outcome_of(model, target_name(model, y, per_row.get("response")), per_row.get("exposure") is not None)
 
 
+def _require_table(table: Any, function: str, maker: str, columns: list[str]) -> None:
+    advice = f"plot.{function} draws the table of `{maker}`, as in plot.{function}({maker}(model, X, y))"
+    if not isinstance(table, pd.DataFrame):
+        raise TypeError(f"{advice}; got {type(table).__name__}.")
+    if absent := [name for name in columns if name not in table]:
+        raise ValueError(f"{advice}. This one has no {quoted(absent, conjunction='or')}.")
+    if "response" in table and table["response"].nunique() > 1:
+        raise ValueError("The table has several responses. Choose one, as in table[table['response'] == name].")
+
+
 def _require_component(model: Any, component: int) -> None:
+    if not hasattr(model, "fit"):
+        raise TypeError(f"Expected a fitted model; got {type(model).__name__}.")
     check_is_fitted(model, "components_")
-    if component not in range(count := len(model.components_)):
+    if component not in range(count := len(model.components_)) or not isinstance(component, Integral):
         raise ValueError(f"There is no component {component!r}: the model has {count}, counted from 0.")

@@ -140,13 +140,19 @@ class Analysis:
         strengths = np.zeros(columns.count)
         np.maximum.at(strengths, self.owners, ratios)
         is_plain = ~(self.clear | self.non_monotone)[self.owners]
-        order = np.lexsort([self.owners, -strengths[self.owners], is_plain, self.adjusted_for[self.owners]])
-        if len(order) <= MOST_LISTED:
-            return order
+        keys = self.owners, -strengths[self.owners], is_plain, self.adjusted_for[self.owners]
+        if len(ratios) <= MOST_LISTED:
+            return np.lexsort(keys)
+        order = np.lexsort([-ratios, *keys])  # some levels may not be shown, so their own order gives way
         is_single = np.bincount(self.owners)[self.owners] == 1
         is_chosen = (self.model.selected_.ravel() | self.adjusted_for | self.non_monotone)[self.owners]
         worthy = self.is_clear | (is_chosen & (is_single | (ratios == strengths[self.owners])))
         return order[worthy[order]] if (worthy & ~self.adjusted_for[self.owners]).any() else order[:NEAREST]
+
+    def first_levels(self, coefficients: Array, most: int) -> Array:
+        """Those that are among the first `most` of their factor, so that one factor does not crowd out the rest."""
+        owners = pd.Series(self.owners[coefficients])
+        return coefficients[owners.groupby(owners).cumcount().to_numpy() < most]
 
     # Indices and terms
 

@@ -68,7 +68,7 @@ def _fitted_and_scored(
     """The dataset with any groups that were found, the model to keep, and its scores."""
     dataset, model, notes = _fitted_with_groups(arguments, dataset, table)
     scores = None if arguments.folds == 0 else cross_validate(model, dataset, arguments.folds, arguments.seed, announce)
-    if scores and all(map(trails_linear, scores)):
+    if scores and all(trails_linear(own, model) for own in scores):
         announce("Fitting the linear model")
         model, scores, notes = _linear_instead(arguments, dataset, model, scores, notes)
     # For rows in time order, the findings themselves say this.

@@ -17,6 +17,7 @@ from steinindex._plots.points import binned, curvature, some_rows
 from steinindex._typing import Array
 from steinindex._wording import shortened
 
+SURFACE_POINTS = 400  # more would hide the surface under them
 SURFACE_REACH = 0.6  # standard deviations from the nearest row; further off, the link is a guess
 
 
@@ -74,7 +75,8 @@ def surface(training: Training, outcome: str, axes: list[int], ax: Axes) -> Disp
     masked, opacity = np.ma.masked_array(heights, far), 0.3 if is_regions else 1
     mesh = ax.pcolormesh(grid[..., 0], grid[..., 1], masked, alpha=opacity, rasterized=True, **scale)
     observed = model.link_(training.link_input[rows]) if model.loss_ == "cox" else observed
-    dots = ax.scatter(seen[:, 0], seen[:, 1], 14, observed, edgecolors="w", linewidths=0.3, rasterized=True, **scale)
+    few = some_rows(np.ones(len(rows)), SURFACE_POINTS)
+    dots = ax.scatter(*seen[few].T, 14, observed[few], edgecolors="w", linewidths=0.3, rasterized=True, **scale)
     colorbar = None if is_regions else ax.figure.colorbar(mesh, ax=ax)
     if colorbar is not None:
         colorbar.set_label(shortened(outcome, 48), parse_math=False)

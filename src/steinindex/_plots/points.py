@@ -9,8 +9,8 @@ MOST_POINTS = 4000  # more only blot the picture
 BINS = 12
 
 
-def some_rows(weights: Array) -> Array:
-    return np.sort(np.random.default_rng(0).permutation(np.flatnonzero(weights))[:MOST_POINTS])
+def some_rows(weights: Array, most: int = MOST_POINTS) -> Array:
+    return np.sort(np.random.default_rng(0).permutation(np.flatnonzero(weights))[:most])
 
 
 def binned(x: Array, y: Array, weights: Array) -> Array:

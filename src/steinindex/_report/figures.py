@@ -52,7 +52,7 @@ def index_pictures(analysis: Analysis, first_position: int) -> Iterator[Picture]
         draw = partial(_plots.link, analysis.training, analysis.band, analysis.outcome, a, analysis.level, False)
         yield _picture(draw, caption)
     if analysis.n_leading > 1:
-        caption = "The prediction over the first two indices. Dots are rows"
+        caption = "The prediction over the first two indices. Dots are a sample of the rows"
         caption += "." if analysis.scale.is_hazard else ", coloured by what was observed."
         yield _picture(partial(_plots.surface, analysis.training, analysis.outcome, [0, 1]), caption)
 

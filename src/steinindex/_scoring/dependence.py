@@ -85,11 +85,16 @@ def blocked_in_time(dataset: Dataset, table: Table, model: Any, folds: int) -> D
             dataset.notes.append(
                 f"Rows that are close in {words} are dependent (autocorrelation {found:.2f}), so they were held out in "
                 f"{len(np.unique(blocks))} blocks of consecutive rows (--groups and --independent override)."
-                + " R² is measured from each block's own mean."
-                * (not dataset.classify)
+                + _what_is_within_blocks(dataset, model)
             )
             return replace(dataset, groups=blocks, in_time=True)
     return dataset
+
+
+def _what_is_within_blocks(dataset: Dataset, model: Any) -> str:
+    if not dataset.classify:
+        return " R² is measured from each block's own mean."
+    return " AUC compares rows of the same block." if len(model.classes_) == 2 else ""
 
 
 def _orders(dataset: Dataset, table: Table) -> Iterator[tuple[str, Array, float]]:

@@ -27,16 +27,17 @@ def is_shrunk_line(model: Any) -> bool:
     return all(
         own.structure_ == "dense"
         and not (own.link_.basis.block_sizes or own.terms_)
-        and own.n_components_ == 1
-        and own.link_.inverse_link in ("identity", "expit")
+        and own.link_.inverse_link == "identity"
+        and own.loss_ != "cox"
         for own in _each_response(model)
     )
 
 
-def trails_linear(scores: Scores) -> bool:
-    """Whether the held-out loss is far above that of the linear model, which itself predicts something."""
+def trails_linear(scores: Scores, model: Any) -> bool:
+    """Whether the held-out loss is far above the linear model's. A constant trails only one that predicts something."""
     ours, linear = scores.loss(scores.model), scores.loss(scores.linear)
-    return ours > max(FAR_RATIO * linear, linear + FAR_MARGIN) and scores.beats_null(scores.linear)
+    is_far = ours > max(FAR_RATIO * linear, linear + FAR_MARGIN)
+    return is_far and (model.support_.any() or scores.beats_null(scores.linear))
 
 
 def _each_response(model: Any) -> list[Any]:

@@ -109,11 +109,7 @@ class Classes(HeldOut):
     """y holds the position of each row's class."""
 
     def headline(self, predictions: Array, weights: Array) -> float:
-        y = np.asarray(self.rows.y)
-        if predictions.shape[1] > 2:
-            return self._accuracy(predictions, weights)
-        has_both = np.bincount(y, weights, 2).all()
-        return float(roc_auc_score(y, predictions[:, 1], sample_weight=weights)) if has_both else math.nan
+        return self._accuracy(predictions, weights) if predictions.shape[1] > 2 else self._auc(predictions, weights)
 
     def measures(self, predictions: Array) -> dict[str, float]:
         y, weights = np.asarray(self.rows.y), self.rows.row_weights
@@ -133,6 +129,15 @@ class Classes(HeldOut):
         return float(
             -special.xlogy(totals, totals / totals.sum(axis=1, keepdims=True).clip(1e-300)).sum() / totals.sum()
         )
+
+    def _auc(self, predictions: Array, weights: Array) -> float:
+        """Over the pairs within each period."""
+        y, periods, concordant, pairs = np.asarray(self.rows.y), self._periods, 0.0, 0.0
+        for rows in (periods == own for own in range(periods.max() + 1)):
+            if count := np.bincount(y[rows], weights[rows], 2).prod():
+                concordant += count * roc_auc_score(y[rows], predictions[rows, 1], sample_weight=weights[rows])
+                pairs += count
+        return float(concordant / pairs) if pairs else math.nan
 
     def _accuracy(self, predictions: Array, weights: Array) -> float:
         return float(weights @ (predictions.argmax(axis=1) == self.rows.y) / weights.sum())

@@ -49,9 +49,9 @@ class TablePreparer(TransformerMixin, BaseEstimator):
         numbers = parsed.select_dtypes("number")
         self.range_ = np.array([own.reindex(self.columns) for own in (numbers.min(), numbers.max())], float)
         if self.numeric:
-            encoded = pd.DataFrame(self._encoded(parsed))
+            encoded = pd.DataFrame(self._encoded(parsed), copy=False)
             is_indicator = np.isin(self._encoding.owners, list(self._encoding.levels))
-            self.fill_ = np.nan_to_num(np.where(is_indicator, encoded.mean(), encoded.median()))
+            self.fill_ = np.nan_to_num(np.where(is_indicator, encoded.mean(), _medians(encoded)))
             spread = encoded.std().to_numpy() if self.standardize else np.ones(len(is_indicator))
             self.scale_ = np.where(spread > 0, spread, 1.0)
         return self
@@ -153,6 +153,13 @@ def positions_of(fitted: Sequence[str], present: Sequence[str]) -> list[int]:
         lack = f"{counted(len(absent), 'column')} that the model was fitted to: {quoted(absent, 12)}"
         raise ValueError(f"The table lacks {lack}. {hint}")
     return [found[name] for name in fitted]
+
+
+def _medians(frame: pd.DataFrame) -> Array:
+    """Allowing for gaps is several times as slow, so it is done only where there are some."""
+    medians = np.median(frame.to_numpy(), axis=0)
+    medians[np.isnan(medians)] = frame.loc[:, np.isnan(medians)].median()
+    return medians
 
 
 def _categories(column: pd.Series, levels: Sequence[str], spelling: Spelling) -> pd.Categorical:

@@ -20,8 +20,8 @@ def findings(analysis: Analysis) -> list[str]:
     if table["p_value"].isna().all():
         return [*sentences, "No effect could be tested. The notes under the table of effects say why."]
     sentences += [_tally(analysis)] if not adjusted.all() else []
-    leading = [position for position in analysis.listed if analysis.is_clear[position]]
-    leading = [position for position in leading if not adjusted[analysis.owners[position]]]
+    is_leading = analysis.is_clear & ~adjusted[analysis.owners]
+    leading = analysis.first_levels(analysis.listed[is_leading[analysis.listed]], MOST_SENTENCES // 2)
     sentences += [_of_effect(analysis, position) for position in leading[: MOST_SENTENCES * (not analysis.is_mixture)]]
     if len(turning := np.flatnonzero(analysis.non_monotone & ~analysis.clear & ~adjusted)):
         turning = turning[np.argsort(-analysis.model.feature_importances_.ravel()[turning], kind="stable")]

@@ -9,6 +9,7 @@ from steinindex._text.layout import TextTable
 from steinindex._text.sentences import comparison, measure
 from steinindex._wording import counted, number, p_text
 
+MOST_LEVELS = 10  # of one factor, in a table that cannot show every row
 MOST_CELLS = 12  # of a matrix in a table; a heat map tells more
 
 
@@ -16,7 +17,8 @@ def effects_table(analysis: Analysis) -> TextTable:
     """One number for each feature."""
     most, adjusted = MOST_LISTED if analysis.model.support_.ndim == 1 else MOST_CELLS, analysis.adjusted_for
     # Those adjusted for come last, and are the first to give way.
-    shown, has_classes, rows = analysis.listed[:most], analysis.scale.classes is not None, []
+    shown = analysis.listed if len(analysis.listed) <= most else analysis.first_levels(analysis.listed, MOST_LEVELS)
+    shown, has_classes, rows = shown[:most], analysis.scale.classes is not None, []
     marks, common = _Footnotes(), set(analysis.clearest["note"].iloc[shown])
     common = common if len(common) == 1 else set()
     for position in shown:
