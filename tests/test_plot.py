@@ -6,8 +6,18 @@ import pandas as pd
 import pytest
 from matplotlib.figure import Figure
 from numpy.testing import assert_allclose
+from scipy import stats
 
-from steinindex import IndexClassifier, IndexRegressor, RobustSparsePCA, infer, link_band, plot, term_band
+from steinindex import (
+    IndexClassifier,
+    IndexRegressor,
+    IndexSurvival,
+    RobustSparsePCA,
+    infer,
+    link_band,
+    plot,
+    term_band,
+)
 from steinindex._plots.points import binned
 from steinindex.datasets import make_index_model, make_spiked
 
@@ -30,9 +40,9 @@ def test_link_shows_the_rows_the_curve_and_its_band(single, ax):
     model, X, y = single
     drawn = plot.link(model, X, y, ax=ax)
     assert (drawn.ax_, drawn.figure_, ax.get_ylabel()) == (ax, ax.figure, y.name)
-    np.testing.assert_allclose(drawn.points_[0].get_offsets(), np.column_stack([model.transform(X), y]), atol=1e-9)
+    assert_allclose(drawn.points_[0].get_offsets(), np.column_stack([model.transform(X), y]), atol=1e-9)
     grid, curve = drawn.lines_[0].get_data()
-    np.testing.assert_allclose(curve, model.link_(grid))
+    assert_allclose(curve, model.link_(grid))
     assert drawn.bands_[0].get_paths()[0].vertices[:, 1].max() == pytest.approx(link_band(model, X, y)["upper"].max())
     assert plot.link(model, X, y, level=None, ax=ax).bands_ == []
 
@@ -49,14 +59,14 @@ def test_a_new_figure_is_made_if_none_is_given(single):
 def test_residuals(single, ax):
     model, X, y = single
     expected = np.column_stack([model.predict(X), y - model.predict(X)])
-    np.testing.assert_allclose(plot.residuals(model, X, y, ax=ax).points_.get_offsets(), expected, atol=1e-9)
+    assert_allclose(plot.residuals(model, X, y, ax=ax).points_.get_offsets(), expected, atol=1e-9)
 
 
 def test_coefficients_are_the_most_significant_with_their_intervals(single, ax):
     table = infer(*single)
     drawn, best = plot.coefficients(table, top=4, ax=ax), table.nsmallest(4, "p_value")
     assert [label.get_text() for label in ax.get_yticklabels()] == best["feature"].tolist()
-    np.testing.assert_allclose(np.array(drawn.intervals_.get_segments())[:, :, 0], best[["lower", "upper"]])
+    assert_allclose(np.array(drawn.intervals_.get_segments())[:, :, 0], best[["lower", "upper"]])
 
 
 def test_surface_is_the_link_where_there_are_data(ax):
@@ -66,10 +76,10 @@ def test_surface_is_the_link_where_there_are_data(ax):
     corners, heights = mesh.get_coordinates(), mesh.get_array()
     centres = (corners[1:, 1:] + corners[:-1, :-1]) / 2
     assert 0.05 < heights.mask.mean() < 0.7
-    np.testing.assert_allclose(heights.compressed(), model.link_(centres[~heights.mask]), atol=1e-6)
+    assert_allclose(heights.compressed(), model.link_(centres[~heights.mask]), atol=1e-6)
     along_second = plot.link(model, X, y, component=1, ax=ax).points_[0].get_offsets()
     at_mean = model.link_(np.column_stack([np.zeros(400), along_second[:, 0]]))
-    np.testing.assert_allclose(along_second[:, 1] - at_mean, y - model.predict(X), atol=1e-6)
+    assert_allclose(along_second[:, 1] - at_mean, y - model.predict(X), atol=1e-6)
 
 
 @pytest.mark.parametrize(("n_classes", "n_curves"), [(2, 1), (3, 3)])
@@ -91,7 +101,7 @@ def test_a_term_has_its_band(single, ax):
     curve, band = plot.term(model, X, y, X.columns[0], ax=ax), term_band(model, X, y, X.columns[0])
     assert curve.bands_[0].get_paths()[0].vertices[:, 1].max() == pytest.approx(band["upper"].max())
     bars = np.array(plot.term(model, X, y, "site", ax=ax).bands_[0].get_segments())[:, :, 1]
-    np.testing.assert_allclose(bars, term_band(model, X, y, "site")[["lower", "upper"]])
+    assert_allclose(bars, term_band(model, X, y, "site")[["lower", "upper"]])
     assert plot.term(model, X, y, "site", level=None, ax=ax).bands_ == []
 
 
@@ -138,3 +148,22 @@ def test_binned_means_have_their_standard_errors():
     middles, means, errors = binned(x, y, np.ones(600))
     assert_allclose([middles, means], [own.reshape(12, 50).mean(axis=1) for own in (x, y)])
     assert_allclose(errors, y.reshape(12, 50).std(axis=1) / 50**0.5)
+
+
+def test_residual_bars_span_two_standard_errors(single, ax):
+    model, X, y = single
+    (bars,) = plot.residuals(model, X, y, ax=ax).means_[0].lines[2]
+    _, means, errors = binned(model.predict(X), y - model.predict(X), np.ones(len(y)))
+    assert_allclose(np.array(bars.get_segments())[:, :, 1], np.c_[means - 2 * errors, means + 2 * errors], atol=1e-9)
+
+
+def test_survival_curves_are_kaplan_and_meiers(ax):
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(200, 2))
+    y = pd.DataFrame({"event": rng.random(200) < 0.7, "time": rng.exponential(np.exp(-X[:, 0])).round(1) + 0.1})
+    model = IndexSurvival(link="linear").fit(X, y)
+    drawn, is_low = plot.survival(model, X, y, n_groups=2, ax=ax), model.predict(X) < np.median(model.predict(X))
+    for line, predicted, rows in zip(drawn.lines_, drawn.predicted_, [is_low, ~is_low], strict=True):
+        expected = stats.ecdf(stats.CensoredData.right_censored(y.time[rows], ~y.event[rows])).sf
+        assert_allclose(line.get_ydata(), expected.evaluate(line.get_xdata()), atol=1e-9)
+        assert_allclose(predicted.get_ydata(), model.predict_survival(X[rows], predicted.get_xdata()).mean(axis=0))

@@ -211,3 +211,13 @@ def test_few_rows_need_more_dependence():
     noise = autoregression(0.5, 30)
     assert 0.25 < stats.spearmanr(noise[1:], noise[:-1])[0] < 0.6
     assert not blocked(noise, np.arange(30)).in_time
+
+
+def test_a_file_sorted_by_its_target_is_in_no_order_of_time():
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(500, 1))
+    y = X[:, 0] + 0.7 * rng.normal(size=500)
+    X, y, table = X[np.argsort(y)], np.sort(y), Table("", pd.DataFrame(index=range(500)), Spelling())
+    model = IndexRegressor(link="linear").fit(X, X[:, 0] / 20)  # which leaves most of y, and so its order
+    assert not blocked_in_time(rows(y, X), table, model, 0).in_time
+    assert blocked_in_time(rows(y + 0.01 * rng.normal(size=500), X), table, model, 0).in_time

@@ -1,5 +1,7 @@
 """The sentences and tables say what the numbers say."""
 
+import re
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -102,3 +104,20 @@ def test_a_factor_of_many_levels_shows_its_clearest_and_leaves_room():
     assert "site is s57" in found.findings[1]
     assert "unit of x" in found.findings[3]
     assert (str(found).count(" vs s00"), str(found).count("per unit")) == (10, 1)
+
+
+def test_a_feature_is_shown_for_the_class_that_it_moves():
+    chances = np.where(X.smoker.to_numpy()[:, None], [0.15, 0.15, 0.7], [0.45, 0.45, 0.1])
+    y = pd.Series(np.array(list("abc"))[np.random.default_rng(1).multinomial(1, chances).argmax(axis=1)], name="state")
+    found = summary(IndexClassifier(link="linear").fit(X, y), X, y)
+    change = found.effects.query("feature == 'smoker' and `class` == 'c'").estimate.item()
+    assert change == pytest.approx(0.6, abs=0.1)
+    assert found.findings[1].startswith(
+        f"The probability of state being c is {100 * change:.1f} percentage points higher"
+    )
+
+
+def test_weights_are_of_unit_length_for_standardized_columns():
+    text = str(summary(IndexRegressor(link="linear").fit(X, WEIGHT), X, WEIGHT))
+    weights = re.search(r"index: smoker (\S+) and dose (\S+)", text).groups()
+    assert np.abs(np.array(weights, float)) == pytest.approx(np.array([2, 1]) / 5**0.5, abs=0.02)
