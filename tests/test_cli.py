@@ -337,10 +337,9 @@ def test_a_mixture_with_covariates_from_a_sample_sheet(run):
     sheet["y"] = FRAME.a + 0.5 * FRAME.b + 3 * sheet.age + 0.2 * FRAME.e
     sheet[::-1].to_csv("sheet.csv", index=False, sep=";", decimal=",")
     frame = FRAME[["a", "b"]].assign(sample=names)
-    line = (
-        "fit table.csv --target-file sheet.csv --target y --adjust-for age,site --positive --folds 0 --json --out fit"
-    )
-    found = run(line, frame)
+    options = "--target y --adjust-for age,site --positive --folds 0 --json --out fit"
+    found = run(f"fit table.csv --target-file {Path.cwd()}/sheet.csv {options}", frame)
+    assert Path.cwd().name not in Path("fit/report.html").read_text("utf-8")
     assert_allclose([row["estimate"] for row in found.shares], [2 / 3, 1 / 3], atol=0.05)
     assert found.index_effects[0]["p_index"] < 1e-9
     assert any("Did not use 'unused'" in note for note in found.notes)

@@ -50,8 +50,10 @@ def run(arguments: Namespace) -> None:
         announce("Measuring effects")
         findings = _findings(dataset, model, column_names(dataset, table.features), arguments.scale, scores)
         text = json_text(fit_summary(findings)) if arguments.json else fit_text(findings)
-        announce("Drawing the report")
-        files = {} if arguments.out is None else fit_files(findings, table.features)
+        files = {}
+        if arguments.out is not None:
+            announce("Drawing the report")
+            files = fit_files(findings, table.features)
     deliver(text, files, arguments)
 
 

@@ -19,8 +19,8 @@ from steinindex._tables import TablePreparer, csv_text, read_table
 from steinindex._tables.joining import join_columns
 from steinindex._tables.names import match_names
 from steinindex._tables.new_rows import covariates_for, name_by_order, plain_covariates
-from steinindex._tables.roles import per_row_values
 from steinindex._tables.table import Table
+from steinindex._tables.targets import per_row_values
 from steinindex._tables.values import level_key
 from steinindex._text.progress import progress
 from steinindex._typing import Array

@@ -76,7 +76,8 @@ def surface(training: Training, outcome: str, axes: list[int], ax: Axes) -> Disp
     mesh = ax.pcolormesh(grid[..., 0], grid[..., 1], masked, alpha=opacity, rasterized=True, **scale)
     observed = model.link_(training.link_input[rows]) if model.loss_ == "cox" else observed
     few = some_rows(np.ones(len(rows)), SURFACE_POINTS)
-    dots = ax.scatter(*seen[few].T, 14, observed[few], edgecolors="w", linewidths=0.3, rasterized=True, **scale)
+    first, second = seen[few].T
+    dots = ax.scatter(first, second, 14, observed[few], edgecolors="w", linewidths=0.3, rasterized=True, **scale)
     colorbar = None if is_regions else ax.figure.colorbar(mesh, ax=ax)
     if colorbar is not None:
         colorbar.set_label(shortened(outcome, 48), parse_math=False)

@@ -7,8 +7,8 @@ from scipy import sparse
 from steinindex._tables import Dataset
 from steinindex._tables.memory import require_memory
 
-# What the simplest fit takes, with its effects. Nothing that could have run should be refused.
-BYTES_PER_ROW, BYTES_PER_CELL, BYTES_PER_CLASS = 500, 16, 100
+# Somewhat less than a fit of one index takes with its effects, so that nothing is refused that could have run.
+BYTES_PER_ROW, BYTES_PER_CELL, BYTES_PER_CLASS = 1500, 24, 100
 
 
 def require_room_to_fit(dataset: Dataset) -> None:

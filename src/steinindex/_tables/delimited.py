@@ -17,8 +17,9 @@ import clevercsv
 import numpy as np
 import pandas as pd
 
+from steinindex._tables.assembling import assemble
 from steinindex._tables.cells import readings
-from steinindex._tables.layout import HEAD_COLUMNS, HEAD_ROWS, assemble, filled_width, find_layout
+from steinindex._tables.layout import HEAD_COLUMNS, HEAD_ROWS, filled_width, find_layout
 from steinindex._tables.memory import available_bytes, require_memory
 from steinindex._tables.names import expand, find_name, unique_names
 from steinindex._tables.parsing import parsed

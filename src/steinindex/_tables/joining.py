@@ -49,7 +49,7 @@ def as_covariates(table: Table, names: Iterable[str]) -> None:
 
 def _add_extras(table: Table, other: Table, keys: tuple[str, str] | None, chosen: str | None) -> list[int]:
     """Returns each row's place in the other file, or -1."""
-    table.notes += [f"In {other.source}: {note}" for note in other.notes if other.has_names]
+    table.notes += [f"In {other.file_name}: {note}" for note in other.notes if other.has_names]
     rows = _rows_by_key(table, other, *keys) if keys else _rows_in_order(table, other)
     for name in (name for name in other.names if not keys or name != keys[1]):
         renamed = name if other.has_names or name != chosen else "target"
@@ -121,7 +121,7 @@ def _rows_by_key(table: Table, other: Table, mine: str, theirs: str) -> list[int
         ours, its = (f"{n!r} of {t.source} ({quoted(t.column(n)[:2])})" for t, n in ((table, mine), (other, theirs)))
         advice = "choose columns with --samples" if table.frame.index.name == "column" else "remove them to go by order"
         raise ValueError(f"Most names in {ours} are not in {its}. Make them agree, or {advice}.")
-    table.notes.append(f"Matched {counted(found, 'row')} of {len(rows):,} to {other.source} by {mine!r}.")
+    table.notes.append(f"Matched {counted(found, 'row')} of {len(rows):,} to {other.file_name} by {mine!r}.")
     return rows
 
 
@@ -129,5 +129,5 @@ def _rows_in_order(table: Table, other: Table) -> list[int]:
     if len(other.frame) != len(table.frame):
         cause = f"{table.source} has {counted(len(table.frame), 'row')} but {other.source} has {len(other.frame):,}"
         raise ValueError(f"{cause}, and no column names the samples in both. Check for gaps, --transpose and --id.")
-    table.notes.append(f"Matched the rows of {other.source} by their order.")
+    table.notes.append(f"Matched the rows of {other.file_name} by their order.")
     return list(other.frame.index)

@@ -5,11 +5,11 @@ from typing import Any
 import pandas as pd
 from sklearn.pipeline import Pipeline
 
+from steinindex._tables.building import with_calls_filled
 from steinindex._tables.cells import cell_text
 from steinindex._tables.joining import as_covariates
 from steinindex._tables.names import match_names
 from steinindex._tables.preparer import TablePreparer, positions_of
-from steinindex._tables.roles import with_calls_filled
 from steinindex._tables.table import Table
 from steinindex._tables.values import holds_dates
 from steinindex._wording import counted, quoted

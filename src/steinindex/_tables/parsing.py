@@ -37,7 +37,7 @@ def _as_matrix(lines: list[str], width: int, separator: str, verbatim: Collectio
     first = read(lines[:1], object)[0]
     are_numbers = pd.notna(pd.to_numeric(first, errors="coerce")) & ~np.isin(np.arange(len(first)), list(verbatim))
     numeric, others = np.flatnonzero(are_numbers), np.flatnonzero(~are_numbers)
-    if len(first) != width or len(others) > MOST_TEXT_COLUMNS:
+    if len(first) != width or len(others) > MOST_TEXT_COLUMNS or any(cell.strip() in MISSING for cell in first[others]):
         return None
     try:
         numbers = read(lines, usecols=numeric)

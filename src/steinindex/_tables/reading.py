@@ -9,10 +9,11 @@ from pathlib import Path
 import pandas as pd
 import python_calamine as calamine
 
+from steinindex._tables.assembling import assemble
 from steinindex._tables.contents import table_in
 from steinindex._tables.delimited import REMARK, read_delimited
 from steinindex._tables.formats import FORMATS
-from steinindex._tables.layout import HEAD_ROWS, assemble, filled_width, find_layout
+from steinindex._tables.layout import HEAD_ROWS, filled_width, find_layout
 from steinindex._tables.memory import require_memory
 from steinindex._tables.names import did_you_mean, require_name
 from steinindex._tables.table import ReadOptions, Table

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from pathlib import PurePath
 from typing import Any
 
 import pandas as pd
@@ -44,6 +45,11 @@ class Table:
     annotations: list[str] = field(default_factory=list)  # columns that were dropped before transposing
     extras: dict[str, pd.Series] = field(default_factory=dict)  # columns that can be named, but are not covariates
     spellings: dict[str, Spelling] = field(default_factory=dict)  # of the extras that come from another file
+
+    @property
+    def file_name(self) -> str:
+        """For notes. They are passed on with the model and the report, and folders are nobody else's business."""
+        return PurePath(self.source).name
 
     @property
     def names(self) -> list[str]:
