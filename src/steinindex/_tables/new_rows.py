@@ -5,8 +5,8 @@ from typing import Any
 import pandas as pd
 from sklearn.pipeline import Pipeline
 
+from steinindex._tables.building import with_calls_filled
 from steinindex._tables.cells import cell_text
-from steinindex._tables.dataset import with_calls_filled
 from steinindex._tables.joining import as_covariates
 from steinindex._tables.names import match_names
 from steinindex._tables.preparer import TablePreparer, positions_of

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from pathlib import PurePath
 from typing import Any
 
 import pandas as pd
@@ -46,8 +47,13 @@ class Table:
     spellings: dict[str, Spelling] = field(default_factory=dict)  # of the extras that come from another file
 
     @property
+    def file_name(self) -> str:
+        """For notes. They are passed on with the model and the report, and folders are nobody else's business."""
+        return PurePath(self.source).name
+
+    @property
     def names(self) -> list[str]:
-        return list(dict.fromkeys([*self.frame.columns, *self.extras]))
+        return list(dict.fromkeys([*self.frame.columns.tolist(), *self.extras]))
 
     def find(self, wanted: str, option: str) -> str:
         """The name of the column that a user means."""
@@ -64,6 +70,8 @@ class Table:
 
     def find_all(self, wanted: Sequence[str], option: str) -> list[str]:
         """The columns meant by names, by lists of them with commas, and by patterns with *."""
+        if not wanted:
+            return []
         names, known = expand(wanted, self.names + self.annotations), set(self.names)
         kept = (name for name in names if name.isdecimal() or not match_names([name], self.annotations))
         return list(dict.fromkeys(name if name in known else self.find(name, option) for name in kept))
