@@ -82,6 +82,20 @@ class Design:
         _ = self.statistics
         return self.reweighted(np.ones(self.n_rows))
 
+    def sampled(self, rows: Array) -> Self:
+        """Some rows of the same Z, with their own copy of X."""
+        _, other = self.statistics, copy.copy(self)
+        other._storage, other._passes = storage_for(self._storage.sampled(rows)), [0]
+        other.n_rows, other.weights = len(rows), self.weights[rows]
+        vars(other).pop("extremes", None)
+        return other
+
+    def standardised_as(self, sample: "Design") -> Self:
+        """These rows, in the Z of another design."""
+        other = copy.copy(self)
+        other.reading, other.statistics = sample.reading, sample.statistics
+        return other
+
     def read_as(self, reading: Reading) -> Self:
         """The design whose Z follows this reading. Methods on X itself still see every value as it is."""
         other = copy.copy(self)

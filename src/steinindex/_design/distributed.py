@@ -61,6 +61,9 @@ class DaskStorage(Storage):
     def narrowed(self, columns: Array) -> Any:
         return self.X[:, columns] if self.shape[0] * len(columns) > LOCAL_ENTRIES else self.take(ALL, columns)
 
+    def sampled(self, rows: Array) -> Any:
+        return self.X[rows] if self.shape[1] * len(rows) > LOCAL_ENTRIES else self.take(rows, ALL)
+
     def map_rows(
         self, function: Callable[..., Any], per_row: Sequence[Array], columns: Columns, entries: int
     ) -> Iterator[Any]:

@@ -46,7 +46,7 @@ def widest(ranges: Sequence[tuple[Array, Array]]) -> tuple[Array, Array]:
 
 
 class Storage(ABC):
-    """What `Design` asks of a matrix. Every method but `take` and `narrowed` is one pass.
+    """What `Design` asks of a matrix. Every method but `take`, `narrowed` and `sampled` is one pass.
 
     A pass is cut into the same parts however many threads there are, so its result does not depend on them.
     """
@@ -76,6 +76,10 @@ class Storage(ABC):
     def narrowed(self, columns: Array) -> Any:
         """Some columns of X, as a matrix for a storage of their own."""
         return self.take(ALL, columns)
+
+    def sampled(self, rows: Array) -> Any:
+        """Some rows of X, likewise."""
+        return self.X[rows]
 
     def map_rows(
         self, function: Callable[..., Any], per_row: Sequence[Array], columns: Columns, entries: int

@@ -41,6 +41,10 @@ class Response:
             raise ValueError(f'loss="binomial" needs proportions, but y is above 1 in row {y.argmax()}.')
         return response
 
+    def on_rows(self, rows: Array) -> "Response":
+        exposure = None if self.exposure is None else self.exposure[rows]
+        return replace(self, y=self.y[rows], weights=self.weights[rows], exposure=exposure)
+
     def reweighted(self, weights: Array) -> "Response":
         return replace(self, y=np.where(weights > 0, self.y, self.y[weights.argmax()]), weights=weights)
 

@@ -3,7 +3,7 @@
 from steinindex._links.basis import Basis, Radial, basis_for
 from steinindex._links.kernel import Kernel, KernelBasis, along, similarities
 from steinindex._links.link import Link
-from steinindex._links.smoother import Smooth, fit_smooth, fit_values
+from steinindex._links.smoother import Penalised, Quadratic, Smooth, fit_smooth, fit_values, penalised_fit
 from steinindex._links.term import Term
 from steinindex._links.term_basis import NO_TERMS, Piece, TermBasis, pieces_of
 
@@ -13,8 +13,10 @@ __all__ = [
     "Kernel",
     "KernelBasis",
     "Link",
+    "Penalised",
     "Piece",
     "Radial",
+    "Quadratic",
     "Smooth",
     "Term",
     "TermBasis",
@@ -22,6 +24,7 @@ __all__ = [
     "basis_for",
     "fit_smooth",
     "fit_values",
+    "penalised_fit",
     "pieces_of",
     "similarities",
 ]

@@ -10,7 +10,7 @@ import numpy as np
 from scipy import special
 from scipy.spatial.distance import cdist
 
-from steinindex._linalg import ROWS_AT_ONCE, in_row_blocks, row_blocks, weighted_covariance
+from steinindex._linalg import row_blocks, weighted_covariance
 from steinindex._typing import Array
 
 MOST_COEFFICIENTS = 800  # over all outputs; a fit costs the rows times their square, and their cube
@@ -41,12 +41,15 @@ class Radial:
         cubes *= distances
         return self.mixing.T @ cubes
 
-    def gradients(self, indices: Array, coefficients: Array) -> Array:
-        """Of shape (n, outputs, axes)."""
-        distances, pulls = self._distances(indices).T, 3 * self.mixing @ coefficients
-        moments = distances @ (pulls[:, :, None] * self.centres[:, None, :]).reshape(len(pulls), -1)
-        own = (distances @ pulls)[:, :, None] * indices[:, None, self.axes]
-        return own - moments.reshape(own.shape)
+    def evaluated(self, indices: Array, coefficients: Array) -> tuple[Array, Array]:
+        """The function, (outputs, n), and its gradient, (axes, outputs, n)."""
+        distances, weights = self._distances(indices), (self.mixing @ coefficients).T
+        # Each sum over the centres that is needed weights the distances by 1, a centre, or its squared length.
+        factors = np.vstack([np.ones(len(self.centres)), self.centres.T, (self.centres**2).sum(axis=1)])
+        sums = ((factors[:, None] * weights).reshape(-1, len(distances)) @ distances).reshape(len(factors), len(weights), -1)
+        own = indices.T[self.axes, None]
+        thirds = sums[0] * own - sums[1:-1]
+        return ((thirds - sums[1:-1]) * own).sum(axis=0) + sums[-1], 3 * thirds
 
     def _distances(self, indices: Array) -> Array:
         if len(self.axes) > 1:
@@ -94,21 +97,29 @@ class Basis:
 
     def gradients(self, indices: Array, coefficients: Array) -> Array:
         """Of `values(indices) @ coefficients`, with shape (n, outputs, indices)."""
-        if len(indices) > ROWS_AT_ONCE:
-            return in_row_blocks(lambda block: self.gradients(block, coefficients), indices)
-        k, start = self.n_indices, 1 + self.n_indices
-        gradients = np.repeat(coefficients[None, 1:start].mT, len(indices), axis=0)
-        for factors in self._products:
-            own = coefficients[start : (start := start + len(factors.T))]
-            for place, axes in enumerate(factors):
-                others = reduce(np.multiply, (indices[:, rest] for at, rest in enumerate(factors) if at != place))
-                pulls = own[:, :, None] * (axes[:, None, None] == np.arange(k))
-                gradients += (others @ pulls.reshape(len(own), -1)).reshape(gradients.shape)
-        for radial in self.radials:
-            own = coefficients[start : (start := start + radial.mixing.shape[1])]
-            gradients[:, :, radial.axes] += radial.gradients(indices, own)
-        return gradients
+        return self.evaluated(indices, coefficients)[1]
 
+    def evaluated(self, indices: Array, coefficients: Array) -> tuple[Array, Array]:
+        """`values(indices) @ coefficients` and its `gradients`, without forming the values."""
+        k, n_outputs = self.n_indices, coefficients.shape[1]
+        values, gradients = (coefficients[0] + indices @ coefficients[1 : 1 + k]).T, np.empty((k, n_outputs, len(indices)))
+        gradients[:] = coefficients[1 : 1 + k, :, None]
+        blocks = np.vsplit(coefficients[1 + k : self.size], np.cumsum(self.block_sizes[:-1], dtype=int))
+        tensors = [_symmetric(factors, own, k) for factors, own in zip(self._products, blocks, strict=False)]
+        for rows in row_blocks(len(indices)) if self.block_sizes else ():
+            block = np.ascontiguousarray(indices[rows].T)
+            for degree, tensor in zip(map(len, self._products), tensors, strict=True):
+                others = block if degree == 2 else (block[:, None] * block).reshape(k * k, -1)
+                slopes = (tensor @ others).reshape(k, n_outputs, -1)
+                gradients[:, :, rows] += slopes
+                values[:, rows] += np.einsum("aoi,ai->oi", slopes, block) / degree  # Euler's theorem
+            for radial, own in zip(self.radials, blocks[len(tensors) :], strict=True):
+                value, slopes = radial.evaluated(block.T, own)
+                values[:, rows] += value
+                gradients[radial.axes[0] : radial.axes[-1] + 1, :, rows] += slopes
+        return values.T, gradients.T
+
+    @cached_property
     def slope_bounds(self) -> Array:
         """Rows A such that A c ≥ 0 makes a spline in one index increase everywhere.
 
@@ -118,6 +129,14 @@ class Basis:
         every = np.eye(self.size)
         ends, middles = (self.gradients(points, every)[:, :, 0] for points in (knots, (knots[1:] + knots[:-1]) / 2))
         return np.vstack([ends, 2 * middles - (ends[1:] + ends[:-1]) / 2])
+
+
+def _symmetric(factors: Array, coefficients: Array, k: int) -> Array:
+    """For a sum of products, the map from the products of one factor fewer to its gradient: (k · outputs, others)."""
+    tensor = np.zeros((*[k] * len(factors), coefficients.shape[1]))
+    tensor[tuple(factors)] = coefficients
+    moved = sum(np.moveaxis(tensor, place, 0) for place in range(len(factors)))
+    return np.reshape(moved, (k, -1, coefficients.shape[1])).mT.reshape(k * coefficients.shape[1], -1)
 
 
 def basis_for(indices: Array, weights: Array, kind: str, n_outputs: int, blur: float = 0.0) -> Basis:

@@ -66,6 +66,11 @@ class KernelBasis(Basis):
             table[1:, rows] = blas.dtrmm(1.0, self.whitening, centred.T, side=1, overwrite_b=True).T
         return table.T
 
+    def evaluated(self, indices: Array, coefficients: Array) -> tuple[Array, Array]:
+        level, own = self.of_centres(coefficients)
+        values = level + in_row_blocks(lambda block: similarities(block, self.centres) @ own, indices)
+        return values, np.zeros((*values.shape, 0))
+
     def of_centres(self, coefficients: Array) -> tuple[Array, Array]:
         """The same function as a constant, and a coefficient for each centre."""
         own = self.whitening @ coefficients[1:]

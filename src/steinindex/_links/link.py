@@ -48,14 +48,16 @@ class Link:
         k, seen = indices.shape[1], indices[weights > 0]
         covariance = weighted_covariance(np.hstack([indices, eta]), weights)
         trend = np.linalg.solve(regularised(covariance[:k, :k]), covariance[:k, k:]) if k else covariance[:0]
-        bends = eta[weights > 0] - seen @ trend
-        bend_range = np.array([bends.min(axis=0), bends.max(axis=0)]) + np.outer(
-            [-BEND_MARGIN, BEND_MARGIN], np.ptp(bends, axis=0)
-        )
-        shape = smooth.basis, smooth.coefficients[: smooth.basis.size], np.eye(k), seen.min(0), seen.max(0), trend
+        low, high, bend_range = _ranges(seen, eta[weights > 0], trend)
+        shape = smooth.basis, smooth.coefficients[: smooth.basis.size], np.eye(k), low, high, trend
         units = likelihood.inverse_link, likelihood.shift, likelihood.scale
         ceiling = float(smooth.eta[weights > 0].max()) if likelihood.inverse_link == "exp" else np.inf
         return cls(*shape, bend_range, *units, ceiling=ceiling, has_terms=bool(smooth.terms.pieces))
+
+    def covering(self, indices: Array, eta: Array) -> Self:
+        """With the ranges of these rows: the indices of the basis, and its function of them."""
+        low, high, bend_range = _ranges(indices, eta, self.trend)
+        return replace(self, low=low, high=high, bend_range=bend_range)
 
     def scaled(self, factor: float, shift: Array) -> Self:
         """With the function of the basis multiplied by `factor`, and then `shift` added."""
@@ -115,11 +117,11 @@ class Link:
 
     def _extrapolated(self, indices: Array) -> Array:
         inside = indices.clip(self.low, self.high)
-        eta, far = self.basis.values(inside) @ self.coefficients, np.zeros((len(indices), self.trend.shape[1]))
+        (eta, slopes), far = self.basis.evaluated(inside, self.coefficients), np.zeros((len(indices), self.trend.shape[1]))
         if (beyond := (indices != inside).any(axis=1)).any():
             excess, reach = (indices - inside)[beyond], REACH * (self.high - self.low) + 1e-12
             near = reach * np.tanh(excess / reach)
-            slopes = self.basis.gradients(inside[beyond], self.coefficients)
+            slopes = slopes[beyond]
             gentler = slopes.clip(self.trend.T.clip(max=0), self.trend.T.clip(min=0))
             eta[beyond] += (slopes @ near[:, :, None])[:, :, 0]
             inside[beyond] += near
@@ -127,3 +129,10 @@ class Link:
         # Several indices can each be in range, and yet meet where no row was and the basis is free to swing.
         line = inside @ self.trend
         return line + (eta - line).clip(*self.bend_range) + far
+
+
+def _ranges(indices: Array, eta: Array, trend: Array) -> tuple[Array, Array, Array]:
+    bends, across = (eta - indices @ trend).T, np.ascontiguousarray(indices.T)
+    least, most = bends.min(axis=1), bends.max(axis=1)
+    margin = BEND_MARGIN * (most - least)
+    return across.min(axis=1), across.max(axis=1), np.array([least - margin, most + margin])

@@ -1,6 +1,7 @@
 """Fit a link to given indices, and any terms beside it, with each block's smoothness chosen by marginal likelihood."""
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 from scipy import optimize
@@ -62,7 +63,7 @@ def fit_smooth(
 
     `other_df` counts the parameters already spent on the indices.
     """
-    values = np.vstack([basis.values(indices).T, terms.values.T]).T if terms.pieces else basis.values(indices)
+    values = terms.beside(basis.values(indices))
     return fit_values(basis, values, likelihood, terms, eta, penalties, other_df, monotone, is_new)
 
 
@@ -79,16 +80,10 @@ def fit_values(
 ) -> Smooth:
     """As `fit_smooth`, from the values of the link's functions and the terms' at the rows."""
     eta = np.tile(likelihood.constant(), (len(values), 1)) if eta is None else eta
-    n_outputs, (blocks, pools) = eta.shape[1], _blocks(basis, terms)
-    blocks = np.tile(blocks, n_outputs)
-    bounds = np.pad(basis.slope_bounds(), [(0, 0), (0, len(terms.owners))]) if monotone else None
+    n_outputs = eta.shape[1]
     # A step that overshoots is halved towards the coefficients before it: at first, those of the best constant.
     flat = np.outer(likelihood.constant(), np.arange(values.shape[1]) == 0).ravel()
-    updates, deviance, flat_deviance = (
-        7 if penalties is None or is_new else 2,
-        likelihood.deviance(eta),
-        likelihood.null_deviance,
-    )
+    deviance, flat_deviance = likelihood.deviance(eta), likelihood.null_deviance
     for _ in range(MOST_REWEIGHTINGS):
         residuals, curvature = likelihood.weighted_derivatives(eta)
         if (profile := likelihood.profile(eta)) is None:
@@ -97,14 +92,10 @@ def fit_values(
             pulled, bent = np.hsplit(profile.curvature_times(np.hstack([eta, values])), [1])
             gram = values.T @ bent
         pulled = pulled + residuals
-        model = _Quadratic(gram, (pulled.T @ values).ravel(), deviance + float(np.vdot(residuals + pulled, eta)))
-        penalties, diagonal, root, df = _choose_penalties(
-            model, blocks, pools, penalties, likelihood, other_df, updates, basis.least_noise
-        )
-        whitened = root @ model.pull
-        if bounds is not None:
-            whitened = _feasible(whitened, root @ bounds.T)
-        proposal, before = root.T @ whitened, flat_deviance + diagonal @ flat**2
+        model = Quadratic(gram, (pulled.T @ values).ravel(), deviance + float(np.vdot(residuals + pulled, eta)))
+        found = penalised_fit(basis, terms, model, likelihood, penalties, other_df, monotone, is_new)
+        proposal, penalties, diagonal, root, df, volume = found
+        before = flat_deviance + diagonal @ flat**2
         expected = model.at(proposal)
         for _ in range(20):
             eta = values @ proposal.reshape(n_outputs, -1).T
@@ -112,14 +103,13 @@ def fit_values(
             if (penalised := deviance + diagonal @ proposal**2) <= before + 1e-6 or likelihood.is_quadratic:
                 break
             proposal = (proposal + flat) / 2
-        flat, flat_deviance, updates = proposal, deviance, 2
+        flat, flat_deviance, is_new = proposal, deviance, False
         # Stop once the quadratic model was right about the step, or the step hardly mattered.
         if likelihood.is_quadratic or min(abs(expected - deviance), before - penalised) < 0.3 * likelihood.dispersion(
             deviance
         ):
             break
     assert penalties is not None
-    volume = -2 * np.log(root.diagonal()).sum() - np.log(diagonal[blocks < len(pools)]).sum()
     cost = likelihood.cost(penalised) + volume
     coefficients = flat.reshape(n_outputs, -1).T
     return Smooth(
@@ -141,7 +131,7 @@ def _blocks(basis: Basis, terms: TermBasis) -> tuple[Array, Array]:
 
 
 @dataclass(frozen=True)
-class _Quadratic:
+class Quadratic:
     """The deviance near the current fit, as a function of the flat coefficients."""
 
     gram: Array
@@ -152,8 +142,40 @@ class _Quadratic:
         return float(self.at_zero + flat @ (self.gram @ flat - 2 * self.pull))
 
 
+class Penalised(NamedTuple):
+    flat: Array
+    penalties: Array  # by block
+    precisions: Array  # by flat coefficient
+    root: Array
+    df: float
+    volume: float  # the part of the cost that is not the penalised deviance
+
+
+def penalised_fit(
+    basis: Basis,
+    terms: TermBasis,
+    model: Quadratic,
+    likelihood: Likelihood,
+    penalties: Array | None,
+    other_df: float,
+    monotone: bool,
+    is_new: bool,
+) -> Penalised:
+    """The best coefficients and penalties for this model of the deviance. If it `is_new`, those given may be far off."""
+    blocks, pools = _blocks(basis, terms)
+    blocks, updates = np.tile(blocks, len(model.pull) // len(blocks)), 7 if is_new or penalties is None else 2
+    penalties, diagonal, root, df = _choose_penalties(
+        model, blocks, pools, penalties, likelihood, other_df, updates, basis.least_noise
+    )
+    whitened = root @ model.pull
+    if monotone:
+        whitened = _feasible(whitened, root[:, : basis.size] @ basis.slope_bounds.T)
+    volume = -2 * np.log(root.diagonal()).sum() - np.log(diagonal[blocks < len(pools)]).sum()
+    return Penalised(root.T @ whitened, penalties, diagonal, root, df, float(volume))
+
+
 def _choose_penalties(
-    model: _Quadratic,
+    model: Quadratic,
     blocks: Array,
     pools: Array,
     penalties: Array | None,

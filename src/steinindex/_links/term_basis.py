@@ -29,6 +29,10 @@ class Grid:
     known: Array  # as in `Term`
     places: Array  # of each row of X in such a table
 
+    def placed(self, numbers: Array) -> Array:
+        is_known = (self.known[0] <= numbers) & (numbers <= self.known[1])
+        return np.where(is_known, np.interp(numbers, self.knots, np.arange(len(self.knots))), len(self.knots))
+
     def totals(self, values: Array) -> Array:
         """Of the rows' values, each shared between the two rows of a table that it lies between."""
         below, count = self.places.astype(np.intp), len(self.knots) + 1
@@ -86,13 +90,43 @@ class TermBasis:
         return TermBasis(pieces, self.values[:, self.per_function(kept)]) if pieces else NO_TERMS
 
     def on_rows(self, rows: Array) -> Self:
-        return replace(self, values=self.values[rows]) if self.pieces else self
+        if not self.pieces:
+            return self
+        return type(self)(self._on({grid: grid.places[rows] for grid in self._grids}), self.values[rows])
 
-    def fitted(self, coefficients: Array, columns: Columns) -> dict[int, Term]:
-        """The term of each input column, from coefficients of shape (functions, outputs)."""
+    @cached_property
+    def columns(self) -> list[int]:
+        return sorted(grid.column for grid in self._grids)
+
+    def at(self, numbers: dict[int, Array]) -> "TermBasis":
+        """At other rows, from the values of each input column, or their positions among its levels."""
+        return TermBasis.of(self._on({grid: grid.placed(numbers[grid.column]) for grid in self._grids}))
+
+    def eta_at(self, numbers: dict[int, Array], coefficients: Array) -> Array | int:
+        """`at(numbers).values @ coefficients`."""
+        return sum(_between(table, grid.placed(numbers[grid.column])) for grid, table in self._tables(coefficients).items())
+
+    def beside(self, others: Array) -> Array:
+        """The values of some other functions, and then these."""
+        return np.vstack([others.T, self.values.T]).T if self.pieces else others
+
+    @cached_property
+    def _grids(self) -> list[Grid]:
+        return list(dict.fromkeys(piece.grid for piece in self.pieces))
+
+    def _on(self, places: dict[Grid, Array]) -> tuple[Piece, ...]:
+        grids = {grid: replace(grid, places=own) for grid, own in places.items()}
+        return tuple(replace(piece, grid=grids[piece.grid]) for piece in self.pieces)
+
+    def _tables(self, coefficients: Array) -> dict[Grid, Array]:
         tables: dict[Grid, Array] = {}
         for piece, span in zip(self.pieces, self.spans, strict=True):
             tables[piece.grid] = tables.get(piece.grid, 0) + piece.table @ coefficients[span]
+        return tables
+
+    def fitted(self, coefficients: Array, columns: Columns) -> dict[int, Term]:
+        """The term of each input column, from coefficients of shape (functions, outputs)."""
+        tables = self._tables(coefficients)
         shown = {grid: table[:, 0] if table.shape[1] == 1 else table for grid, table in tables.items()}
         return {
             grid.column: Term(grid.knots, table[:-1], np.array(table[-1]), grid.known, columns.levels.get(grid.column))

@@ -64,16 +64,16 @@ class Average:
 
     @cached_property
     def left_out(self) -> Array:
-        return self._combined([member.left_out for member in self.members])
+        return self.combined([member.left_out for member in self.members])
 
     def predicted(self, rows: Array) -> Array:
-        return self._combined([member.predicted(rows) for member in self.members])
+        return self.combined([member.predicted(rows) for member in self.members])
 
     def on_shares(self, shares: Array) -> "Average":
         plain = tuple(member.on_shares(shares) for member in self.plain)
         return Average(plain, self.kernel.on_shares(shares), self.reading, self.shares)
 
-    def _combined(self, etas: list[Array]) -> Array:
+    def combined(self, etas: list[Array]) -> Array:
         return np.tensordot(self.shares, etas, 1) + (1 - self.shares.sum()) * self.task.likelihood.constant()
 
     def model(self) -> Model:

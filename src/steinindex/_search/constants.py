@@ -28,6 +28,7 @@ MOST_INDICES = 8  # the limit of n_components="auto"; no smooth link can be lear
 INDEX_PRICE = 4.0  # beyond its columns and link: pays for the choice among starts
 LEAST_PROMISE = 12.0  # a further index and its link cost about twice this, so weaker starts are not refined
 LEAST_INDEX_SPREAD = 0.005  # least eigenvalue of the indices' correlation; below it one index repeats others
+MORE_THAN_DETAIL = 0.1  # of the null deviance; a finer link in the same indices could not explain so much
 RANK_MARGIN = 1.5  # noise has singular values up to √rows + √columns, give or take less than this
 RANK_PROMISE = 0.8  # of a rank's price: about what noise shows, so a smaller singular value is not tried
 POOR_RANK_FIT = 6.0  # times its price; a low-rank fit that gains less may hide its next rank behind a blurred link
@@ -131,6 +132,16 @@ TALL_ROWS = 10  # per column, from which a search has too little freedom to flat
 DECISIVE = 2.0  # times its price that the weakest column must be worth for shrinkage not to be tried
 FEW_ROWS = 200  # below about this many, heavy tails let a search gain more from noise than its price assumes
 LEAST_ROWS_OF_EVIDENCE = 15  # that dependent rows are taken to be worth; fewer could select nothing
+
+# Very many rows
+
+SEARCHED_ROWS = 8000  # in a first sample; a search then sees whatever explains half a percent of the noise
+SEARCHED_ROWS_PER_COLUMN = 50  # so that a shrunk fit to all the rows has little need of its prior
+FAR_ROWS = 100  # of those whose y stands apart, added to a sample so that it can judge them
+FINISHING_STEPS = 6  # at most; one or two are usual
+FINISHED = 0.3  # per parameter; a further step that would gain less is small beside the sampling error
+LEAST_MISSED = 0.002  # of what the model explains; a smaller effect is not worth the search of a larger sample
+KERNEL_ROWS = 60_000  # with more, a kernel's error is that of its few centres, not of its rows
 
 # Rotation
 

@@ -96,12 +96,18 @@ def _better(one: Fit | None, other: Fit) -> Fit:
 
 def is_clear(larger: Fit, smaller: Fit) -> bool:
     gain, price = _gain_and_price(larger, smaller)
-    return gain > 2 * price + constants.CLEAR_GAIN and are_distinct(larger)
+    return gain > 2 * price + constants.CLEAR_GAIN and _is_new(larger, smaller)
+
+
+def _is_new(larger: Fit, smaller: Fit) -> bool:
+    """An index that nearly repeats another only adds detail to the link, unless their slight difference explains much."""
+    explained = (smaller.smooth.deviance - larger.smooth.deviance) / larger.task.likelihood.null_deviance
+    return are_distinct(larger) or explained > constants.MORE_THAN_DETAIL
 
 
 def _is_convincing(larger: Fit, smaller: Fit) -> bool:
     gain, price = _gain_and_price(larger, smaller)
-    if gain <= price or not are_distinct(larger):
+    if gain <= price or not _is_new(larger, smaller):
         return False
     # Without this, a further index can earn its price by isolating a few extreme rows.
     likelihood, spent = (

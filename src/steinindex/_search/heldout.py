@@ -10,7 +10,8 @@ from scipy import stats
 from steinindex._design import Design
 from steinindex._linalg import weighted_mean, weighted_quantiles
 from steinindex._search import constants
-from steinindex._search.task import Fit, Task
+from steinindex._search.sampling import fingerprints
+from steinindex._search.task import Task
 from steinindex._typing import Array
 
 
@@ -19,6 +20,7 @@ class Folds:
     """A fold holds out a share of each row's weight. Held-out values are stacked fold after fold."""
 
     split: Callable[[], tuple[Array, Array]]  # the shares that train and that are held out, each (n, folds)
+    sampled: Callable[[Array], "Folds"]  # the like for some of the rows
     clusters: Array | None = None  # codes of the sets of rows that are independent, if single rows are not
     are_periods: bool = False  # whether each test set may have a level of its own, which y has drifted to
 
@@ -81,11 +83,10 @@ class Folds:
         # Few clusters measure their own spread poorly. It is twice a lead that is the usual test statistic.
         return float(stats.norm.isf(stats.t.sf(2 * lead(gains, task, self.clusters), max(count - 1, 1))) / 2)
 
-    def design_effect(self, fit: Fit) -> float:
+    def design_effect(self, task: Task, eta: Array) -> float:
         """How many times more a typical column's score varies than it would if the rows were independent."""
-        task = fit.task
         mixtures = task.design.dot(np.random.default_rng(0).standard_normal((task.design.n_columns, 8)))
-        scores = (task.likelihood.weighted_residuals(fit.smooth.eta)[:, :, None] * mixtures[:, None]).reshape(
+        scores = (task.likelihood.weighted_residuals(eta)[:, :, None] * mixtures[:, None]).reshape(
             len(mixtures), -1
         )
         return max(_variance(scores, task, self.clusters) / (_variance(scores, task, None) + 1e-300), 1.0)
@@ -117,9 +118,7 @@ def dealt_folds(design: Design, y: Array, draws: Array, count: int, groups: Arra
 
     def split() -> tuple[Array, Array]:
         if groups is None:
-            # Ties are broken by the rows' own values, so that the order in which they came does not matter.
-            prints = design.dot(np.random.default_rng(seed).standard_normal((design.n_columns, 1)))[:, 0]
-            held = _dealt(np.lexsort([prints, y]), draws, count)
+            held = _dealt(np.lexsort([fingerprints(design, seed), y]), draws, count)
         else:
             totals = np.bincount(groups, design.weights)
             means = np.bincount(groups, design.weights * y) / totals.clip(1e-300)
@@ -127,7 +126,10 @@ def dealt_folds(design: Design, y: Array, draws: Array, count: int, groups: Arra
         held = held[:, held.any(axis=0)]
         return 1 - held, held
 
-    return Folds(split, groups)
+    def sampled(rows: Array) -> Folds:
+        return dealt_folds(design.sampled(rows), y[rows], draws[rows], count, _among(groups, rows), seed)
+
+    return Folds(split, sampled, groups)
 
 
 def given_folds(training: Array, held: Array, groups: Array | None) -> Folds:
@@ -135,7 +137,16 @@ def given_folds(training: Array, held: Array, groups: Array | None) -> Folds:
     blocks = np.where(held.any(axis=1), held.argmax(axis=1), held.shape[1])
     if held.shape[1] == 1:  # one test set is cut into runs of rows, to have a spread at all
         blocks = np.cumsum(held) * constants.FOLDS // (held.sum() + 1)
-    return Folds(lambda: (1.0 * training, 1.0 * held), blocks if groups is None else groups, groups is None)
+
+    def sampled(rows: Array) -> Folds:
+        usable = training[rows].any(axis=0) & held[rows].any(axis=0)
+        return given_folds(training[rows][:, usable], held[rows][:, usable], _among(groups, rows))
+
+    return Folds(lambda: (1.0 * training, 1.0 * held), sampled, blocks if groups is None else groups, groups is None)
+
+
+def _among(groups: Array | None, rows: Array) -> Array | None:
+    return None if groups is None else np.unique(groups[rows], return_inverse=True)[1]
 
 
 def _dealt(order: Array, draws: Array, count: int) -> Array:

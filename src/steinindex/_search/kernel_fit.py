@@ -11,7 +11,7 @@ from steinindex._linalg import weighted_covariance, weighted_mean, weighted_quan
 from steinindex._links import Kernel, KernelBasis, TermBasis, along, fit_smooth, fit_values, similarities
 from steinindex._search import constants
 from steinindex._search.refine import left_out
-from steinindex._search.sampling import representatives
+from steinindex._search.sampling import fingerprints, representatives
 from steinindex._search.sparse import Sparse, largest
 from steinindex._search.task import Fit, Structure, Task
 from steinindex._typing import Array
@@ -51,9 +51,17 @@ class KernelFit:
     def on_shares(self, shares: Array) -> "KernelFit":
         before, task = self.fit.smooth, self.fit.task.on_shares(shares[self.rows])
         smooth = fit_values(before.basis, before.values, task.likelihood, task.terms, before.eta, before.penalties)
-        level, coefficients = before.basis.of_centres(smooth.coefficients[: before.basis.size])
-        kernel = replace(self.kernel, coefficients=coefficients)
-        return replace(self, kernel=kernel, level=level, fit=replace(self.fit, task=task, smooth=smooth))
+        return self.with_fit(replace(self.fit, task=task, smooth=smooth))
+
+    def with_fit(self, fit: Fit) -> "KernelFit":
+        """With other coefficients for the same centres."""
+        basis = fit.smooth.basis
+        assert isinstance(basis, KernelBasis)
+        level, coefficients = basis.of_centres(fit.smooth.coefficients[: basis.size])
+        return replace(self, kernel=replace(self.kernel, coefficients=coefficients), level=level, fit=fit)
+
+    def with_centres(self, task: Task, count: int) -> "KernelFit":
+        return _fitted(task, self.axes, self.rows, self.kernel.knots, np.diff(self.kernel.warps), count, self)
 
     @cached_property
     def left_out(self) -> Array:
@@ -68,26 +76,31 @@ def kernel_fit(task: Task, structure: Structure, importances: Array) -> KernelFi
     """On the structure's indices, and on the columns of Z that have the largest importances."""
     k, columns = structure.indices.shape[1], largest(importances, constants.MOST_AXES)
     axes, importances = Axes.of(task, structure, columns), np.r_[np.full(k, 1 / max(k, 1)), importances[columns]]
-    weights, n_outputs, n = task.likelihood.weights, len(task.likelihood.constant()), task.likelihood.n
+    weights, n = task.likelihood.weights, task.likelihood.n
     knots = np.array([_knots(axis, weights) for axis in axes.values.T])
     plain = _plain_widths(knots)
-    count = min(constants.CENTRES, max(constants.MOST_KERNEL_PARAMETERS // n_outputs, constants.LARGEST_START))
+    count = centres_for(task)
 
     def sample(size: int) -> Array:
         return representatives(axes.values, weights, size)[0] if n > size else np.flatnonzero(weights)
 
     # The widths can be learnt from a sample of the rows, and from fewer centres than the last fit needs.
     rows, widths = sample(constants.ROWS_FOR_WIDTHS), plain * importances[:, None] ** constants.FIRST_STRETCH
-    few = max(int(constants.CENTRES_FOR_WIDTHS * count), constants.LARGEST_START)
+    few = max(int(constants.CENTRES_FOR_WIDTHS * min(count, constants.CENTRES)), constants.LARGEST_START)
     fit = _fitted(task, axes, rows, knots, widths, few, None)
     for _ in range(constants.WIDTH_ROUNDS - 1):
         before, fit = fit, _fitted(task, axes, rows, knots, _restretched(fit, plain), few, fit)
         # For a further round, the evidence must have risen by more than the widths could gain from noise.
         if before.fit.smooth.cost - fit.fit.smooth.cost < constants.WIDTH_GAIN * len(knots):
             break
-    count = int(count * np.clip((n / constants.ROWS_FOR_CENTRES) ** 0.5 / n_outputs, 1, constants.MORE_CENTRES))
     fit = _fitted(task, axes, sample(constants.MOST_ENTRIES // 2 // count), knots, _restretched(fit, plain), count, fit)
     return replace(fit, tuned=structure.df + constants.DF_PER_VARIANCE * len(knots))
+
+
+def centres_for(task: Task) -> int:
+    n_outputs = len(task.likelihood.constant())
+    count = min(constants.CENTRES, max(constants.MOST_KERNEL_PARAMETERS // n_outputs, constants.LARGEST_START))
+    return int(count * np.clip((task.likelihood.n / constants.ROWS_FOR_CENTRES) ** 0.5 / n_outputs, 1, constants.MORE_CENTRES))
 
 
 def _knots(axis: Array, weights: Array) -> Array:
@@ -131,7 +144,7 @@ def _fitted(
 
 def _centres(points: Array, weights: Array, count: int) -> Array:
     """A step of k-means among the distinct points. Each centre also draws on a neighbour, and so is not a row."""
-    prints = (points @ np.random.default_rng(0).standard_normal(points.shape[1])).round(9)
+    prints = fingerprints(points).round(9)
     _, firsts, copies = np.unique(prints, return_index=True, return_inverse=True)
     points, weights = points[firsts], np.bincount(copies, weights)
     own = np.arange(len(points)) if len(points) <= count else representatives(points, weights, count)[0]

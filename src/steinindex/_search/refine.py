@@ -1,6 +1,7 @@
 """The one refinement loop: Gauss–Newton on the directions, with the link profiled out."""
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 from scipy import linalg, optimize
@@ -30,52 +31,66 @@ class Linearised:
         return signs * optimize.nnls(lower.T * signs, target, maxiter=30 * len(signs))[0] - parameters
 
 
+class Derivatives(NamedTuple):
+    """Of half the deviance, in the coefficients of some features of the indices, with the link fixed."""
+
+    coupling: Array  # the mixed ones with the link's flat coefficients
+    information: Array
+    gradient: Array  # downhill
+
+
 def linearise(fit: Fit, features: list[Array], mixing: float) -> Linearised:
+    smooth, residuals, slopes = fit.smooth, fit.residuals, fit.sensitivity.slopes
+    if smooth.profile is None:
+        return profiled(fit, features, derivatives_of(smooth.values, features, residuals, smooth.curvature, slopes), mixing)
+    jacobian = _jacobian(fit, features, slice(None))[0]
+    bent = smooth.profile.curvature_times(jacobian)
+    return profiled(fit, features, Derivatives(smooth.values.T @ bent, jacobian.T @ bent, residuals[:, 0] @ jacobian), mixing)
+
+
+def profiled(fit: Fit, features: list[Array], derivatives: Derivatives, mixing: float) -> Linearised:
     """The link can undo a rescaling of an index, and often a mixing of indices, so the data say nothing of such moves.
 
     They get the information that they would have under a fixed link, times `mixing` for the second kind.
     """
     smooth, sensitivity, indices = fit.smooth, fit.sensitivity, fit.structure.indices
-    if smooth.profile is None:
-        coupling, information = _second_derivatives(fit, features)
-    else:
-        jacobian = _jacobian(fit, features, slice(None))[0]
-        bent = smooth.profile.curvature_times(jacobian)
-        coupling, information = smooth.values.T @ bent, jacobian.T @ bent
+    coupling, information, gradient = derivatives
     absorbed = smooth.root @ coupling
     information = regularised(information) - absorbed.T @ absorbed
-    gradient = np.concatenate([own.T @ scores for own, scores in zip(features, sensitivity.scores.T, strict=True)])
     for a, (own, span) in enumerate(zip(features, block_spans(features), strict=True)):
         weighted = sensitivity.curvature[:, a, a, None] * indices
         overlaps = own.T @ weighted / np.sqrt(np.einsum("ij,ij->j", weighted, indices) + 1e-300)
         information[span, span] += overlaps * np.where(np.arange(fit.k) == a, 1.0, mixing) @ overlaps.T
     if (prior := fit.structure.prior()) is not None:
         information[np.diag_indices_from(information)] += fit.dispersion * prior[1]
-        gradient -= fit.dispersion * prior[1] * prior[0]
+        gradient = gradient - fit.dispersion * prior[1] * prior[0]
     return Linearised(information, gradient, absorbed)
 
 
-def _second_derivatives(fit: Fit, features: list[Array]) -> tuple[Array, Array]:
-    """Of half the deviance: between the link's coefficients and the features', and among the features'."""
-    smooth, sensitivity, spans = fit.smooth, fit.sensitivity, block_spans(features)
-    (n, n_outputs), count = smooth.eta.shape, spans[-1].stop
-    coupling, information = np.zeros((n_outputs, smooth.values.shape[1], count)), np.zeros((count, count))
+def derivatives_of(values: Array, features: list[Array], residuals: Array, curvature: Array, slopes: Array) -> Derivatives:
+    """From the link's functions, the likelihood's weighted derivatives and the link's slopes at some rows."""
+    (n, n_outputs), spans = residuals.shape, block_spans(features)
+    coupling, information = np.zeros((n_outputs, values.shape[1], spans[-1].stop)), np.zeros((spans[-1].stop,) * 2)
     for rows in row_blocks(n):
-        values = smooth.values[rows].T
+        functions, blocks = values[rows].T, [own[rows] for own in features]
         if n_outputs == 1:
-            roots = np.sqrt(smooth.curvature[rows, 0])
-            rooted = _scaled([own[rows] for own in features], roots * sensitivity.slopes[rows, 0])
+            roots = np.sqrt(curvature[rows, 0])
+            rooted = _scaled(blocks, roots * slopes[rows, 0])
             information += rooted.T @ rooted
-            coupling[0] += values @ (roots * rooted)
+            coupling[0] += functions @ (roots * rooted)
             continue
-        for a, (own, span) in enumerate(zip(features, spans, strict=True)):
-            bent = np.ascontiguousarray(sensitivity.coupling[rows, :, a].T)[:, None]
-            if len(values) < own.shape[1]:  # the narrower of the two is scaled for each output
-                coupling[:, :, span] += (bent * values) @ own[rows]
+        with_outputs = curvature[rows] @ slopes[rows]
+        among_indices = slopes[rows].mT @ with_outputs
+        for a, (own, span) in enumerate(zip(blocks, spans, strict=True)):
+            bent = np.ascontiguousarray(with_outputs[:, :, a].T)[:, None]
+            if len(functions) < own.shape[1]:  # the narrower of the two is scaled for each output
+                coupling[:, :, span] += (bent * functions) @ own
             else:
-                coupling[:, :, span] += ((bent * np.ascontiguousarray(own[rows].T)) @ values.T).mT
-            information[span] += own[rows].T @ _scaled([other[rows] for other in features], sensitivity.curvature[rows, a])
-    return coupling.reshape(-1, count), information
+                coupling[:, :, span] += ((bent * np.ascontiguousarray(own.T)) @ functions.T).mT
+            information[span] += own.T @ _scaled(blocks, among_indices[:, a])
+    scores = np.einsum("io,ioa->ai", residuals, slopes)
+    gradient = np.concatenate([own @ feature for own, feature in zip(scores, features, strict=True)])
+    return Derivatives(coupling.reshape(-1, len(gradient)), information, gradient)
 
 
 def _scaled(features: list[Array], factors: Array) -> Array:
@@ -113,7 +128,7 @@ def _own_pulls(fit: Fit, model: Linearised | None) -> Array:
         for rows in row_blocks(n):
             moves = _jacobian(fit, features, rows) - smooth.values[rows] @ following.reshape(n_outputs, -1, len(covariance))
             variances[rows] += _row_products(moves @ covariance, moves)
-    residuals = fit.task.likelihood.weighted_residuals(smooth.eta)
+    residuals = fit.residuals
     variances /= fit.task.draws[:, None, None]
     remaining = 1.001 * np.eye(n_outputs) - smooth.curvature @ variances  # a row of leverage 1 must stay finite
     shifts = residuals[:, :, None] / remaining if n_outputs == 1 else np.linalg.solve(remaining, residuals[:, :, None])

@@ -2,12 +2,18 @@
 
 import numpy as np
 
+from steinindex._design import Design
 from steinindex._typing import Array
+
+
+def fingerprints(rows: Array | Design, seed: int = 0) -> Array:
+    """A random projection, by which rows can be put in an order that owes nothing to the one that they came in."""
+    count = rows.n_columns if isinstance(rows, Design) else rows.shape[1]
+    return rows.dot(np.random.default_rng(seed).standard_normal((count, 1)))[:, 0]
 
 
 def representatives(points: Array, weights: Array, count: int) -> tuple[Array, Array]:
     """Up to `count` rows, drawn in proportion to their weights, and how often each was."""
-    prints = points @ np.random.default_rng(0).standard_normal(points.shape[1])
-    order = np.argsort(prints, kind="stable")
+    order = np.argsort(fingerprints(points), kind="stable")
     drawn = order[np.searchsorted(np.cumsum(weights[order]) / weights.sum(), (np.arange(count) + 1 / np.e) / count)]
     return np.unique(drawn, return_counts=True)

@@ -9,7 +9,7 @@ from scipy.optimize import linear_sum_assignment
 
 from steinindex._design import Design
 from steinindex._search import constants
-from steinindex._search.refine import converged, linearise, refine, search_blur
+from steinindex._search.refine import Linearised, converged, linearise, refine, search_blur
 from steinindex._search.task import Fit, Structure, Task
 from steinindex._solvers.stepwise import Market, Sweep, select
 from steinindex._typing import Array
@@ -282,14 +282,28 @@ def _reselected(task: Task, fits: list[Fit], discount: float, size: int | None) 
     offers = [_offer(fit, statistics, size) for fit, statistics in zip(fits, score_statistics(fits), strict=True)]
     pools, proposals = [np.flatnonzero(offer.any(axis=1)) for offer in offers], []
     for fit, offer, pool, values in zip(fits, offers, pools, gather(task.design, pools), strict=True):
-        offered, (present, _) = offer[pool], as_sparse(fit).over(pool)
-        sweep, unit = _sweep(fit, pool, values, offered), discount * fit.dispersion * fit.unevenness
-        most = max(min(2 * len(as_sparse(fit).columns) + 4, most_columns(task)), fit.k)
-        kept = _anchors(present, np.isin(pool, task.forced)).T[offered.T]
-        prices = unit * task.first_price(fit.k), unit * task.entry_price(fit.k)
-        select(sweep, Market(offered.T.nonzero()[1], *prices, kept, size or 1, size or most))
-        proposals.append(_solution(sweep, pool, values, offered))
+        model = linearise(fit, [_some(values, own) for own in offer[pool].T], mixing=1.0)
+        proposals.append(best_entries(fit, task, model, pool, values, offer[pool], discount, size))
     return proposals
+
+
+def best_entries(
+    fit: Fit,
+    task: Task,
+    model: Linearised,
+    pool: Array,
+    values: Array,
+    offered: Array,
+    discount: float = 1.0,
+    size: int | None = None,
+) -> Sparse:
+    """Among the `offered` entries of the `pool` of columns, by a quadratic model of those, at the task's prices."""
+    sweep, unit = _sweep_of(fit, model, pool, offered), discount * fit.dispersion * fit.unevenness
+    most = max(min(2 * len(as_sparse(fit).columns) + 4, most_columns(task)), fit.k)
+    kept = _anchors(as_sparse(fit).over(pool)[0], np.isin(pool, task.forced)).T[offered.T]
+    prices = unit * task.first_price(fit.k), unit * task.entry_price(fit.k)
+    select(sweep, Market(offered.T.nonzero()[1], *prices, kept, size or 1, size or most))
+    return _solution(sweep, pool, values, offered)
 
 
 def _solution(sweep: Sweep, pool: Array, values: Array, offered: Array) -> Sparse:
@@ -321,7 +335,10 @@ def _anchors(coefficients: Array, forced: Array) -> Array:
 
 
 def _sweep(fit: Fit, pool: Array, values: Array, offered: Array) -> Sweep:
-    model = linearise(fit, [_some(values, own) for own in offered.T], mixing=1.0)
+    return _sweep_of(fit, linearise(fit, [_some(values, own) for own in offered.T], mixing=1.0), pool, offered)
+
+
+def _sweep_of(fit: Fit, model: Linearised, pool: Array, offered: Array) -> Sweep:
     present, active = (array.T[offered.T] for array in as_sparse(fit).over(pool))
     signs = np.repeat(as_sparse(fit).signs, offered.sum(axis=0)) if fit.task.positive else None
     return Sweep(model.information, model.gradient + model.information @ present, active, signs)

@@ -37,6 +37,8 @@ def fitted_spread(result: Result, response: Response, task: Task, design: Design
     (rows, weights, eta), link = result.held_out(), result.model.link
     rows, eta, weights = rows[weights > 0], eta[weights > 0], weights[weights > 0]
     y, mean = response.y[rows], link.mean(eta) * (1.0 if response.exposure is None else response.exposure[rows])
+    if 2 * len(held := np.unique(rows)) < design.n_rows:
+        rows, design, task, folds = np.searchsorted(held, rows), design.sampled(held), task.on_rows(held), folds.sampled(held)
     is_whole = not (y % 1).any()
     is_coarse = is_whole and bool(weighted_mean(np.abs(y - mean), weights) < COARSE)
     variance = _variance(result.likelihood, float(weighted_mean(y, weights)), is_coarse)
@@ -50,7 +52,7 @@ def fitted_spread(result: Result, response: Response, task: Task, design: Design
     likelihood = Amounts(sizes, shares, np.ones(len(sizes)), 2.0, inverse_link="exp")
     plain = Task(design.reweighted(shares), task.columns, likelihood, "linear", task.forced[:0], counts=task.counts)
     if folds.dependent:
-        plain = plain.reweighted(shares / folds.design_effect(SPARSE.null_fit(plain)))
+        plain = plain.reweighted(shares / folds.design_effect(plain, SPARSE.null_fit(plain).smooth.eta))
     of_mean = _pieces_of_mean(means, shares)
     fit = SPARSE.null_fit(replace(plain, terms=TermBasis.of(of_mean)))
     if len(columns := _columns_that_matter(fit)):

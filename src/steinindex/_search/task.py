@@ -49,6 +49,9 @@ class Task:
         counts = None if self.counts is None else self.counts[rows]
         return replace(self, likelihood=self.likelihood.on_rows(rows), terms=self.terms.on_rows(rows), counts=counts)
 
+    def sampled(self, rows: Array) -> Self:
+        return replace(self.on_rows(rows), design=self.design.sampled(rows))
+
     @property
     def draws(self) -> Array:
         """How many independent draws each row stands for."""
@@ -177,9 +180,14 @@ class Fit:
         return self.criterion - constants.RIVAL_REBATE * self.structure.price(self.task)
 
     @cached_property
+    def residuals(self) -> Array:
+        """Weighted: minus the gradient of half the deviance in η."""
+        return self.task.likelihood.weighted_residuals(self.smooth.eta)
+
+    @cached_property
     def sensitivity(self) -> Sensitivity:
-        residuals, curvature = self.task.likelihood.weighted_residuals(self.smooth.eta), self.smooth.curvature
-        slopes = self.smooth.basis.gradients(self.structure.indices, self.smooth.coefficients)
+        residuals, curvature = self.residuals, self.smooth.curvature
+        slopes = self.smooth.basis.gradients(self.structure.indices, self.smooth.coefficients[: self.smooth.basis.size])
         if slopes.shape[1] == 1:  # the same as below, without a matrix product for every row
             coupling = curvature * slopes
             return Sensitivity(residuals * slopes[:, 0], slopes.mT * coupling, coupling, slopes)
