@@ -224,7 +224,8 @@ class Choice:
 
     @cached_property
     def _is_sure(self) -> bool:
-        return bool(self.fits.structured.k) and is_sure(self.fits.structured)
+        found = self.fits.structured
+        return bool(found.k) and abs(self._leftover) <= constants.LEFTOVER_LIMIT and is_sure(found)
 
     @staticmethod
     def _short_list(fit: Fit) -> Array:

@@ -10,7 +10,7 @@ from steinindex._design import Design
 from steinindex._linalg import block_spans
 from steinindex._search import constants, probes
 from steinindex._search.constants import Effort
-from steinindex._search.refine import refine
+from steinindex._search.refine import refine, search_blur
 from steinindex._search.task import Fit, Structure, Task
 from steinindex._solvers.unfolding import square_unfolding
 from steinindex._typing import Array
@@ -222,7 +222,11 @@ def develop_low_rank(
     size: int | None = None,
 ) -> Fit:
     """Refine the best start while its ranks rise and fall. `size` fixes every rank."""
-    fit = min((refine(task, start, 2 * constants.ROUGH_STEPS, eta) for start in starts), key=lambda fit: fit.criterion)
+    # The other indices need few steps, and so a start for a further one soon shows what it is worth.
+    steps, blur = 2 * constants.ROUGH_STEPS if len(starts[0].components) == 1 else 1, search_blur(task, starts[0])
+    fit = min((refine(task, start, steps, eta, blur) for start in starts), key=lambda fit: fit.criterion)
+    if blur:
+        fit = refine(task, fit.structure, constants.ROUGH_STEPS, fit.smooth.eta)
     for position in range(fit.k) if size or not discounts else [fit.k - 1]:
         fit = _with_rank(fit, position, size) if size else _with_best_rank(fit, position)
     return refine(task, fit.structure, constants.FINAL_STEPS, fit.smooth.eta)

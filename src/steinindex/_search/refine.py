@@ -77,7 +77,7 @@ def derivatives_of(values: Array, features: list[Array], residuals: Array, curva
             roots = np.sqrt(curvature[rows, 0])
             rooted = _scaled(blocks, roots * slopes[rows, 0])
             information += rooted.T @ rooted
-            coupling[0] += functions @ (roots * rooted)
+            coupling[0] += (functions * roots.T) @ rooted if len(functions) < rooted.shape[1] else functions @ (roots * rooted)
             continue
         with_outputs = curvature[rows] @ slopes[rows]
         among_indices = slopes[rows].mT @ with_outputs
@@ -95,7 +95,7 @@ def derivatives_of(values: Array, features: list[Array], residuals: Array, curva
 
 def _scaled(features: list[Array], factors: Array) -> Array:
     """Side by side, each with its rows multiplied by its column of `factors`."""
-    table = np.empty((len(factors), sum(own.shape[1] for own in features)), order="F")
+    table = np.empty_like(features[0], shape=(len(factors), sum(own.shape[1] for own in features)))
     for own, factor, span in zip(features, factors.T, block_spans(features), strict=True):
         np.multiply(own, factor[:, None], out=table[:, span])
     return table
@@ -206,8 +206,8 @@ def are_distinct(fit: Fit) -> bool:
 
 def _jacobian(fit: Fit, features: list[Array], rows: slice) -> Array:
     """Of η in the coefficients of the features: (outputs, rows, coefficients)."""
-    slopes = fit.sensitivity.slopes[rows].T
-    return np.concatenate([slopes[a, :, :, None] * own[rows] for a, own in enumerate(features)], axis=2)
+    blocks, slopes = [own[rows] for own in features], fit.sensitivity.slopes[rows].swapaxes(0, 1)
+    return _scaled(blocks, slopes[0])[None] if len(slopes) == 1 else np.array([_scaled(blocks, own) for own in slopes])
 
 
 def _objective(fit: Fit) -> float:
