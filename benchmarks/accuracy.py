@@ -8,9 +8,9 @@ import numpy as np
 from measuring import markdown_table, parser_of_parts, publish
 from scipy import optimize, special
 
-from steinindex import IndexClassifier, IndexRegressor, NoSignalWarning, densities
+from steinindex import IndexClassifier, IndexRegressor, NoSignalWarning
 from steinindex._search import constants, sparse_starts
-from steinindex.datasets import DESIGNS, LINKS, make_index_model, subspace_sine
+from steinindex.datasets import LINKS, make_index_model, subspace_sine
 
 TRIALS = 20
 
@@ -68,12 +68,12 @@ def oracle():
     publish("accuracy.md", "oracle", markdown_table(header, rows()))
 
 
-def recovered(n, d, link, design="gaussian", n_nonzero=5, density="auto"):
+def recovered(n, d, link, design="gaussian", n_nonzero=5):
     draws = (
         make_index_model(n, d, link=link, design=design, n_nonzero=n_nonzero, random_state=seed)
         for seed in range(TRIALS)
     )
-    model = IndexRegressor(1, structure="sparse", density=density)
+    model = IndexRegressor(1, structure="sparse")
     return str(sum(subspace_sine(model.fit(X, y).components_, truth) < 0.3 for X, y, truth in draws))
 
 
@@ -100,22 +100,19 @@ def starts():
     no_first = mock.patch.object(sparse_starts, "first_order", side_effect=lambda *_: [])
     no_restarts = mock.patch.object(constants, "NEIGHBOURS", 0)
     variants = {
-        "First order only": ([no_beam], lambda design: "auto"),
-        "First order, true score only": ([no_beam, no_first], DESIGNS.get),
-        "Beam only": ([no_first], lambda design: "auto"),
-        "Both, no restarts": ([no_restarts], lambda design: "auto"),
-        "**Both (the default)**": ([], lambda design: "auto"),
-        "Both, and the true score": ([], DESIGNS.get),
-        "Both, and an estimated score": ([], lambda design: densities.ScoreMatching()),
+        "First order only": [no_beam],
+        "Beam only": [no_first],
+        "Both, no restarts": [no_restarts],
+        "**Both (the default)**": [],
     }
 
-    def row(name, patches, density_of):
+    def row(name, patches):
         with ExitStack() as stack:
             for patch in patches:
                 stack.enter_context(patch)
-            return [name, *(recovered(*problem, density=density_of(problem[3])) for problem in problems.values())]
+            return [name, *(recovered(*problem) for problem in problems.values())]
 
-    rows = (row(name, *variant) for name, variant in variants.items())
+    rows = (row(*variant) for variant in variants.items())
     publish("accuracy.md", "starts", markdown_table(["Starts", *problems], rows))
 
 

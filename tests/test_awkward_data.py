@@ -9,7 +9,7 @@ from scipy import sparse, special
 from sklearn.metrics import r2_score
 from sklearn.model_selection import TimeSeriesSplit
 
-from steinindex import IndexRegressor, OutlierWarning, densities
+from steinindex import IndexRegressor, OutlierWarning
 from steinindex._design import Design
 from steinindex._design.outliers import Outliers, spread_of
 
@@ -177,15 +177,6 @@ def test_a_reading_is_filling_and_clipping(form):
     expected /= np.sqrt(np.average(expected**2, 0, weights))
     assert_allclose(design.read_as(reading).columns(np.arange(4)), expected, atol=1e-9)
     assert_allclose(design.read_as(reading).dot(np.eye(4)), expected, atol=1e-9)
-
-
-@pytest.mark.parametrize("density", [densities.ScoreMatching(), densities.GaussianCopula()])
-def test_a_density_is_learnt_from_columns_with_outliers(density):
-    rng = np.random.default_rng(0)
-    X = rng.standard_t(5, (150, 30))
-    X[:2, 5] = 25
-    model = IndexRegressor(density=density).fit(X, X[:, 0] - X[:, 1] + rng.normal(size=150))
-    assert model.selected_[:2].all()
 
 
 @pytest.mark.parametrize(("offset", "unit"), [(5, 1e-6), (-5, -1e-6), (0.5, 1e-6), (1e9, 1), (5, 1e-2), (5, 0.1)])

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
-from scipy import optimize, stats
+from scipy import optimize
 
 from steinindex import IndexRegressor, NoSignalWarning
 from steinindex.datasets import LINKS, make_index_model, subspace_sine
@@ -140,11 +140,3 @@ def test_one_extreme_count_is_not_overshot(structure):
     X = np.r_[[[3.2, 0.0]], rng.normal(size=(100, 2)).clip(-1.6, 1.6)]
     y = rng.poisson(np.exp(1 + 1.3 * X[:, 0]))
     assert IndexRegressor(loss="poisson", structure=structure).fit(X, y).predict(X[:1]) == pytest.approx(y[0], rel=0.3)
-
-
-def test_a_given_density_is_used_and_checked():
-    X, y, truth = make_index_model(400, 100, design="gamma")
-    assert subspace_sine(IndexRegressor(density=stats.gamma(5)).fit(X, y).components_, truth) < 0.03
-    X[0, 17] = -1
-    with pytest.raises(ValueError, match="column 17"):
-        IndexRegressor(density=stats.gamma(5)).fit(X, y)

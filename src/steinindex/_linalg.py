@@ -56,7 +56,9 @@ def row_variances(values: Array, root: Array) -> Array:
         # The root is lower triangular, so each output has no part in the rows before its own.
         whitened = [root[a * p :, a * p : (a + 1) * p] @ values[rows].T for a in range(m)]
         for a, b in combinations_with_replacement(range(m), 2):
-            variances[rows, a, b] = variances[rows, b, a] = np.einsum("ji,ji->i", whitened[a][(b - a) * p :], whitened[b])
+            variances[rows, a, b] = variances[rows, b, a] = np.einsum(
+                "ji,ji->i", whitened[a][(b - a) * p :], whitened[b]
+            )
     return variances
 
 

@@ -63,6 +63,10 @@ class Design:
     def total_weight(self) -> float:
         return float(self.weights.sum())
 
+    def fits_in_memory(self, copies: float = 1.0) -> bool:
+        """Whether so many dense copies of X may be held here. If X is on a cluster, only a small one may."""
+        return self.n_rows * self.n_columns * copies <= self._storage.room
+
     def label(self, column: int) -> str:
         """How a message should name a column."""
         if self._names is not None:

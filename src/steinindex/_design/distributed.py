@@ -29,6 +29,7 @@ _LARGE_GRAPHS = SharedSetting(lambda: dask.config.set({"distributed.admin.large-
 
 class DaskStorage(Storage):
     is_remote = True
+    room = LOCAL_ENTRIES
 
     def __init__(self, X: Any) -> None:
         if any(0 in sizes for sizes in X.chunks):  # filtering leaves such chunks, and Dask's own indexing trips on them

@@ -52,6 +52,7 @@ class Storage(ABC):
     """
 
     is_remote = False
+    room = 2**26  # entries of X that may be copied into memory at once
 
     def __init__(self, X: Any, threaded: bool = True) -> None:
         self.X, self._threaded = X, threaded

@@ -24,7 +24,8 @@ from steinindex._estimators.validation import as_evidence, encoded_design, requi
 from steinindex._likelihoods import Likelihood, Quasi, Response
 from steinindex._search.additive import adjusting_terms
 from steinindex._search.heldout import Folds
-from steinindex._search.search import Result, search
+from steinindex._search.sampled import search_by_samples
+from steinindex._search.search import Result
 from steinindex._search.spread import fitted_spread
 from steinindex._search.structured import Plan
 from steinindex._search.task import Task
@@ -33,7 +34,6 @@ from steinindex._threads import one_blas_thread
 from steinindex._typing import Array
 from steinindex._warnings import NoSignalWarning, OutlierWarning
 from steinindex._wording import counted, listed
-from steinindex.densities._resolve import is_auto, resolve
 
 LEAST_ROWS = 5
 LINK_PART = "(link)"  # its column in `predict_terms`
@@ -49,7 +49,7 @@ class Setting(NamedTuple):
     folds: Folds
 
     def search(self, response: Response | None, announce: Callable[[str], None]) -> Result:
-        return search(self.task, response, self.outliers, self.plan, self.folds, announce)
+        return search_by_samples(self.task, response, self.outliers, self.plan, self.folds, announce)
 
 
 class IndexModel(Projection):
@@ -63,7 +63,6 @@ class IndexModel(Projection):
         *,
         structure: str = "auto",
         link: str = "auto",
-        density: Any = "auto",
         n_nonzero: int | None = None,
         rank: int | None = None,
         always_include: Any = None,
@@ -79,7 +78,6 @@ class IndexModel(Projection):
         self.n_components = n_components
         self.structure = structure
         self.link = link
-        self.density = density
         self.n_nonzero = n_nonzero
         self.rank = rank
         self.always_include = always_include
@@ -224,8 +222,6 @@ class IndexModel(Projection):
         """Also returns the task's design before any columns were taken out of it."""
         if not isinstance(self.positive, bool | np.bool_):
             raise ValueError(f"positive must be True or False; got {self.positive!r}.")
-        # A density describes X as it is, outliers and all.
-        density = None if is_auto(self.density) else resolve(self.density, design)
         columns, design = self._columns, self._informative(design.read_as(outliers.reading), likelihood)
         adjusted, forced = adjusted_for(self, design, columns), forced_columns(self, design, columns)
         task = Task(
@@ -235,7 +231,6 @@ class IndexModel(Projection):
             self.link,
             forced,
             counts=design.weights if self.weight_kind == "frequency" else None,
-            density=density,
             positive=bool(self.positive),
         )
         terms = adjusting_terms(task, outliers.for_new_rows(outliers.reading, self.link != "linear"), adjusted)

@@ -43,9 +43,6 @@ class IndexRegressor(RegressorMixin, IndexModel):
     loss : {"auto", "squared_error", "robust", "poisson", "negative_binomial", "tweedie", "binomial"}
         The likelihood. "auto" chooses from y's support and the evidence, and predicts the mean. "robust" predicts the
         centre of the bulk. The next three are for counts and amounts, and "binomial" is for proportions.
-    density : "auto", a density, or one for each column
-        The distribution of X, as in `steinindex.densities`. Its score gives a further start; "auto"
-        uses the Gaussian score alone, which finds as much.
     n_nonzero : int, optional
         Use exactly this many columns. Each level that is picked from a factor counts as one.
     rank : int, optional
@@ -135,7 +132,6 @@ class IndexRegressor(RegressorMixin, IndexModel):
         structure: str = "auto",
         link: str = "auto",
         loss: str = "auto",
-        density: Any = "auto",
         n_nonzero: int | None = None,
         rank: int | None = None,
         always_include: Any = None,
@@ -152,7 +148,6 @@ class IndexRegressor(RegressorMixin, IndexModel):
             n_components,
             structure=structure,
             link=link,
-            density=density,
             n_nonzero=n_nonzero,
             rank=rank,
             always_include=always_include,

@@ -92,9 +92,7 @@ class Refit:
 
 
 def _information(profile: Profile | None, values: Array, curvature: Array) -> Array:
-    return (
-        values.T @ profile.curvature_times(values) if profile else kronecker_gram(values, curvature)
-    )
+    return values.T @ profile.curvature_times(values) if profile else kronecker_gram(values, curvature)
 
 
 def _fitted(likelihood: Likelihood, values: Array, offset: Array, precisions: Array, eta: Array) -> Array:

@@ -46,7 +46,9 @@ class Radial:
         distances, weights = self._distances(indices), (self.mixing @ coefficients).T
         # Each sum over the centres that is needed weights the distances by 1, a centre, or its squared length.
         factors = np.vstack([np.ones(len(self.centres)), self.centres.T, (self.centres**2).sum(axis=1)])
-        sums = ((factors[:, None] * weights).reshape(-1, len(distances)) @ distances).reshape(len(factors), len(weights), -1)
+        sums = ((factors[:, None] * weights).reshape(-1, len(distances)) @ distances).reshape(
+            len(factors), len(weights), -1
+        )
         own = indices.T[self.axes, None]
         thirds = sums[0] * own - sums[1:-1]
         return ((thirds - sums[1:-1]) * own).sum(axis=0) + sums[-1], 3 * thirds
@@ -102,7 +104,10 @@ class Basis:
     def evaluated(self, indices: Array, coefficients: Array) -> tuple[Array, Array]:
         """`values(indices) @ coefficients` and its `gradients`, without forming the values."""
         k, n_outputs = self.n_indices, coefficients.shape[1]
-        values, gradients = (coefficients[0] + indices @ coefficients[1 : 1 + k]).T, np.empty((k, n_outputs, len(indices)))
+        values, gradients = (
+            (coefficients[0] + indices @ coefficients[1 : 1 + k]).T,
+            np.empty((k, n_outputs, len(indices))),
+        )
         gradients[:] = coefficients[1 : 1 + k, :, None]
         blocks = np.vsplit(coefficients[1 + k : self.size], np.cumsum(self.block_sizes[:-1], dtype=int))
         tensors = [_symmetric(factors, own, k) for factors, own in zip(self._products, blocks, strict=False)]

@@ -51,8 +51,11 @@ class Link:
         low, high, bend_range = _ranges(seen, eta[weights > 0], trend)
         shape = smooth.basis, smooth.coefficients[: smooth.basis.size], np.eye(k), low, high, trend
         units = likelihood.inverse_link, likelihood.shift, likelihood.scale
-        ceiling = float(smooth.eta[weights > 0].max()) if likelihood.inverse_link == "exp" else np.inf
-        return cls(*shape, bend_range, *units, ceiling=ceiling, has_terms=bool(smooth.terms.pieces))
+        return cls(*shape, bend_range, *units, has_terms=bool(smooth.terms.pieces)).reaching(smooth.eta[weights > 0])
+
+    def reaching(self, eta: Array) -> Self:
+        """With the ceiling that this η of the fitted rows gives it."""
+        return replace(self, ceiling=float(eta.max()) if self.inverse_link == "exp" else np.inf)
 
     def covering(self, indices: Array, eta: Array) -> Self:
         """With the ranges of these rows: the indices of the basis, and its function of them."""
@@ -117,7 +120,10 @@ class Link:
 
     def _extrapolated(self, indices: Array) -> Array:
         inside = indices.clip(self.low, self.high)
-        (eta, slopes), far = self.basis.evaluated(inside, self.coefficients), np.zeros((len(indices), self.trend.shape[1]))
+        (eta, slopes), far = (
+            self.basis.evaluated(inside, self.coefficients),
+            np.zeros((len(indices), self.trend.shape[1])),
+        )
         if (beyond := (indices != inside).any(axis=1)).any():
             excess, reach = (indices - inside)[beyond], REACH * (self.high - self.low) + 1e-12
             near = reach * np.tanh(excess / reach)

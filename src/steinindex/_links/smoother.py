@@ -161,7 +161,7 @@ def penalised_fit(
     monotone: bool,
     is_new: bool,
 ) -> Penalised:
-    """The best coefficients and penalties for this model of the deviance. If it `is_new`, those given may be far off."""
+    """The best coefficients and penalties for this model. If it `is_new`, the given penalties may be far off."""
     blocks, pools = _blocks(basis, terms)
     blocks, updates = np.tile(blocks, len(model.pull) // len(blocks)), 7 if is_new or penalties is None else 2
     penalties, diagonal, root, df = _choose_penalties(

@@ -104,7 +104,9 @@ class TermBasis:
 
     def eta_at(self, numbers: dict[int, Array], coefficients: Array) -> Array | int:
         """`at(numbers).values @ coefficients`."""
-        return sum(_between(table, grid.placed(numbers[grid.column])) for grid, table in self._tables(coefficients).items())
+        return sum(
+            _between(table, grid.placed(numbers[grid.column])) for grid, table in self._tables(coefficients).items()
+        )
 
     def beside(self, others: Array) -> Array:
         """The values of some other functions, and then these."""

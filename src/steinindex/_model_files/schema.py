@@ -36,7 +36,7 @@ class Kind:
 _INPUT = "n_features_in_ feature_names_in_?"
 _PROJECTION = f"{_INPUT} components_ mean_ support_"
 _INDEX_MODEL = (
-    "n_components structure link density n_nonzero rank always_include adjust_for additive weight_kind cv random_state "
+    "n_components structure link n_nonzero rank always_include adjust_for additive weight_kind cv random_state "
     f"n_jobs verbose {_PROJECTION} n_components_ link_ terms_ selected_ feature_importances_ structure_ loss_ rank_ "
     "positive? factors_ fitted_with_ columns=_columns reading=_reading"
 )

@@ -55,7 +55,8 @@ class Offer:
     @cached_property
     def _budget(self) -> int:
         """Of functions."""
-        most = min(constants.MOST_DENSE_PARAMETERS, int(max(constants.TERM_ROOM * self.task.likelihood.n, 200)), constants.MOST_ENTRIES // self.task.design.n_rows)
+        by_rows = max(int(constants.FUNCTIONS_PER_ROW * self.task.likelihood.n), constants.FEWEST_FUNCTIONS)
+        most = min(constants.MOST_DENSE_PARAMETERS, by_rows, constants.MOST_ENTRIES // self.task.design.n_rows)
         return max(most // len(self.task.likelihood.constant()), 2 * constants.MOST_KNOTS)
 
     @property

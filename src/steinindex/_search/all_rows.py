@@ -65,7 +65,9 @@ class Function:
             features = [z[:, mask] for mask in free.T]
             return own + list(derivatives_of(values, features, residuals, curvature, slopes) if features else ())
 
-        return self.design.sum_rows(in_block, residuals, curvature, slopes, columns=self._positions, entries=self._entries)
+        return self.design.sum_rows(
+            in_block, residuals, curvature, slopes, columns=self._positions, entries=self._entries
+        )
 
     def _at(self, block: Array) -> Values:
         (_, inputs, numbers), (own, others) = self._read(block), np.vsplit(self.coefficients, [self.basis.size])
@@ -112,7 +114,9 @@ def finished(fit: Fit, function: Function, whole: Task, may_select: bool) -> tup
         moved, promised = _stepped(fit, whole, deviance, sums, pool, offer[pool], may_select)
         for length in constants.STEP_LENGTHS:
             trial = _between(fit, moved, length)
-            following = Function.of(trial, whole.design) if fit.k else replace(function, coefficients=trial.smooth.coefficients)
+            following = (
+                Function.of(trial, whole.design) if fit.k else replace(function, coefficients=trial.smooth.coefficients)
+            )
             gain = deviance - likelihood.deviance((values := following.at_all_rows()).eta)
             # Dropping a column, or smoothing more, may rightly raise the deviance.
             if gain > min(2 * promised, 0) - fit.dispersion:
@@ -156,7 +160,9 @@ def _stepped(
         if may_select:
             structure = best_entries(fit, whole, linear, pool, values, offered)
         else:
-            structure = structure.moved(linear.signed_step(*structure.with_signs()) if whole.positive else linear.step())
+            structure = structure.moved(
+                linear.signed_step(*structure.with_signs()) if whole.positive else linear.step()
+            )
         step = (structure.over(pool)[0] - as_sparse(fit).over(pool)[0]).T[offered.T]
         level = model.at_zero + float(step @ (own.information @ step - 2 * own.gradient - 2 * before @ own.coupling))
         model = Quadratic(gram, model.pull - own.coupling @ step, level)
@@ -177,7 +183,9 @@ def _between(fit: Fit, moved: Fit, length: float) -> Fit:
             structure = replace(structure, columns=pool, values=fit.task.design.columns(pool), **parts)
         values = smooth.terms.beside(smooth.basis.values(structure.indices))
     coefficients = fit.smooth.coefficients + length * (smooth.coefficients - fit.smooth.coefficients)
-    return Fit(fit.task, structure, replace(smooth, values=values, coefficients=coefficients, eta=values @ coefficients))
+    return Fit(
+        fit.task, structure, replace(smooth, values=values, coefficients=coefficients, eta=values @ coefficients)
+    )
 
 
 def is_short_list(fit: Fit) -> bool:

@@ -12,6 +12,7 @@ from steinindex._design.reading import Reading
 from steinindex._likelihoods import Likelihood
 from steinindex._linalg import regularised
 from steinindex._search import constants
+from steinindex._search.heldout import lead
 from steinindex._search.kernel_fit import KernelFit
 from steinindex._search.merging import as_one_model
 from steinindex._search.model import Model
@@ -80,6 +81,14 @@ class Average:
         return as_one_model(
             [member.model() for member in self.plain], self.kernel, self.shares, self.task, self.reading
         )
+
+
+def is_worth_averaging(task: Task, alone: Array, average: Array) -> bool:
+    """From the left-out η of both: whether an average gains more than it might over a true first member."""
+    likelihood = task.likelihood
+    gains = likelihood.losses(alone) - likelihood.losses(average)
+    is_slight = likelihood.weights @ gains < constants.LEAST_GAIN * likelihood.dispersion(likelihood.deviance(average))
+    return not is_slight and lead(gains, task) > constants.SIGNAL_MARGIN
 
 
 def best_shares(likelihood: Likelihood, etas: Sequence[Array]) -> Array:

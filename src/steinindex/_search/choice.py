@@ -3,34 +3,23 @@
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import cache, cached_property
+from typing import cast
 
 import numpy as np
 
 from steinindex._search import constants
-from steinindex._search.averaging import Predictor, best_shares
-from steinindex._search.candidates import Fits, is_sure, leftover, separates
+from steinindex._search.averaging import Average, Predictor, best_shares, is_worth_averaging
+from steinindex._search.candidates import Fits, is_sure, is_tall, leftover, separates
 from steinindex._search.dense import Dense, has_room_for_dense
 from steinindex._search.global_test import has_trends
 from steinindex._search.heldout import Folds
 from steinindex._search.plain import Plain
 from steinindex._search.probes import stands_apart
+from steinindex._search.rule import Candidate, early_verdict
 from steinindex._search.sparse import Sparse
 from steinindex._search.structured import is_cheap
 from steinindex._search.task import Fit, chance_gain
 from steinindex._typing import Array
-
-
-@dataclass(frozen=True, eq=False)
-class Candidate:
-    """A way to fit, for all the rows and for each fold."""
-
-    fit: Predictor  # on all the rows
-    pick: Callable[[Fits], Predictor]
-    selected: Array  # its short list, as input columns
-    in_folds: Callable[[], list[Predictor]]
-    by_folds: Callable[[], Array]  # η at the stacked rows
-    is_small: bool  # whether it has few enough parameters for one step to tell how it would fit without a row
-    price: float  # about the most that the search can have gained from noise
 
 
 @dataclass(eq=False)
@@ -38,7 +27,7 @@ class Choice:
     fits: Fits
     folds: Folds
     announce: Callable[[str], None]
-    _has_folds: bool = False
+    _has_folds: bool = False  # whether any candidate has been fitted to them
     _best: Candidate | None = None  # None while the constant stands
     _faint: Candidate | None = None  # one that owes its place to a test, and hardly predicts better than the constant
 
@@ -52,22 +41,18 @@ class Choice:
     def _settle_indices(self) -> bool:
         """Choose among the models without further terms. Returns whether anything richer could still do better."""
         fits, plan, found = self.fits, self.fits.plan, self.fits.structured
-        structured, is_short = [self._structured] if found.k else [], bool(found.k) and is_cheap(found.task, found.structure)
-        if plan.shrinkage == "never" or not fits.task.n_varying:
-            self._challenge(structured)
+        structured = [self._structured] if found.k else []
+        if plan.shrinkage != "auto" or not fits.task.n_varying:
+            self._challenge(self._shrunk() if plan.shrinkage == "always" and fits.task.n_varying else structured)
             return True
-        if plan.shrinkage == "always":
-            self._challenge(self._shrunk())
-            return True
-        is_final = is_short and separates(found)
-        # Too little left over is as telling as too much: the chosen columns then stand in for others.
-        if not (is_final or (is_short and not fits.even and abs(self._leftover) <= constants.LEFTOVER_LIMIT)):
+        is_final = self._is_short and separates(found)
+        if not (is_final or self._may_be_whole):
             self._challenge(self._shrunk())  # such a list is not the simpler account
             # A few of many like columns, picked on few rows, win the folds by luck too often.
-            is_tangled = structured and not self._is_tall and not stands_apart(found.task, found.structure.indices)
+            is_tangled = structured and not is_tall(fits.task) and not stands_apart(found.task, found.structure.indices)
             self._challenge(structured, constants.SIGNAL_MARGIN if is_tangled else constants.MARGIN)
             # The folds would have too few rows for an even link, and would give its place to anything else.
-            return not (fits.even and self._best is self._even and not self._is_tall)
+            return not (fits.even and self._best is self._even and not is_tall(fits.task))
         self._challenge(structured)
         if self._best is not None and is_final:
             return False
@@ -83,7 +68,7 @@ class Choice:
         weights, folds = candidate.fit.task.likelihood.weights, self.folds
         if candidate.is_small and not folds.dependent and not self._has_folds:
             return (rows := np.flatnonzero(weights)), weights[rows], candidate.fit.left_out[rows]
-        return folds.rows, folds.weights(weights), candidate.by_folds()
+        return folds.rows, folds.weights(weights), candidate.by_folds
 
     def _challenge(self, candidates: Iterable[Candidate], margin: float = constants.MARGIN) -> None:
         for candidate in candidates:
@@ -96,36 +81,26 @@ class Choice:
         if plan.shrinkage == "always" or (candidate is self._structured if plan.fewest_indices else is_shown):
             return True
         is_unsearched = not (candidate.price or self.folds.dependent)
-        if self._beats(
-            candidate, self._constant, constants.SHRUNK_MARGIN if is_unsearched else constants.SIGNAL_MARGIN
-        ):
+        margin = constants.SHRUNK_MARGIN if is_unsearched else constants.SIGNAL_MARGIN
+        if self._beats(candidate, self._constant, margin):
             return True
         if is_unsearched and has_trends(self.fits.constant):
             self._faint = candidate
         return candidate is self._faint
 
     def _beats(self, richer: Candidate, simpler: Candidate, margin: float) -> bool:
-        """The folds are skipped if the verdict is the same whatever either search has gained from noise.
-
-        A search that gains `price` from noise seems to lead by half its root in standard errors.
-        """
-        folds, lead = self.folds, self._quick_lead(richer, simpler)
-        if not folds.dependent:
-            if self._is_tall and richer.is_small and simpler.is_small and simpler not in (self._constant, self._faint):
-                return lead > (constants.SIGNAL_MARGIN if simpler is self._structured else margin)
-            if richer.is_small and lead > margin + np.sqrt(richer.price) / 2:
-                return True
-        excess = richer.price - simpler.price
-        flattery = np.sqrt(abs(excess)) * (constants.LEAST_FLATTERY * isinstance(richer.fit, Plain) if excess > 0 else -0.5)
-        if simpler.is_small and lead < margin + flattery and (excess > 0 or not folds.dependent):
-            return False
+        is_of_signal = simpler in (self._constant, self._faint)
+        if (
+            is_tall(self.fits.task)
+            and richer.is_small
+            and simpler.is_small
+            and not (is_of_signal or self.folds.dependent)
+        ):
+            return richer.lead_over(simpler) > (constants.SIGNAL_MARGIN if simpler is self._structured else margin)
+        if (verdict := early_verdict(richer, simpler, margin)) is not None:
+            return verdict
         self.announce("comparing on held-out rows")
-        before, after = (folds.losses(own.fit.task, own.by_folds()) for own in (simpler, richer))
-        return folds.lead(before - after, self.fits.task) > margin
-
-    def _quick_lead(self, one: Candidate, other: Candidate) -> float:
-        own, others = (candidate.fit.task.likelihood.losses(candidate.fit.left_out) for candidate in (one, other))
-        return self.folds.lead(others - own, self.fits.task)
+        return richer.lead_in_folds(simpler) > margin
 
     def _shrunk(self) -> Iterator[Candidate]:
         self.announce("fitting all columns")
@@ -163,39 +138,37 @@ class Choice:
             yield self._plain(lambda fits: fits.indices_and_terms, self._structured.price + cost, kind=Sparse)
 
     def _challenge_with_average(self) -> None:
-        """Of the model that stands, terms on every column, and a link of many indices."""
-        if (standing := self._best) is None or self.fits.task.n_varying < 2:
+        """Of the best model so far, terms on every column, and a link of many indices."""
+        if (best := self._best) is None or self.fits.task.n_varying < 2:
             return
-        fits, folds = self.fits, self.folds
         self.announce("fitting a link of many indices")
-        pick = cache(lambda own: own.average(standing.pick(own), self._has_terms))
-        whole, selected = pick(fits), standing.selected
-        selected = np.union1d(selected, fits.additive.selected) if self._has_terms else selected
-        price = standing.price + self._structured.price + 2 * len(whole.kernel.axes.values.T)
         # Whoever adjusts for confounders means to read the index, so only the folds can take it away.
-        is_study = bool(fits.task.terms.pieces)
-        is_small = standing.is_small and fits.offer.is_whole and is_cheap(fits.task, fits.structured.structure) and not is_study
-        candidate = self._of(pick, selected, is_small, price)
+        is_study = bool(self.fits.task.terms.pieces)
+        average = self._average_with(best, best.is_small and not is_study)
         # A short list may well be the whole truth, and so may any model among columns that are unrelated to it.
-        may_be_true = is_study or standing is self._structured or stands_apart(whole.task, standing.fit.left_out)
+        may_be_true = is_study or best is self._structured or stands_apart(best.fit.task, best.fit.left_out)
         margin = constants.SIGNAL_MARGIN if may_be_true else constants.MARGIN
-        if standing.is_small:
-            likelihood = whole.task.likelihood
-            gain = likelihood.weights @ (likelihood.losses(standing.fit.left_out) - likelihood.losses(whole.left_out))
-            is_slight = gain < constants.LEAST_GAIN * likelihood.dispersion(likelihood.deviance(whole.left_out))
-            if (may_be_true and is_slight) or self._quick_lead(candidate, standing) <= margin * (
-                may_be_true or is_small
-            ):
-                return
-        if folds.dependent or not candidate.is_small:
-            # Leaving out single rows flatters some members more than others, so the folds set the shares too.
-            averages = zip(in_folds := candidate.in_folds(), folds.tests, strict=True)
-            held = zip(*([own.predicted(test) for own in one.members] for one, test in averages), strict=True)
-            shares = best_shares(folds.held_out(whole.task).likelihood, [np.vstack(own) for own in held])
-            in_folds = [replace(own, given_shares=shares) for own in in_folds]
-            candidate = self._with(replace(whole, given_shares=shares), lambda: in_folds, pick, selected, False, price)
-        if (standing is not self._faint or self._shows_signal(candidate)) and self._beats(candidate, standing, margin):
-            self._best = candidate
+        if (
+            best.is_small
+            and may_be_true
+            and not is_worth_averaging(best.fit.task, best.fit.left_out, average.fit.left_out)
+        ):
+            return
+        if best.is_small and average.lead_over(best) <= margin * average.is_small:
+            return
+        if self.folds.dependent or not average.is_small:
+            average = _with_shares_from_folds(average)
+        if (best is not self._faint or self._shows_signal(average)) and self._beats(average, best, margin):
+            self._best = average
+
+    def _average_with(self, best: Candidate, may_be_small: bool) -> Candidate:
+        fits = self.fits
+        pick = cache(lambda own: own.average(best.pick(own), self._has_terms))
+        selected = np.union1d(best.selected, fits.additive.selected) if self._has_terms else best.selected
+        is_small = may_be_small and fits.offer.is_whole and is_cheap(fits.task, fits.structured.structure)
+        return self._of(
+            pick, selected, is_small, best.price + self._structured.price + 2 * len(pick(fits).kernel.axes.values.T)
+        )
 
     def _plain(
         self, pick: Callable[[Fits], Fit], price: float, selected: Array | None = None, kind: type[Sparse] | None = None
@@ -207,25 +180,16 @@ class Choice:
 
     def _of(self, pick: Callable[[Fits], Predictor], selected: Array, is_small: bool, price: float) -> Candidate:
         pick = cache(pick)
+        fit = pick(self.fits)
 
         def in_folds() -> list[Predictor]:
+            """The search is repeated, unless it would surely end as it did on all the rows."""
             self._has_folds = True
-            if self._is_tall or (self._is_sure and pick(self.fits) is self._structured.fit):
-                return [pick(self.fits).on_shares(shares) for shares in self.folds.training.T]
+            if is_tall(self.fits.task) or (self._is_sure and fit is self._structured.fit):
+                return [fit.on_shares(shares) for shares in self.folds.training.T]
             return [pick(own) for own in self._in_folds]
 
-        return self._with(pick(self.fits), cache(in_folds), pick, selected, is_small, price)
-
-    def _with(self, fit, in_folds, pick, selected, is_small, price) -> Candidate:
-        def by_folds() -> Array:
-            return np.vstack([own.predicted(test) for own, test in zip(in_folds(), self.folds.tests, strict=True)])
-
-        return Candidate(fit, pick, selected, in_folds, cache(by_folds), is_small, price)
-
-    @cached_property
-    def _is_sure(self) -> bool:
-        found = self.fits.structured
-        return bool(found.k) and abs(self._leftover) <= constants.LEFTOVER_LIMIT and is_sure(found)
+        return Candidate(fit, pick, cache(in_folds), self.folds, selected, is_small, price)
 
     @staticmethod
     def _short_list(fit: Fit) -> Array:
@@ -246,10 +210,19 @@ class Choice:
         candidate = self._plain(lambda fits: fits.even or fits.constant, self.fits.task.n_varying)
         return replace(candidate, selected=self._short_list(self.fits.structured), is_small=True)
 
+    @property
+    def _is_short(self) -> bool:
+        found = self.fits.structured
+        return bool(found.k) and is_cheap(found.task, found.structure)
+
+    @property
+    def _may_be_whole(self) -> bool:
+        """Whether the other columns show no more than noise, nor so little that the chosen ones stand in for them."""
+        return self._is_short and not self.fits.even and abs(self._leftover) <= constants.LEFTOVER_LIMIT
+
     @cached_property
-    def _is_tall(self) -> bool:
-        task = self.fits.task
-        return task.likelihood.n_informative >= constants.TALL_ROWS * task.n_varying
+    def _is_sure(self) -> bool:
+        return self._may_be_whole and is_sure(self.fits.structured)
 
     @cached_property
     def _leftover(self) -> float:
@@ -274,3 +247,12 @@ class Choice:
     @cached_property
     def _in_folds(self) -> list[Fits]:
         return [self.fits.on_shares(shares) for shares in self.folds.training.T]
+
+
+def _with_shares_from_folds(candidate: Candidate) -> Candidate:
+    """Leaving out single rows flatters some members of an average more than others."""
+    folds, (whole, *in_folds) = candidate.folds, cast("list[Average]", [candidate.fit, *candidate.in_folds()])
+    held = ([own.predicted(test) for own in one.members] for one, test in zip(in_folds, folds.tests, strict=True))
+    shares = best_shares(folds.held_out(whole.task).likelihood, [np.vstack(own) for own in zip(*held, strict=True)])
+    whole, *in_folds = (replace(own, given_shares=shares) for own in (whole, *in_folds))
+    return replace(candidate, fit=whole, in_folds=lambda: list(in_folds), is_small=False)

@@ -104,7 +104,8 @@ MOST_OUTLIERS = 0.2  # a larger share of the rows is a part of y's distribution
 # Terms
 
 KNOTS_PER_ROOT = 2.0  # times the cube root of the rows, which is how fast a rough curve can be resolved
-TERM_ROOM = 1.2
+FUNCTIONS_PER_ROW = 1.2  # of all terms together; more cost time and gain nothing on real tables
+FEWEST_FUNCTIONS = 200  # that there is always room for
 SCREENING_ROUNDS = 3
 MOST_KNOTS = 20  # more add time, and no accuracy on real tables
 
@@ -112,7 +113,7 @@ MOST_KNOTS = 20  # more add time, and no accuracy on real tables
 
 FOLDS = 5  # each trains on enough rows to resemble the whole fit, at five times the cost
 SIGNAL_MARGIN = 1.1  # standard errors by which the constant must be beaten; noise does so about one time in twenty
-LEAST_FLATTERY = 0.125
+LEAST_OPTIMISM = 0.125  # times the root of its price; on real tables a search overstates its lead by more than this
 SHRUNK_MARGIN = 0.7  # likewise for a shrunk fit, whose left-out rows no search has seen
 MARGIN = 0.5  # likewise for any other candidate, where a wrong choice costs only a little accuracy
 ROWS_FOR_ONE_STEP = 5  # per parameter; with fewer, a fit moves too far without a row for one Newton step to follow

@@ -32,8 +32,7 @@ class Dense(Ridged):
 
 
 def has_room_for_dense(task: Task, k: int) -> bool:
-    is_small = task.n_varying * task.design.n_rows <= constants.MOST_ENTRIES
-    return is_small and task.n_varying * k <= constants.MOST_DENSE_PARAMETERS
+    return task.design.fits_in_memory() and task.n_varying * k <= constants.MOST_DENSE_PARAMETERS
 
 
 def dense_fit(task: Task, directions: Array) -> Fit:

@@ -12,7 +12,7 @@ from steinindex._typing import Array
 def has_room_for_even(task: Task) -> bool:
     """With few columns the second moment shows the direction, and with under two rows a column nothing can."""
     d, n = task.n_varying, task.design.n_rows
-    is_small = n * d <= constants.MOST_ENTRIES // 4 and n * d**2 <= constants.MOST_OPERATIONS / 10
+    is_small = task.design.fits_in_memory(4) and n * d**2 <= constants.MOST_OPERATIONS / 10
     return is_small and constants.FEW_COLUMNS < d <= task.likelihood.n / 2 and len(task.likelihood.constant()) == 1
 
 

@@ -16,7 +16,7 @@ def has_trends(null: Fit, level: float = LEVEL) -> bool:
     """
     task, n, d = null.task, null.task.design.n_rows, null.task.n_varying
     residuals = task.likelihood.weighted_residuals(null.smooth.eta)
-    if n * (size := d * residuals.shape[1]) * min(n, size) > MOST_OPERATIONS:
+    if n * (size := d * residuals.shape[1]) * min(n, size) > MOST_OPERATIONS or not task.design.fits_in_memory():
         return False
     values = task.design.columns(np.flatnonzero(task.design.statistics.varies))
     scores = (residuals[:, :, None] * values[:, None, :]).reshape(n, -1)

@@ -100,7 +100,7 @@ def is_clear(larger: Fit, smaller: Fit) -> bool:
 
 
 def _is_new(larger: Fit, smaller: Fit) -> bool:
-    """An index that nearly repeats another only adds detail to the link, unless their slight difference explains much."""
+    """An index that nearly repeats another only adds detail to the link, unless it explains much."""
     explained = (smaller.smooth.deviance - larger.smooth.deviance) / larger.task.likelihood.null_deviance
     return are_distinct(larger) or explained > constants.MORE_THAN_DETAIL
 

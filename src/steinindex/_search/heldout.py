@@ -86,9 +86,7 @@ class Folds:
     def design_effect(self, task: Task, eta: Array) -> float:
         """How many times more a typical column's score varies than it would if the rows were independent."""
         mixtures = task.design.dot(np.random.default_rng(0).standard_normal((task.design.n_columns, 8)))
-        scores = (task.likelihood.weighted_residuals(eta)[:, :, None] * mixtures[:, None]).reshape(
-            len(mixtures), -1
-        )
+        scores = (task.likelihood.weighted_residuals(eta)[:, :, None] * mixtures[:, None]).reshape(len(mixtures), -1)
         return max(_variance(scores, task, self.clusters) / (_variance(scores, task, None) + 1e-300), 1.0)
 
 

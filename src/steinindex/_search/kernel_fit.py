@@ -100,7 +100,9 @@ def kernel_fit(task: Task, structure: Structure, importances: Array) -> KernelFi
 def centres_for(task: Task) -> int:
     n_outputs = len(task.likelihood.constant())
     count = min(constants.CENTRES, max(constants.MOST_KERNEL_PARAMETERS // n_outputs, constants.LARGEST_START))
-    return int(count * np.clip((task.likelihood.n / constants.ROWS_FOR_CENTRES) ** 0.5 / n_outputs, 1, constants.MORE_CENTRES))
+    return int(
+        count * np.clip((task.likelihood.n / constants.ROWS_FOR_CENTRES) ** 0.5 / n_outputs, 1, constants.MORE_CENTRES)
+    )
 
 
 def _knots(axis: Array, weights: Array) -> Array:
@@ -134,8 +136,10 @@ def _fitted(
     is_like = before is not None and np.array_equal(before.rows, rows)
     eta = None if before is None else before.fit.smooth.eta if is_like else before.predicted(rows)
     # The kernel's scale is the same in every round, and so, about, is its best penalty.
-    penalties = before and before.fit.smooth.penalties
-    smooth = fit_smooth(basis, warped / spread, own.likelihood, terms=own.terms, eta=eta, penalties=penalties, is_new=True)
+    penalties = None if before is None else before.fit.smooth.penalties
+    smooth = fit_smooth(
+        basis, warped / spread, own.likelihood, terms=own.terms, eta=eta, penalties=penalties, is_new=True
+    )
     level, coefficients = basis.of_centres(smooth.coefficients[: basis.size])
     none = np.zeros((*knots.shape, len(level)))
     kernel = Kernel(np.eye(len(knots)), knots, warps / spread, basis.centres, coefficients, none)
@@ -151,7 +155,9 @@ def _centres(points: Array, weights: Array, count: int) -> Array:
     seeds, every = points[own], np.arange(len(points))
     # Half the squared distances, negated. The slight slopes settle ties, whatever the rounding error.
     lengths = (points**2).sum(axis=1) / 2 + 1e-8 * every / len(points)
-    closeness = np.column_stack([points, -lengths, np.ones(len(points))]) @ np.vstack([seeds.T, np.ones(len(own)), -lengths[own]])
+    closeness = np.column_stack([points, -lengths, np.ones(len(points))]) @ np.vstack(
+        [seeds.T, np.ones(len(own)), -lengths[own]]
+    )
     nearest = closeness.argmax(axis=1)
     nearest[own], closeness[own, np.arange(len(own))] = np.arange(len(own)), -np.inf
     neighbours = closeness.argmax(axis=0)

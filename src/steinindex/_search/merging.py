@@ -54,7 +54,7 @@ def as_one_model(models: Sequence[Model], kernel: KernelFit, shares: Array, task
         directions /= (lengths := np.linalg.norm(directions, axis=0) * np.sign(largest))
         link = link.of_other_indices(np.linalg.inv(rotation / lengths))
         np.add.at(squares, columns.owners[contrasts], ((spanning @ gradients) * spanning).sum(axis=1).clip(0))
-    link = replace(link, ceiling=float(eta[weights > 0].max()) if link.inverse_link == "exp" else np.inf)
+    link = link.reaching(eta[weights > 0])
     support = np.isin(np.arange(columns.count), [*terms, *columns.owners[contrasts][directions.any(axis=1)]])
     importances = np.sqrt(squares) / max(np.sqrt(squares).sum(), 1e-300)
     return Model(structure, directions, first.mean, link, dict(sorted(terms.items())), support, importances, eta)

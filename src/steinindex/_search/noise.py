@@ -134,7 +134,9 @@ def _kept_shares(fit: Fit, response: Response) -> Array:
 def _expected_amounts(fit: Fit, response: Response) -> Array:
     """For each row, the larger of the fit's mean without that row and of an exponential trend's, which sees further."""
     straight = under(response.quasi[0], replace(fit, task=replace(fit.task, link="linear")), 0)
-    return np.abs([_means(fit, left_out(fit, fit.k < 2)), _means(straight, straight.smooth.eta)]).max(axis=0) * _exposure(response)
+    return np.abs([_means(fit, left_out(fit, fit.k < 2)), _means(straight, straight.smooth.eta)]).max(
+        axis=0
+    ) * _exposure(response)
 
 
 def with_best_inverse_link(fit_under: Callable[[Likelihood], Fit], own: Likelihood, response: Response | None) -> Fit:

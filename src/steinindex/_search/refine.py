@@ -42,10 +42,14 @@ class Derivatives(NamedTuple):
 def linearise(fit: Fit, features: list[Array], mixing: float) -> Linearised:
     smooth, residuals, slopes = fit.smooth, fit.residuals, fit.sensitivity.slopes
     if smooth.profile is None:
-        return profiled(fit, features, derivatives_of(smooth.values, features, residuals, smooth.curvature, slopes), mixing)
+        return profiled(
+            fit, features, derivatives_of(smooth.values, features, residuals, smooth.curvature, slopes), mixing
+        )
     jacobian = _jacobian(fit, features, slice(None))[0]
     bent = smooth.profile.curvature_times(jacobian)
-    return profiled(fit, features, Derivatives(smooth.values.T @ bent, jacobian.T @ bent, residuals[:, 0] @ jacobian), mixing)
+    return profiled(
+        fit, features, Derivatives(smooth.values.T @ bent, jacobian.T @ bent, residuals[:, 0] @ jacobian), mixing
+    )
 
 
 def profiled(fit: Fit, features: list[Array], derivatives: Derivatives, mixing: float) -> Linearised:
@@ -67,7 +71,9 @@ def profiled(fit: Fit, features: list[Array], derivatives: Derivatives, mixing: 
     return Linearised(information, gradient, absorbed)
 
 
-def derivatives_of(values: Array, features: list[Array], residuals: Array, curvature: Array, slopes: Array) -> Derivatives:
+def derivatives_of(
+    values: Array, features: list[Array], residuals: Array, curvature: Array, slopes: Array
+) -> Derivatives:
     """From the link's functions, the likelihood's weighted derivatives and the link's slopes at some rows."""
     (n, n_outputs), spans = residuals.shape, block_spans(features)
     coupling, information = np.zeros((n_outputs, values.shape[1], spans[-1].stop)), np.zeros((spans[-1].stop,) * 2)
@@ -77,7 +83,9 @@ def derivatives_of(values: Array, features: list[Array], residuals: Array, curva
             roots = np.sqrt(curvature[rows, 0])
             rooted = _scaled(blocks, roots * slopes[rows, 0])
             information += rooted.T @ rooted
-            coupling[0] += (functions * roots.T) @ rooted if len(functions) < rooted.shape[1] else functions @ (roots * rooted)
+            coupling[0] += (
+                (functions * roots.T) @ rooted if len(functions) < rooted.shape[1] else functions @ (roots * rooted)
+            )
             continue
         with_outputs = curvature[rows] @ slopes[rows]
         among_indices = slopes[rows].mT @ with_outputs
@@ -126,7 +134,9 @@ def _own_pulls(fit: Fit, model: Linearised | None) -> Array:
     if model:
         covariance, following = np.linalg.inv(model.information), smooth.root.T @ model.absorbed
         for rows in row_blocks(n):
-            moves = _jacobian(fit, features, rows) - smooth.values[rows] @ following.reshape(n_outputs, -1, len(covariance))
+            moves = _jacobian(fit, features, rows) - smooth.values[rows] @ following.reshape(
+                n_outputs, -1, len(covariance)
+            )
             variances[rows] += _row_products(moves @ covariance, moves)
     residuals = fit.residuals
     variances /= fit.task.draws[:, None, None]

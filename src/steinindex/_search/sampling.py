@@ -12,6 +12,11 @@ def fingerprints(rows: Array | Design, seed: int = 0) -> Array:
     return rows.dot(np.random.default_rng(seed).standard_normal((count, 1)))[:, 0]
 
 
+def evenly(rows: Array, count: int) -> Array:
+    """Up to `count` of them at even steps, the first and the last included, in increasing order."""
+    return np.unique(rows[np.linspace(0, len(rows) - 1, min(count, len(rows))).round().astype(int)])
+
+
 def representatives(points: Array, weights: Array, count: int) -> tuple[Array, Array]:
     """Up to `count` rows, drawn in proportion to their weights, and how often each was."""
     order = np.argsort(fingerprints(points), kind="stable")

@@ -12,7 +12,7 @@ from steinindex._likelihoods import Likelihood, Response
 from steinindex._links import Link
 from steinindex._search import constants
 from steinindex._search.additive import Offer
-from steinindex._search.averaging import Average, Predictor
+from steinindex._search.averaging import Predictor
 from steinindex._search.candidates import Fits
 from steinindex._search.choice import Choice
 from steinindex._search.dense import even_fit
@@ -24,15 +24,6 @@ from steinindex._search.noise import outlying_rows, under, with_best_likelihood
 from steinindex._search.readings import with_best_readings
 from steinindex._search.sparse import Sparse
 from steinindex._search.structured import Plan, carried_over, first_index, grown
-from steinindex._search.tall import (
-    far_rows,
-    first_share,
-    for_all_rows,
-    next_share,
-    on_all_rows,
-    ordered_rows,
-    sample_of,
-)
 from steinindex._search.task import Fit, Task
 from steinindex._typing import Array
 
@@ -54,55 +45,6 @@ def search(
     task: Task, response: Response | None, outliers: Outliers, plan: Plan, folds: Folds, announce: Callable[[str], None]
 ) -> Result:
     """Without a `response` the task's likelihood is settled, as for classes. `announce` is told of each stage."""
-    share: float | None = first_share(task)
-    if share == 1:
-        return search_all(task, response, outliers, plan, folds, announce)
-    ordered = ordered_rows(task, response)
-    far = far_rows(response, ordered)
-    while share is not None and share < 1:
-        rows = np.union1d(sample_of(ordered, share), sample_of(far, constants.FAR_ROWS / max(len(far), constants.FAR_ROWS)))
-        part, own = task.sampled(rows), response and response.on_rows(rows)
-        part = replace(part, likelihood=own.pilot()) if own else part
-        found = search_all(part, own, outliers, plan, folds.sampled(rows), announce)
-        announce("finishing on all rows")
-        result, whole = _finished(found, rows, ordered, far, task, response, plan, folds)
-        # An average has terms and interactions for every column already.
-        share = None if isinstance(result.predictor, Average) else next_share(share, whole, result.model.eta)
-    return result if share is None else search_all(task, response, outliers, plan, folds, announce)
-
-
-def _finished(
-    found: Result, rows: Array, ordered: Array, far: Array, task: Task, response: Response | None, plan: Plan, folds: Folds
-) -> tuple[Result, Task]:
-    """From the result for a sample of `rows`, that for all of them; and their task."""
-    aside, sample = np.zeros(task.design.n_rows, bool), found.predictor.task
-    aside[far] = 2 * found.set_aside.sum() > np.isin(rows, far).sum()
-    aside[rows] &= found.set_aside
-    kept = response and response.reweighted(response.weights * ~aside)
-    likelihood = for_all_rows(sample.likelihood, kept) if kept else task.likelihood
-    whole = replace(task, design=task.design.standardised_as(sample.design).reweighted(likelihood.weights), likelihood=likelihood)
-    if folds.dependent:
-        # A row's worth falls with the number of others in its cluster, and the sample had only a share of those.
-        effect = task.likelihood.weights[rows].sum() / sample.likelihood.n
-        whole = whole.reweighted(likelihood.weights / (1 + max(effect - 1, 0) * len(ordered) / len(rows)))
-    predictor, eta = on_all_rows(found.predictor, whole, ordered[~aside[ordered]], not plan.size)
-    model = replace(predictor.model(), eta=eta)
-    ceiling = float(eta[likelihood.weights > 0].max()) if likelihood.inverse_link == "exp" else np.inf
-    link = finished_link(replace(model, link=replace(model.link, ceiling=ceiling)), kept, task.link)
-    selected = np.flatnonzero(model.support) if model.structure == "sparse" else found.selected
-
-    def held_out() -> tuple[Array, Array, Array]:
-        places, weights, unseen = found.held_out()
-        return rows[places], weights, unseen if folds.dependent else eta[rows[places]]
-
-    parts = {"model": replace(model, link=link), "selected": selected, "set_aside": aside, "predictor": predictor}
-    return replace(found, held_out=held_out, **parts), whole
-
-
-def search_all(
-    task: Task, response: Response | None, outliers: Outliers, plan: Plan, folds: Folds, announce: Callable[[str], None]
-) -> Result:
-    """As `search`, with every row in every step."""
     announce("searching for directions")
     share = _worth_of_a_row(SPARSE.null_fit(task), folds, task) if folds.dependent else 1.0
     fits, kept, aside = _settled(task, response, outliers, plan, share)
@@ -140,7 +82,10 @@ def _balanced(link: Link, model: Model, response: Response) -> Link:
 
 def _worth_of_a_row(fit: Fit, folds: Folds, task: Task) -> float:
     """Dependent rows hold less evidence than their number suggests."""
-    return min(max(1 / folds.design_effect(fit.task, fit.smooth.eta), constants.LEAST_ROWS_OF_EVIDENCE / task.likelihood.n), 1.0)
+    return min(
+        max(1 / folds.design_effect(fit.task, fit.smooth.eta), constants.LEAST_ROWS_OF_EVIDENCE / task.likelihood.n),
+        1.0,
+    )
 
 
 def _settled(

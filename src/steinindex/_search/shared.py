@@ -19,7 +19,7 @@ from steinindex._search.noise import outlying_rows, under, with_best_likelihood
 from steinindex._search.plain import Plain
 from steinindex._search.probes import residuals
 from steinindex._search.refine import link_left_out, refine
-from steinindex._search.search import Result, finished_link, search_all
+from steinindex._search.search import Result, finished_link, search
 from steinindex._search.shrinkage import Shrunk
 from steinindex._search.sparse import Sparse, as_sparse
 from steinindex._search.structured import Plan, with_simplest_link
@@ -73,13 +73,13 @@ class Shared:
     ) -> Self:
         """The task has the pilot. If that leaves unequal noise, the search is repeated with weights that suit it."""
         plan = replace(plan, additive=False)
-        result = search_all(task, None, outliers, plan, folds, announce)
+        result = search(task, None, outliers, plan, folds, announce)
         rows, weights, eta = result.held_out()
         left = task.likelihood.on_rows(rows).residuals(eta)
         variances = np.linalg.eigvalsh(weighted_covariance(left, weights))
         if variances[-1] > UNEQUAL * variances[0]:
             task = replace(task, likelihood=combinations.likelihood(eta, rows))
-            result = search_all(task, None, outliers, plan, folds, announce)
+            result = search(task, None, outliers, plan, folds, announce)
         return cls(result, folds)
 
     @property

@@ -229,7 +229,7 @@ def _with_small_weights(fit: Fit) -> Fit:
     """
     task, structure = fit.task, as_sparse(fit)
     most = min(task.likelihood.n_informative / constants.ROWS_FOR_ONE_STEP, constants.MOST_DENSE_PARAMETERS)
-    if fit.k > 1 or task.n_varying > most or task.n_varying * task.design.n_rows > constants.MOST_ENTRIES:
+    if fit.k > 1 or task.n_varying > most or not task.design.fits_in_memory():
         return fit
     columns = np.union1d(structure.columns, np.flatnonzero(task.design.statistics.varies))
     start = Mixture(columns, task.design.columns(columns), structure.over(columns)[0], np.ones((len(columns), 1), bool))

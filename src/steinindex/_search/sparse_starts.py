@@ -6,7 +6,6 @@ import numpy as np
 from scipy import linalg, stats
 
 from steinindex._linalg import inverse_cholesky, positive_part, regularised, weighted_covariance, weighted_mean
-from steinindex._moments.first_order import score_moments
 from steinindex._search import constants, probes
 from steinindex._search.constants import Effort
 from steinindex._search.low_rank import rank_price
@@ -29,7 +28,6 @@ def sparse_starts(fit: Fit, effort: Effort, only_promising: bool) -> list[Sparse
     task, structure = fit.task, as_sparse(fit)
     residuals = probes.residuals(fit)
     starts = first_order(fit, residuals, effort) if fit.k or not effort.beam else []
-    starts += with_given_score(task, residuals) if task.density is not None else []
     starts += second_order(fit, residuals, effort) if effort.beam else []
 
     is_new, by_chance = ~structure.support(task.design.n_columns), chance_gain(task.n_varying)
@@ -97,10 +95,13 @@ def first_order(fit: Fit, residuals: Array, effort: Effort) -> list[Start]:
 
 
 def discriminant_start(task: Task, most: int) -> Sparse:
-    """Up to `most` canonical variates of the outputs, on the columns that a forward selection finds worth their price."""
+    """Up to `most` canonical variates of the outputs, on the columns that a forward selection picks."""
     (responses, weights), n = task.likelihood.linear_problem(), task.likelihood.n
     sizes, axes = positive_part(weighted_covariance(responses, weights))
-    responses, weights = (responses - weighted_mean(responses, weights)) @ (axes / np.sqrt(sizes)), weights / weights.sum()
+    responses, weights = (
+        (responses - weighted_mean(responses, weights)) @ (axes / np.sqrt(sizes)),
+        weights / weights.sum(),
+    )
     statistics = (task.design.transpose_dot(responses)[0] ** 2).sum(axis=1)
     pool = np.union1d(largest(statistics, min(most_columns(task), constants.DISCRIMINANT_COLUMNS)), task.forced)
     values, chosen = task.design.columns(pool), np.isin(pool, task.forced)
@@ -124,18 +125,6 @@ def discriminant_start(task: Task, most: int) -> Sparse:
     leading = np.sort(linalg.qr(coefficients.T, mode="r", pivoting=True)[1][:k]) if k else own[:0]
     coefficients = (coefficients @ np.linalg.inv(coefficients[leading])).round(9)
     return Sparse(pool[own], values[:, own], coefficients, coefficients != 0)
-
-
-def with_given_score(task: Task, residuals: Array) -> list[Start]:
-    """The paper's estimator, thresholded hard. It can see what skewed or dependent columns hide from a regression."""
-    statistics = task.design.statistics
-    means, errors = (own[:, 0] for own in score_moments(task.design, task.density, residuals[:, :1]))
-    evidence = statistics.varies * (means / (errors + 1e-300)) ** 2
-    columns = largest(
-        evidence,
-        int(np.clip((evidence > constants.START_DISCOUNT * task.column_price).sum(), 1, constants.LARGEST_START)),
-    )
-    return [Start(columns, (means * statistics.scale)[columns], evidence[columns].sum())] if len(columns) else []
 
 
 def second_order(fit: Fit, residuals: Array, effort: Effort) -> list[Start]:

@@ -109,7 +109,7 @@ class Regression:
         n, d, response = len(self.roots), len(self._columns), self._unexplained(self.response)
         basis, density, axes = self._fixed_basis[0], None, None
         is_affordable = n * d * min(n, d) <= constants.MOST_OPERATIONS and min(n, d) <= constants.MOST_RANK
-        if is_affordable and n <= d and n * d <= constants.MOST_ENTRIES:
+        if is_affordable and n <= d and self._design.fits_in_memory():
             rest = self._unexplained(self.roots[:, None] * self._design.columns(self._columns))
             used = np.flatnonzero(np.r_[self.roots, np.ones(len(rest) - n)])
             vectors = positive_part((rest := rest[used]) @ rest.T)[1]
@@ -121,7 +121,7 @@ class Regression:
             if is_affordable and d < n:
                 overlaps = self._transposed_times(basis)
                 values, vectors = positive_part(self._gram() - overlaps @ overlaps.T)
-                axes = self._times(vectors / np.sqrt(values)) if n * d <= constants.MOST_ENTRIES // 4 else None
+                axes = self._times(vectors / np.sqrt(values)) if self._design.fits_in_memory(4) else None
             else:
                 values, vectors, density = self._krylov(pulls)
             design, rotated = (vectors * np.sqrt(values)).T, vectors.T @ pulls / np.sqrt(values)[:, None]

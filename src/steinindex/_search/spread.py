@@ -38,7 +38,12 @@ def fitted_spread(result: Result, response: Response, task: Task, design: Design
     rows, eta, weights = rows[weights > 0], eta[weights > 0], weights[weights > 0]
     y, mean = response.y[rows], link.mean(eta) * (1.0 if response.exposure is None else response.exposure[rows])
     if 2 * len(held := np.unique(rows)) < design.n_rows:
-        rows, design, task, folds = np.searchsorted(held, rows), design.sampled(held), task.on_rows(held), folds.sampled(held)
+        rows, design, task, folds = (
+            np.searchsorted(held, rows),
+            design.sampled(held),
+            task.on_rows(held),
+            folds.sampled(held),
+        )
     is_whole = not (y % 1).any()
     is_coarse = is_whole and bool(weighted_mean(np.abs(y - mean), weights) < COARSE)
     variance = _variance(result.likelihood, float(weighted_mean(y, weights)), is_coarse)

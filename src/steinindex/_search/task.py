@@ -14,7 +14,6 @@ from steinindex._linalg import regularised, weighted_covariance
 from steinindex._links import NO_TERMS, Link, Smooth, TermBasis
 from steinindex._search import constants
 from steinindex._typing import Array
-from steinindex.densities import Density
 
 
 def chance_gain(count: int) -> float:
@@ -33,7 +32,6 @@ class Task:
     forced: Array  # columns of the design that stay in the indices, unpenalised
     terms: TermBasis = NO_TERMS  # fitted beside the link
     counts: Array | None = None  # how many times each row was drawn, if not once
-    density: Density | None = None  # its score gives a further start
     positive: bool = False  # whether the entries of each direction must share one sign
 
     def reweighted(self, weights: Array) -> Self:

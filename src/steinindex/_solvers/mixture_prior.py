@@ -5,6 +5,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
+from scipy import linalg
 
 from steinindex._linalg import inverse_cholesky
 from steinindex._typing import Array
@@ -158,7 +159,7 @@ def _given_sites(
     root = inverse_cholesky(design[:, own].T @ weighted + np.diag(1 / excess + 1e-12 * (weights @ squares[:, own])))
     # By Woodbury's identity, the response has the precision diag(weights) − low @ lowᵀ.
     low, errors = weighted @ root.T, problem.response - design @ means
-    narrow = np.linalg.qr(low.T, mode="r").T if len(own) > len(low) else low  # the same low @ lowᵀ
+    narrow = linalg.qr(low.T, mode="r")[0][: len(low)].T if len(own) > len(low) else low  # the same low @ lowᵀ
     pulls, loadings = design.T @ (weights[:, None] * errors - low @ (low.T @ errors)), narrow.T @ design
     information = weights @ squares - np.einsum("ij,ij->j", loadings, loadings)
     mean = means + variances[:, None] * pulls
