@@ -10,6 +10,8 @@ from sklearn.exceptions import ConvergenceWarning
 
 from steinindex import solve_fantope
 from steinindex._solvers.fantope import DenseMatrix, TiledMatrix, maximise
+from steinindex._solvers.fantope.admm import cold_start, solve_block
+from steinindex._solvers.fantope.certificate import Adjusted, Thresholded
 from steinindex._solvers.fantope.lanczos import leading_eigenpairs
 from steinindex.datasets import make_spiked, subspace_sine
 
@@ -184,3 +186,33 @@ def test_tiles_keep_the_largest_entries_and_refuse_a_smaller_alpha():
 def test_bad_input_is_named(S, k, alpha, message):
     with pytest.raises(ValueError, match=message):
         solve_fantope(S, k, alpha)
+
+
+@pytest.mark.parametrize("held", [DenseMatrix, tiled])
+def test_every_adjustment_keeps_the_dual_feasible_and_they_lower_the_bound(held):
+    S, alpha = spiked_covariance(600, 600, 1, strength=0)[0], np.sqrt(np.log(600) / 600) * 0.9
+    columns = np.sort(np.argsort(-S.diagonal())[:20])
+    block = S[np.ix_(columns, columns)]
+    solution = solve_block(block, 1, alpha, cold_start(columns, block, 1, alpha), 1e-6, 500)
+    adjusted = Adjusted(Thresholded.of(held(S), alpha), block, solution.iterate)
+
+    def spectrum():
+        dual = S - adjusted.multiply(np.eye(600))
+        np.testing.assert_allclose(dual, dual.T, atol=1e-12)
+        np.testing.assert_allclose(dual.diagonal(), 0, atol=1e-12)
+        assert np.abs(dual).max() <= alpha + 1e-12
+        return linalg.eigh(S - dual, subset_by_index=(599, 599))
+
+    adjusted.decouple(solution.vectors, 0.0)
+    plain, _ = spectrum()
+    adjusted.relieve_hubs(solution.bound)
+    relieved, vector = spectrum()
+    adjusted.lower(vector, np.array([0.01]))
+    assert solution.value <= spectrum()[0] < relieved < plain
+    adjusted.lower(vector, np.array([1e3]))
+    assert solution.value <= spectrum()[0]
+
+
+def test_noise_is_certified_without_taking_its_columns_in():
+    S = spiked_covariance(2000, 2000, 1, strength=0)[0]
+    assert solve_fantope(S, 1, np.sqrt(np.log(2000) / 2000), max_columns=400).converged

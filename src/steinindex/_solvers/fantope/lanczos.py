@@ -12,13 +12,14 @@ BLOCKS_KEPT = 8  # the basis restarts once it holds this many blocks
 
 
 def leading_eigenpairs(
-    multiply: Callable[[Array], Array], size: int, count: int, width: int, accuracy: float
+    multiply: Callable[[Array], Array], size: int, count: int, width: int, accuracy: float, goal: float = np.inf
 ) -> tuple[Array, Array, Array]:
     """The `width` largest Ritz values, falling; their vectors; and the norms of their residuals.
 
     Block Lanczos with thick restarts, until the first `count` residuals sum to `accuracy`. An eigenvalue lies within
     each residual of its Ritz value. ARPACK would not do: the optimum has tied eigenvalues, and a method that starts
-    from one vector can miss their copies, which would make a certificate false.
+    from one vector can miss their copies, which would make a certificate false. Ritz values only rise, so once
+    their sum is past a `goal` that it was to stay under, they are refined no further than to say roughly by how much.
     """
     if size <= max(2 * BLOCKS_KEPT * width, 100):
         values, vectors = np.linalg.eigh(multiply(np.eye(size)))
@@ -35,7 +36,7 @@ def leading_eigenpairs(
         vectors = basis @ rotation[:, :width]
         fresh = images @ rotation[:, :width] - vectors * values
         residuals = np.linalg.norm(fresh, axis=0)
-        if step >= MIN_STEPS and residuals[:count].sum() <= accuracy:
+        if step >= MIN_STEPS and residuals[:count].sum() <= max(accuracy, (values[:count].sum() - goal) / 4):
             break
         # A residual at rounding level names no new direction, so a random one takes its place.
         spent = residuals <= 1e-13 * np.abs(values).max()

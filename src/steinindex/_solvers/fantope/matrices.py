@@ -12,6 +12,7 @@ from steinindex._solvers.vectors import soft_threshold
 from steinindex._typing import Array
 
 CACHED_SIDE = 256  # a tile of this side and its temporaries stay in a core's cache
+ROWS_OF_A_PATTERN = 64  # few enough that their entries lie in a small share of the columns
 DENSE_SHARE = 0.2  # with more of its entries nonzero, a matrix is smaller and quicker as a dense array
 
 
@@ -30,6 +31,15 @@ class SymmetricMatrix(ABC):
 
     @abstractmethod
     def diagonal(self) -> Array: ...
+
+    def entries(self, pattern: Any) -> Array:
+        """Those of S at the stored places of a CSR array, in their order."""
+        found = []
+        for rows in spans(self.size, ROWS_OF_A_PATTERN):
+            part = pattern[rows].tocoo()
+            (down, i), (across, j) = (np.unique(own, return_inverse=True) for own in (part.row, part.col))
+            found.append(self.block(down + rows.start, across)[i, j])
+        return np.concatenate(found)
 
     def least_alpha(self, alpha: float) -> float:
         """The least penalty, from alpha up, at which `excess` fits in memory."""

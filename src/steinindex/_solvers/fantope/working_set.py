@@ -53,25 +53,28 @@ def _grow(
     iterate: Iterate | None = None
     if warm_start is not None and warm_start._iterate is not None:
         iterate, columns = warm_start._iterate, np.union1d(columns, np.flatnonzero(warm_start.support))
-    n_iter, block_tol = 0, tol / 2
+    n_iter, block_tol, ceiling = 0, tol / 2, -np.inf
     while True:
         S = matrix.block(columns, columns)
         S = (S + S.T) / 2
         start = cold_start(columns, S, k, alpha) if iterate is None else iterate.on(columns, S, alpha)
         budget = min(max_iter - n_iter, max(ROUND_ITERATIONS, n_iter // 2))
         block = solve_block(S, k, alpha, start, block_tol * unit(value), budget)
+        # Once further columns gain nothing, it is the dual that falls short, and that is cheaper to mend than to grow.
+        has_settled, ceiling = block.bound <= ceiling + tol * unit(value), block.bound
         iterate, value, n_iter = block.iterate, block.value, n_iter + block.n_iter
         block_gap = max(block.bound - value, 0) / unit(value)
-        bound, pull = upper_bound(whole, S, block, k, 0.1 * max(tol, block_gap) * unit(value))
+        goal = block.bound + max(tol - block_gap, tol / 2) * unit(value) if has_settled else np.inf
+        bound, pull = upper_bound(whole, S, block, k, 0.1 * max(tol, block_gap) * unit(value), goal)
         gap = max(bound - value, 0) / unit(value)
         if gap <= tol or n_iter >= max_iter:
             break
-        if gap > 1.5 * block_gap:  # the other columns account for much of the gap
+        if gap > 1.5 * block_gap and not (has_settled and bound <= goal):  # the other columns account for much of the gap
             if len(columns) >= max_columns:
                 break
             columns = np.union1d(columns, _wanted(pull, min(max(len(columns), SMALL), max_columns - len(columns))))
         # Precision on the block is wasted while the working set is still wrong.
-        block_tol = max(tol / 2, (gap - block_gap) / 20)
+        block_tol = max(tol / 2, 0 if has_settled else (gap - block_gap) / 20)
 
     vectors = np.zeros((matrix.size, len(block.weights)))
     vectors[iterate.columns] = block.vectors
