@@ -13,7 +13,9 @@ from sklearn.preprocessing import StandardScaler
 
 import steinindex
 from steinindex import IndexClassifier, IndexRegressor, NoSignalWarning, infer, link_band, selection_frequencies
+from steinindex._inference import stability
 from steinindex._inference.estimates import Ratios
+from steinindex._inference.training import Training
 from steinindex.datasets import make_index_model
 
 NUMBERS = ["estimate", "std_error", "lower", "upper", "p_value", "p_adjusted", "p_feature"]
@@ -302,19 +304,26 @@ def test_frequencies_show_columns_that_stand_in_for_each_other():
 
 
 def test_subsamples_keep_groups_whole_and_classes_in_proportion():
-    seen = []
+    X, noise, rng = plain(100, 3)
+    y, groups = X[:, 0] + noise > np.quantile(X[:, 0] + noise, 0.9), np.arange(100) // 5
+    model = IndexClassifier(1).fit(X, y)
+    by_rows, by_groups = (
+        next(stability._subsamples(own.units, stability._strata(own), 0.5, 1, rng))
+        for own in (Training.of(model, X, y), Training.of(model, X, y, groups=groups))
+    )
+    assert np.bincount(y, by_rows).tolist() == [45, 5]
+    assert sorted(np.bincount(groups, by_groups)) == [0] * 10 + [5] * 10
 
-    class Spy(IndexClassifier):
-        def fit(self, X, y, sample_weight=None, groups=None):
-            seen.append(sample_weight)
-            return super().fit(X, y, sample_weight, groups)
 
-    X, noise, _ = plain(100, 3)
-    y, groups = noise > np.quantile(noise, 0.9), np.arange(100) // 5
-    selection_frequencies(Spy(), X, y, n_subsamples=1)
-    selection_frequencies(Spy(), X, y, n_subsamples=1, groups=groups)
-    assert np.bincount(y, seen[0]).tolist() == [45, 5]
-    assert sorted(np.bincount(groups, seen[1])) == [0] * 10 + [5] * 10
+def test_subsamples_find_a_column_without_a_trend_and_no_noise_that_groups_share():
+    rng, groups = np.random.default_rng(0), np.arange(600) // 10
+    X = rng.standard_normal((600, 40))
+    X[:, 2:] = rng.standard_normal((60, 38))[groups]
+    y = 2 * (X[:, 0] - X[:, 1]) ** 2 + rng.standard_normal(60)[groups] + 0.3 * rng.standard_normal(600)
+    model = IndexRegressor(1, structure="sparse").fit(X, y, groups=groups)
+    frequencies = selection_frequencies(model, X, y, groups=groups, n_subsamples=6)["frequency"]
+    assert frequencies[:2].tolist() == [1, 1]
+    assert frequencies[2:].sum() < 1
 
 
 def test_few_rows_get_a_pointwise_band_but_no_simultaneous_one():

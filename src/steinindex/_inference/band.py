@@ -236,7 +236,7 @@ def _left_out_indices(training: Training) -> tuple[Array, str | None]:
     if training.model.structure_ != "dense":
         fit = supported_fit(training)
     elif has_room_for_dense(task, indices.shape[1]):
-        fit = dense_fit(training.fitted(Sparse.of_indices(indices), 0).task, training.directions)
+        fit = dense_fit(training.link_fit.task, training.directions)
     else:
         return indices, FEW_ROWS
     note = obstacle(fit) or (SPARE_INDEX if fit.k < indices.shape[1] else None)
@@ -247,7 +247,7 @@ def _left_out_indices(training: Training) -> tuple[Array, str | None]:
 
 def _held_out(training: Training) -> tuple[Array, Array, Fit] | None:
     """A shrunk index looks too good on its own rows, so its link is judged on left-out indices."""
-    task, k = training.fitted(Sparse.of_indices(training.indices), 0).task, training.model.n_components_
+    task, k = training.link_fit.task, training.model.n_components_
     shrunk, weights = shrunk_fit(SPARSE.null_fit(task), k, k), task.likelihood.weights
     if shrunk is None:
         return None

@@ -48,7 +48,9 @@ class Features:
 
     @classmethod
     def of(cls, training: Training) -> Self:
-        fit = training.fitted(Sparse.of_indices(training.refittable.indices[:, :LEADING]), 0)
+        indices = training.refittable.indices
+        is_whole = indices.shape[1] <= LEADING and not training.is_kernel
+        fit = training.link_fit if is_whole else training.fitted(Sparse.of_indices(indices[:, :LEADING]), 0)
         held = _held_columns(training, fit)
         return cls(training, fit, held, training.plain_design.columns(held))
 

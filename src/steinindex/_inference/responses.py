@@ -1,7 +1,7 @@
 """Inference for several responses. What concerns y is done for each; the shared indices are measured on all at once."""
 
 import copy
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
@@ -55,14 +55,21 @@ class Trainings:
         """
         if not self.names:
             return table(self.one())
-        shares, parts, start = self.model.shares_indices_, [], 0
-        for place in leaders(shares):
-            name = self.names[place]
-            training = self._joint(name) if shares[place] else self.one(name)
+        parts, start = [], 0
+        for name, training in self.of_indices():
             own = table(training)
-            parts.append((None if shares[place] else name, own.assign(**{counter: own[counter] + start})))
+            parts.append((name, own.assign(**{counter: own[counter] + start})))
             start += training.model.n_components_ if counter == "component" else own[counter].nunique()
         return stacked(parts)
+
+    def of_indices(self) -> Iterator[tuple[Any, Training]]:
+        """One for each set of indices, with the name of the response that has them to itself, or None."""
+        if not self.names:
+            yield None, self.one()
+            return
+        for place in leaders(shares := self.model.shares_indices_):
+            name = self.names[place]
+            yield (None, self._joint(name)) if shares[place] else (name, self.one(name))
 
     def _joint(self, name: Any) -> Training:
         """Of a model of the responses' combinations, on the indices that the named response shares."""
@@ -86,9 +93,8 @@ class Trainings:
         member.terms_ = {key: terms[column] for key, column in zip(member.terms_, member._term_columns, strict=True)}
         member.feature_importances_ = self.model.feature_importances_
         observed = task.likelihood.linear_problem()[0]
-        return replace(
-            plain, model=member, plain_design=base.plain_design, task=fit.task, units=base.units, observed=observed
-        )
+        labels = plain.labels, plain.column_labels
+        return Training(member, *labels, base.plain_design, fit.task, base.units, observed)
 
 
 def _filled(y: Array, weights: Array) -> Array:

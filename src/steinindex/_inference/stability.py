@@ -2,38 +2,34 @@
 
 import warnings
 from collections.abc import Iterator
-from typing import Any
+from dataclasses import dataclass, replace
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
-from sklearn.base import clone, is_classifier
+from sklearn.base import clone, is_regressor
 from sklearn.utils import check_random_state
 from sklearn.utils.parallel import Parallel, delayed
-from tqdm.auto import tqdm
 
 from steinindex._design import Design
-from steinindex._design.outliers import Outliers
-from steinindex._estimators.validation import (
-    checked_groups,
-    encoded_design,
-    require_count,
-    require_same_order,
-    require_share,
-)
+from steinindex._design.remote import is_dask
+from steinindex._estimators.planning import folds_for, plan_for
+from steinindex._estimators.validation import as_evidence, require_count, require_share
+from steinindex._inference.responses import Trainings
 from steinindex._inference.sandwich import Units
-from steinindex._inference.training import (
-    checked_target,
-    feature_labels,
-    last_step,
-    require_as_fitted,
-    require_index_model,
-)
+from steinindex._inference.training import Training, last_step, progress, require_index_model
+from steinindex._likelihoods import Likelihood
 from steinindex._linalg import weighted_covariance
+from steinindex._search.sparse import as_sparse
+from steinindex._search.structured import Plan, carried_over, first_index, grown
+from steinindex._search.task import Task
+from steinindex._threads import SharedSetting, one_blas_thread
 from steinindex._typing import Array
 from steinindex._warnings import NoSignalWarning
 
 LEAST_CORRELATION = 0.5  # for one column to stand in for another
 MOST_COMPARED = 500  # of the most frequent columns
+_QUIETLY = SharedSetting(lambda: warnings.catch_warnings(action="ignore", category=NoSignalWarning))
 
 
 def selection_frequencies(
@@ -54,11 +50,11 @@ def selection_frequencies(
     Parameters
     ----------
     model : IndexRegressor, IndexClassifier or IndexSurvival, fitted or not, or a fitted Pipeline that ends in one
-        Its parameters are used for every fit, and it is left as it was.
+        It is left as it was. The fit to all rows settles the likelihood, whether the link bends, and the most indices.
     X, y, sample_weight, groups, exposure
         As for `fit`. Groups are drawn whole; otherwise each class, or the events, are drawn in proportion.
     n_subsamples : int
-        The number of fits.
+        The number of searches.
     fraction : float
         The share of the rows, or of the groups, in each.
     n_jobs : int, optional
@@ -83,31 +79,22 @@ def selection_frequencies(
     """
     require_count("n_subsamples", n_subsamples)
     require_share("fraction", fraction)
-    require_same_order(X, y=y, sample_weight=sample_weight, groups=groups, exposure=exposure)
-    model, X, names = last_step(model, X)
-    require_index_model(model)
-    require_as_fitted(model, sample_weight=sample_weight, groups=groups, exposure=exposure)
-    if model.rank or "low_rank" in (model.structure, getattr(model, "structure_", None)):
+    require_index_model(estimator := last_step(model)[0])
+    if estimator.rank or "low_rank" in (estimator.structure, getattr(estimator, "structure_", None)):
         raise ValueError('A low-rank fit selects no columns. Use structure="sparse" to see which entries are stable.')
-    searcher = clone(model).set_params(structure="sparse", verbose=False)
-    design, columns = encoded_design(searcher, X, sample_weight)
-    y = checked_target(searcher, y, design)
-    units, weights = Units.of(design.weights, model.weight_kind == "frequency", checked_groups(groups, design.n_rows))
-    strata = (
-        np.unique(_outcomes(y), return_inverse=True)[1]
-        if is_classifier(model) or y.dtype.names
-        else np.zeros(len(y), int)
-    )
-    rng = np.random.default_rng(check_random_state(random_state).randint(2**31))
-    given = {"groups": groups} | ({} if exposure is None else {"exposure": exposure})
-    fits = Parallel(n_jobs, return_as="generator")(
-        delayed(_selected)(clone(searcher), X, y, weights * shares, given)
-        for shares in _subsamples(units, strata, fraction, n_subsamples, rng)
-    )
-    chosen = np.array(list(tqdm(fits, total=n_subsamples, disable=not model.verbose, leave=False, unit=" fits")))
-    shape = design.sample_shape if len(design.sample_shape) > 1 else (columns.count,)
-    labels = feature_labels(getattr(searcher, "feature_names_in_", names), shape)
-    stand_ins = _stand_ins(design.read_as(Outliers.of(design).reading), columns.owners, chosen)
+    if not hasattr(estimator, "components_"):
+        X, given = last_step(model, X)[1], {} if exposure is None else {"exposure": exposure}
+        with _QUIETLY:
+            model = clone(estimator).set_params(structure="sparse").fit(X, y, sample_weight, groups, **given)
+    seed, found = check_random_state(random_state).randint(2**31), []
+    for _, training in Trainings.of(model, X, y, sample_weight, groups, exposure).of_indices():
+        search, strata = _Search.of(training), _strata(training)
+        drawn = _subsamples(training.units, strata, fraction, n_subsamples, np.random.default_rng(seed))
+        # Dask spreads each search over its own workers.
+        lists = Parallel(1 if is_dask(X) else n_jobs, return_as="generator")(map(delayed(search.selected), drawn))
+        found.append(list(progress(estimator, lists, "searching subsamples", n_subsamples)))
+    chosen, labels = np.any(found, axis=0), training.column_labels
+    stand_ins = _stand_ins(training.plain_design, training.task.columns.owners, chosen)
     return pd.DataFrame(
         {
             "feature": labels,
@@ -116,6 +103,49 @@ def selection_frequencies(
             "frequency_either": (chosen | chosen[:, stand_ins]).mean(axis=0),
         }
     )
+
+
+@dataclass(frozen=True, eq=False)
+class _Search:
+    """The sparse search alone. A short list needs no choice between candidates, and no finished model."""
+
+    task: Task
+    pilot: Likelihood  # under which the first index is sought
+    plan: Plan
+    weight_kind: str
+    design_effect: float  # how many dependent rows hold the evidence of one
+
+    @classmethod
+    def of(cls, training: Training) -> Self:
+        model, fit = training.model, training.link_fit
+        task = replace(fit.task, design=training.open_design, terms=training.adjusting_terms, positive=model.positive)
+        is_indexed = model.n_components_ > 0 and not (training.is_kernel or training.free_terms)
+        task = task if is_indexed and task.link == "linear" else replace(task, link=model.link)
+        plan, k = plan_for(clone(model).set_params(structure="sparse"), task), max(model.n_components_, 1)
+        if training.is_kernel or training.free_terms:
+            plan = replace(plan, efforts=plan.efforts[:2])
+        else:
+            plan = replace(plan, most_indices=min(k, plan.most_indices))
+        # Second moments cost most of a search, and are needed only for what has no trend.
+        if plan.most_indices == 1 and (not model.n_components_ or training.has_trend) and not training.free_terms:
+            plan = replace(plan, efforts=[replace(plan.efforts[1], columns=0, beam=0)])
+        folds = folds_for(model, task, task.likelihood.y, training.units.groups, 0)
+        pilot = task.likelihood if training.numeric is None else training.numeric.pilot()
+        return cls(task, pilot, plan, model.weight_kind, folds.design_effect(fit) if folds.dependent else 1.0)
+
+    def selected(self, shares: Array) -> Array:
+        """Mask of the input columns that are chosen on this share of each row."""
+        task, y = self.task.on_shares(shares), self.task.likelihood.y
+        chosen, weights = np.zeros(task.columns.count, bool), task.likelihood.weights
+        chosen[task.terms.owners] = True
+        if not weights.any() or np.ptp(y[weights > 0]) == 0 < np.ptp(y):
+            return chosen
+        task = task.reweighted(weights := as_evidence(weights, self.weight_kind) / self.design_effect)
+        with one_blas_thread():
+            first = first_index(replace(task, likelihood=self.pilot.reweighted(weights)), self.plan)
+            fit = grown(first, self.plan, lambda own: carried_over(own, task.likelihood))
+        chosen[task.columns.owners[as_sparse(fit).columns]] = True
+        return chosen
 
 
 def _subsamples(units: Units, strata: Array, fraction: float, count: int, rng: np.random.Generator) -> Iterator[Array]:
@@ -133,15 +163,10 @@ def _subsamples(units: Units, strata: Array, fraction: float, count: int, rng: n
         yield (drawn / sizes.clip(1))[owners]
 
 
-def _outcomes(y: Array) -> Array:
-    return y["event"] if y.dtype.names else y
-
-
-def _selected(searcher: Any, X: Any, y: Array, weights: Array, given: dict[str, Any]) -> Array:
-    if np.unique(_outcomes(y)[weights > 0]).size < 2 <= np.unique(_outcomes(y)).size:
-        return np.zeros(np.prod(np.shape(X)[1:]), bool)
-    with warnings.catch_warnings(action="ignore", category=NoSignalWarning):
-        return searcher.fit(X, y, sample_weight=weights, **given).selected_.ravel()
+def _strata(training: Training) -> Array:
+    """The classes, or the events."""
+    y = training.task.likelihood.y
+    return np.zeros(len(y), int) if is_regressor(training.model) else y.astype(int)
 
 
 def _stand_ins(design: Design, owners: Array, chosen: Array) -> Array:

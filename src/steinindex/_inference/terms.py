@@ -7,7 +7,6 @@ from steinindex._inference.method import ROWS_PER_PARAMETER
 from steinindex._inference.sandwich import Whitened
 from steinindex._inference.training import Training
 from steinindex._linalg import block_spans, inverse_cholesky, regularised
-from steinindex._search.sparse import Sparse
 from steinindex._typing import Array
 
 MOST_LEVELS = 1000  # times indices, that are fitted at once
@@ -23,7 +22,7 @@ def whole_column_p_values(training: Training) -> Array:
     factors = np.flatnonzero(task.columns.summed(task.design.statistics.varies) > 1)
     if not (task.terms.pieces or len(factors)) or units.are_too_few:
         return p_values
-    fit = training.fitted(Sparse.of_indices(training.indices), 0)
+    fit = training.link_fit
     smooth, whitened, columns = fit.smooth, Whitened.of(fit), np.union1d(task.terms.owners, factors).astype(int)
     n, n_outputs = whitened.residuals.shape
 

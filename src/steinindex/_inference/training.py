@@ -1,12 +1,14 @@
 """A fitted estimator and its training data, turned back into the task and the fit that the search ended with."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, Self
+from typing import Any, Self, TypeVar
 
 import numpy as np
 from sklearn.base import is_classifier, is_regressor
 from sklearn.pipeline import Pipeline
+from tqdm.auto import tqdm
 
 from steinindex._design import Design
 from steinindex._design.outliers import read_again
@@ -35,6 +37,8 @@ from steinindex._search.task import Fit, Structure, Task
 from steinindex._typing import Array
 from steinindex._wording import listed, quoted
 
+Step = TypeVar("Step")
+
 
 def last_step(model: Any, X: Any = None) -> tuple[Any, Any, Any]:
     """The estimator that ends a pipeline, X as that step sees it, and the names of its columns, or None."""
@@ -61,6 +65,11 @@ def coefficient_labels(model: Any, names: Any) -> list[Any]:
     if isinstance(model, IndexModel) and model._columns.levels:
         return list(model.coefficient_names_)
     return feature_labels(names, model.components_.shape[1:])
+
+
+def progress(model: Any, steps: Iterable[Step], doing: str, total: int | None = None) -> Iterable[Step]:
+    """With a progress bar, if the model is verbose."""
+    return tqdm(steps, doing, total, leave=False, disable=not model.verbose)
 
 
 def require_index_model(model: Any) -> None:
@@ -97,6 +106,7 @@ class Training:
     task: Task  # a heavy-tailed likelihood stands as squared error, until `fitted` sees the residuals
     units: Units
     observed: Array  # what the link predicts: y, y per unit of exposure, each class's indicator, or a working η
+    numeric: Response | None = None  # y, if it is one column of numbers
     has_indices: bool = True  # if not, the model's are left out of `directions` and `indices`
     strata: Array | None = None  # the labels of a survival y
 
@@ -142,7 +152,7 @@ class Training:
         forced, counts = forced_columns(model, design, model._columns), weights if are_counts else None
         task = _with_terms(Task(design, model._columns, likelihood, link, forced, counts=counts), model)
         labels = coefficient_labels(model, names), feature_labels(names, model.support_.shape)
-        training = cls(model, *labels, design, task, units, observed)
+        training = cls(model, *labels, design, task, units, observed, numeric)
         if isinstance(likelihood, Cox):
             eta = model.link_.linear_predictor(training.link_input)
             working = eta + likelihood.derivatives(eta)[0] / likelihood.expected_curvature(eta)[:, 0]
@@ -151,8 +161,9 @@ class Training:
             )
         if numeric is None:
             return training
-        aside = outlying_rows(lambda: training.fitted(Sparse.of_indices(training.indices), 0), numeric)
-        return replace(training, task=task.reweighted(weights * ~aside)) if aside.any() else training
+        if not (aside := outlying_rows(lambda: training.link_fit, numeric)).any():
+            return training
+        return replace(training, task=task.reweighted(kept := weights * ~aside), numeric=numeric.reweighted(kept))
 
     @property
     def is_kernel(self) -> bool:
@@ -171,9 +182,24 @@ class Training:
     @cached_property
     def free_terms(self) -> dict[int, Term]:
         """By input column: those that the fit chose, and the user did not."""
-        adjusted = named_columns(self.model, "adjust_for", self.task.columns)
         pairs = zip(self.model._term_columns.tolist(), self.model.terms_.values(), strict=True)
-        return {column: term for column, term in pairs if column not in adjusted}
+        return {column: term for column, term in pairs if column not in self.adjusted_for}
+
+    @cached_property
+    def adjusted_for(self) -> Array:
+        """Input columns."""
+        return named_columns(self.model, "adjust_for", self.task.columns)
+
+    @property
+    def adjusting_terms(self) -> TermBasis:
+        terms = self.task.terms
+        return terms.only(np.isin([piece.grid.column for piece in terms.pieces], self.adjusted_for))
+
+    @property
+    def open_design(self) -> Design:
+        """The task's, with every column that could enter an index."""
+        design = self.plain_design.reweighted(self.task.design.weights)
+        return design.without(self.task.columns.coefficients_of(self.adjusted_for))
 
     @cached_property
     def directions(self) -> Array:
@@ -202,7 +228,12 @@ class Training:
         whole = self if self.has_indices else replace(self, has_indices=True)
         return self.model._joined(whole.indices + whole.origin, self.model._terms_on(self.task.design))
 
-    @property
+    @cached_property
+    def link_fit(self) -> Fit:
+        """The link and the terms, fitted anew to the model's indices."""
+        return self.fitted(Sparse.of_indices(self.indices), 0)
+
+    @cached_property
     def has_trend(self) -> bool:
         """Whether a straight link would see the indices nearly as well as the model's does."""
         eta, k = self.model.link_.of_indices(self.indices + self.origin), self.indices.shape[1]

@@ -16,7 +16,7 @@ from steinindex._inference.sandwich import Units, Whitened
 from steinindex._inference.training import Training
 from steinindex._links import Term
 from steinindex._search import constants
-from steinindex._search.sparse import Sparse, largest
+from steinindex._search.sparse import largest
 from steinindex._search.task import Task
 from steinindex._typing import Array
 
@@ -103,7 +103,7 @@ class _Rows:
         is_adjusted = np.isin(task.terms.owners, named_columns(model, "adjust_for", task.columns))
         confounders = task.terms.values[:, is_adjusted] if is_adjusted.any() else np.zeros((task.design.n_rows, 0))
         if not (model.structure_ == "dense" and is_wide(task) and training.has_trend):
-            fit = training.fitted(Sparse.of_indices(training.indices), 0)
+            fit = training.link_fit
             if not is_separated(fit):
                 own = Whitened.of(fit)
                 return cls(own.response(fit), own.residuals, own.slopes, own.constants, confounders)

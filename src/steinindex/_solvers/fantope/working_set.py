@@ -69,7 +69,7 @@ def _grow(
         gap = max(bound - value, 0) / unit(value)
         if gap <= tol or n_iter >= max_iter:
             break
-        if gap > 1.5 * block_gap and not (has_settled and bound <= goal):  # the other columns account for much of the gap
+        if gap > 1.5 * block_gap and not (has_settled and bound <= goal):  # the other columns make much of the gap
             if len(columns) >= max_columns:
                 break
             columns = np.union1d(columns, _wanted(pull, min(max(len(columns), SMALL), max_columns - len(columns))))
