@@ -50,13 +50,13 @@ def test_a_setting_is_undone_when_the_first_thread_in_is_the_first_out():
     before, inside, leave = state(), threading.Event(), threading.Event()
 
     def second():
-        with setting:
+        with setting.held():
             inside.set()
             leave.wait()
             return state()
 
     with ThreadPoolExecutor(1) as pool:
-        with setting:
+        with setting.held():
             later = pool.submit(second)
             inside.wait()
         leave.set()

@@ -54,13 +54,22 @@ def weighted_covariance(values: Array, weights: Array) -> Array:
     return centred.T @ (weights[:, None] * centred) / weights.sum()
 
 
-def weighted_quantiles(values: Array, weights: Array, levels: Sequence[float]) -> Array:
-    """Quantiles that treat weights as repeats, and mirror exactly when the values are negated."""
-    order = np.argsort(values)
-    order = order[weights[order] > 0]
-    shares = np.cumsum(weights[order]) / weights.sum()
-    below, above = (np.searchsorted(shares, np.add(levels, nudge)).clip(max=len(order) - 1) for nudge in (-1e-9, 1e-9))
-    return (values[order[below]] + values[order[above]]) / 2
+def weighted_quantiles(values: Array, weights: Array, levels: Sequence[float] | Array) -> Array:
+    """Quantiles that treat weights as repeats, and mirror exactly when the values are negated.
+
+    They run along the last axis. For a matrix of values, weights and levels may differ from row to row.
+    """
+    if weights.min() == weights.max():
+        ordered = np.sort(values)  # several times quicker than argsort
+    else:
+        order = np.argsort(values)
+        ordered, weights = np.take_along_axis(values, order, -1), np.take_along_axis(weights, order, -1)
+    totals, ends = weights.cumsum(axis=-1), []
+    for nudge in -1e-9, 1e-9:
+        targets = np.add(levels, nudge).clip(1e-100, 1) * totals[..., -1:]  # never at a row without weight
+        places = totals.searchsorted(targets) if values.ndim == 1 else (totals[:, None] >= targets[..., None]).argmax(2)
+        ends.append(np.take_along_axis(ordered, places, -1))
+    return (ends[0] + ends[1]) / 2
 
 
 def winsorised(values: Array, weights: Array) -> Array:

@@ -28,30 +28,27 @@ class SharedSetting:
     If each thread saved and restored it alone, one could save what another had set, and so leave that behind.
     """
 
-    def __init__(self, setting: Callable[[], AbstractContextManager[Any]]) -> None:
-        self._setting, self._undo = setting, ExitStack()
-        self._lock, self._holders = threading.Lock(), 0
+    def __init__(self, setting: Callable[..., AbstractContextManager[Any]]) -> None:
+        self._setting, self._undo, self._lock = setting, ExitStack(), threading.Lock()
+        self._holders: list[int] = []
+        self._value: Any = None
 
-    def __enter__(self) -> None:
+    @contextmanager
+    def held(self, *arguments: Any) -> Iterator[tuple[Any, int]]:
+        """Gives what the setting gave for the first holder's arguments, and the number of threads that hold it."""
+        caller = threading.get_ident()
         with self._lock:
             if not self._holders:
-                self._undo.enter_context(self._setting())
-            self._holders += 1
-
-    def __exit__(self, *error: object) -> None:
-        with self._lock:
-            self._holders -= 1
-            if not self._holders:
-                self._undo.close()
-
-
-class _Hold:
-    """BLAS's limit belongs to the whole process, so the first thread in lowers it and the last one out restores it."""
-
-    lock = threading.Lock()
-    holders: list[int] = []
-    allowed = 1
-    limiter: Any = None
+                self._value = self._undo.enter_context(self._setting(*arguments))
+            self._holders.append(caller)
+            n_threads = len(set(self._holders))
+        try:
+            yield self._value, n_threads
+        finally:
+            with self._lock:
+                self._holders.remove(caller)
+                if not self._holders:
+                    self._undo.close()
 
 
 @cache
@@ -62,24 +59,21 @@ def _blas() -> ThreadpoolController:
 
 
 @contextmanager
+def _limited_blas(allowed: int | None) -> Iterator[int]:
+    # Some packages bring a BLAS built without threads, whose count of 1 is no limit that anyone set.
+    counts = [own["num_threads"] for own in _blas().info() if own.get("threading_layer") != "disabled"]
+    with _blas().limit(limits=1):
+        yield allowed or min(counts, default=1)
+
+
+_BLAS_LIMIT = SharedSetting(_limited_blas)
+
+
+@contextmanager
 def one_blas_thread(allowed: int | None = None) -> Iterator[int]:
     """Hold BLAS to one thread, and give the caller's share of those that it had, or of the number `allowed`."""
-    caller = threading.get_ident()
-    with _Hold.lock:
-        if not _Hold.holders:
-            # Some packages bring a BLAS built without threads, whose count of 1 is no limit that anyone set.
-            counts = [own["num_threads"] for own in _blas().info() if own.get("threading_layer") != "disabled"]
-            _Hold.allowed = allowed or min(counts, default=1)
-            _Hold.limiter = _blas().limit(limits=1)
-        _Hold.holders.append(caller)
-        share = max(_Hold.allowed // len(set(_Hold.holders)), 1)
-    try:
-        yield share
-    finally:
-        with _Hold.lock:
-            _Hold.holders.remove(caller)
-            if not _Hold.holders:
-                _Hold.limiter.restore_original_limits()
+    with _BLAS_LIMIT.held(allowed) as (total, n_callers):
+        yield max(total // n_callers, 1)
 
 
 def on_threads(function: Callable[[Item], Result], items: Sequence[Item]) -> Iterator[Result]:

@@ -75,8 +75,16 @@ class DaskStorage(Storage):
         def job(chunk: Storage, own: Array) -> Array:
             return chunk.map_columns(lambda values, places: function(values, own[places]), np.arange(len(own)))
 
+        return np.hstack(_computed(list(self._by_columns(job, columns))))
+
+    def sum_columns(self, function: Callable[[Array, Array], Array]) -> Array:
+        """The sum of `function(a dense block of whole columns, those columns)`."""
+        tasks = self._by_columns(lambda chunk, own: function(chunk.take(ALL, ALL), own), np.arange(self.shape[1]))
+        return _computed([_combined(added, tasks)])[0]
+
+    def _by_columns(self, job: Callable[..., Any], columns: Array) -> Array:
         whole = self.X[:, columns].rechunk({0: -1, 1: "auto"})  # the workers trade pieces among themselves
-        return np.hstack(_computed(list(_tasks(whole, job, lambda rows, span: (columns[span],))[0])))
+        return _tasks(whole, job, lambda rows, span: (columns[span],))[0]
 
     def _by_rows(self, job: Callable[..., Any], per_row: Sequence[Array], columns: Columns) -> Array:
         part = self.X[:, columns]
@@ -115,7 +123,7 @@ def _combined(combine: Callable[[list[Any]], Any], tasks: Any) -> Any:
 
 
 def _computed(tasks: list[Any]) -> list[Any]:
-    with _LARGE_GRAPHS:
+    with _LARGE_GRAPHS.held():
         return dask.delayed(tasks).compute()
 
 

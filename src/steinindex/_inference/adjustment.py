@@ -22,7 +22,7 @@ MOST_NEIGHBOURS = 8  # of one column
 COLLINEAR = 1e-8  # the share of a column's variance that others must leave unexplained
 
 
-def evidence(fit: Fit) -> float:
+def informative_rows(fit: Fit) -> float:
     """About how many rows inform the fit. Those that a classifier is sure of do not."""
     likelihood = fit.task.likelihood
     return min(likelihood.n, 2 * fit.smooth.deviance) if likelihood.is_of_classes else likelihood.n
@@ -30,13 +30,15 @@ def evidence(fit: Fit) -> float:
 
 def is_separated(fit: Fit) -> bool:
     """Whether so few rows are left in doubt that the likelihood is far from quadratic."""
-    return evidence(fit) < min(ROWS_IN_DOUBT * fit.df + 20, fit.task.likelihood.n / 2)
+    return informative_rows(fit) < min(ROWS_IN_DOUBT * fit.df + 20, fit.task.likelihood.n / 2)
 
 
 def adjusted_columns(fit: Fit) -> Array:
     """The fit's own columns and others, in increasing order, none of them collinear."""
     design, own = fit.task.design, as_sparse(fit).columns
-    room = int(min(evidence(fit) / ROWS_PER_PARAMETER, MOST_ADJUSTED, MOST_ENTRIES / fit.smooth.eta.size) / fit.k)
+    room = int(
+        min(informative_rows(fit) / ROWS_PER_PARAMETER, MOST_ADJUSTED, MOST_ENTRIES / fit.smooth.eta.size) / fit.k
+    )
     if fit.task.n_varying <= room:
         others = np.flatnonzero(design.statistics.varies)
     else:

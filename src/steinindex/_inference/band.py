@@ -12,7 +12,7 @@ from sklearn.base import is_classifier
 from steinindex._estimators.validation import require_share
 from steinindex._inference.method import FEW_GROUPS, FEW_ROWS, KERNEL, SPARE_INDEX, obstacle, supported_fit
 from steinindex._inference.responses import Trainings
-from steinindex._inference.sandwich import MOST_LEVERAGE, Units, Whitened
+from steinindex._inference.sandwich import MOST_LEVERAGE, Units, Whitened, row_spans
 from steinindex._inference.training import Training
 from steinindex._likelihoods import class_contrasts
 from steinindex._linalg import block_spans, weighted_covariance, weighted_mean
@@ -23,6 +23,7 @@ from steinindex._search.refine import linearise, refine
 from steinindex._search.shrinkage import shrunk_fit
 from steinindex._search.sparse import Sparse, as_sparse
 from steinindex._search.task import Fit
+from steinindex._solvers.vectors import with_positive_peaks
 from steinindex._threads import one_blas_thread
 from steinindex._typing import Array
 
@@ -81,7 +82,7 @@ def link_band(
     require_share("level", level)
     trainings = Trainings.of(model, X, y, sample_weight, groups, exposure)
     return trainings.by_response(
-        lambda own: Band.of(own).at(indices, level, simultaneous), lambda own: own.n_components_
+        "bands of links", lambda own: Band.of(own).at(indices, level, simultaneous), lambda own: own.n_components_
     )
 
 
@@ -159,7 +160,7 @@ class Band:
         loadings = whitened @ light.spread
         errors, df = np.linalg.norm(loadings, axis=2), np.array(self.units.df(light.df))
         if link.inverse_link == "identity":  # the noise variance at a point is known only from the rows near it
-            df = np.array([[self.units.behind(light.basis[:, 0] @ own)] for own in whitened[:, 0]]).clip(2, df)
+            df = self.units.behind(light.basis[:, 0], whitened[:, 0].T)[:, None].clip(2, df)
         tail = (1 - level) / 2
         if simultaneous:
             tail = min(tail, stats.norm.sf(_largest_quantile(np.vstack(loadings / errors[:, :, None]), level)))
@@ -186,7 +187,7 @@ def _undersmoothed(fit: Fit, units: Units) -> _Undersmoothed:
     """
     whitened, smooth, likelihood = Whitened.of(fit), fit.smooth, fit.task.likelihood
     n_of_terms = sum(piece.size for piece in smooth.terms.pieces if piece.is_free)
-    shares, axes = np.linalg.eigh(whitened.information(whitened.link))
+    shares, axes = np.linalg.eigh(whitened.information(whitened.functions(smooth.values, smooth.root.T)))
     shares, n_outputs = shares.clip(0, 1), smooth.eta.shape[1]
     # The bends are counted among the directions that the link's penalty holds, and not a term's.
     costs = (axes.T @ smooth.root) ** 2 * smooth.precisions
@@ -196,14 +197,12 @@ def _undersmoothed(fit: Fit, units: Units) -> _Undersmoothed:
     lightening = np.clip(weakest / (1 - weakest + 1e-12), 1e-8, LIGHTER)
     totals = shares + lightening * (1 - shares)
     shares, axes = shares / totals, axes / np.sqrt(totals)
-    basis, root = whitened.link @ axes, axes.T @ smooth.root
+    root = axes.T @ smooth.root
+    basis = whitened.functions(smooth.values, root.T)
     step = (1 - lightening) * np.tensordot(whitened.residuals, basis, 2)
     errors = whitened.errors(units, basis, whitened.residuals - basis @ step)
-    scores = units.summing @ whitened.scores(units, errors, basis)
-    sandwich, dispersion = (
-        scores.T @ scores,
-        1.0 if likelihood.is_of_classes or whitened.profile else (errors**2).sum() / likelihood.n,
-    )
+    sandwich = whitened.covariance(units, errors, basis)
+    dispersion = 1.0 if likelihood.is_of_classes or whitened.profile else (errors**2).sum() / likelihood.n
     if likelihood.inverse_link != "identity":  # where rows are few, all may be of one class, or zero, by chance
         shortfall = _positive_root(min(dispersion, 1) * np.diag(shares) - sandwich)
         sandwich += shortfall @ shortfall.T
@@ -218,7 +217,7 @@ def _positive_root(matrix: Array) -> Array:
     return axes * np.sqrt(values.clip(1e-30))
 
 
-def _own_pull(fit: Fit) -> Array:
+def _own_influence(fit: Fit) -> Array:
     """How far each row moved its own standardised indices, by one Newton step."""
     features, sensitivity = fit.structure.features, fit.sensitivity
     covariance = np.linalg.inv(linearise(fit, features, mixing=1.0).information)
@@ -231,7 +230,7 @@ def _own_pull(fit: Fit) -> Array:
 
 
 def _left_out_indices(training: Training) -> tuple[Array, str | None]:
-    """Each row's indices without its own pull on them, if that matters; and why there can be no band, if so."""
+    """Each row's indices without its own influence on them, if that matters; and why there can be no band, if so."""
     task, indices = training.task, training.indices
     if training.model.structure_ != "dense":
         fit = supported_fit(training)
@@ -241,7 +240,7 @@ def _left_out_indices(training: Training) -> tuple[Array, str | None]:
         return indices, FEW_ROWS
     note = obstacle(fit) or (SPARE_INDEX if fit.k < indices.shape[1] else None)
     if not note and fit.structure.df > MOST_SPENT * task.likelihood.n:
-        indices = indices - _own_pull(fit) * np.sqrt(weighted_mean(indices**2, task.likelihood.weights))
+        indices = indices - _own_influence(fit) * np.sqrt(weighted_mean(indices**2, task.likelihood.weights))
     return indices, note
 
 
@@ -273,6 +272,9 @@ def _on_normal_scale(eta: Array, inverse_link: str) -> tuple[Array, Array]:
 
 def _largest_quantile(loadings: Array, level: float) -> float:
     """Of the largest of these correlated standard normals."""
-    rng = np.random.default_rng(0)
-    draws = rng.standard_normal((DRAWS, loadings.shape[1]))
-    return float(np.quantile([np.abs(loadings @ draw).max() for draw in draws], level))
+    # Along their principal axes, so that the draws do not depend on how an eigenproblem happened to turn the loadings.
+    axes, sizes, _ = np.linalg.svd(loadings, full_matrices=False)
+    loadings = with_positive_peaks(axes.T).T * sizes
+    draws = np.random.default_rng(0).standard_normal((len(sizes), DRAWS)).T
+    largest = [np.abs(draws[span] @ loadings.T).max(axis=1) for span in row_spans(DRAWS, len(loadings))]
+    return float(np.quantile(np.concatenate(largest), level))

@@ -58,9 +58,9 @@ class Conditional:
         task, (functions, gram) = self.training.task, self._functions
         weights, others = task.likelihood.weights, ~np.isin(task.terms.owners, columns)
         values = values - weighted_mean(values, weights)
-        pulls = (functions.T @ (weights[:, None] * values))[others]
+        moments = (functions.T @ (weights[:, None] * values))[others]
         coefficients = np.zeros((len(others), values.shape[1]))
-        coefficients[others] = np.linalg.solve(gram[np.ix_(others, others)], pulls)
+        coefficients[others] = np.linalg.solve(gram[np.ix_(others, others)], moments)
         return values - functions @ coefficients
 
     def _p_value(self, features: Array, residuals: Array) -> float:

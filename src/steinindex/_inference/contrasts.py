@@ -119,10 +119,10 @@ class Contrasts:
     def mean(self, moved: Moved, scale: Scale, weights: Array) -> Mean:
         values, slopes = scale.at(moved.eta)
         shares = weights / weights.sum()
-        value, pulls = shares @ values, (shares[:, None, None] * slopes).reshape(len(shares), -1)
-        gradient = self.refit.features.values.T @ pulls
+        value, factors = shares @ values, (shares[:, None, None] * slopes).reshape(len(shares), -1)
+        gradient = self.refit.features.values.T @ factors
         for where, change in moved.changes:
-            gradient[where] += change.T @ pulls
+            gradient[where] += change.T @ factors
         flat = gradient.reshape(-1, *slopes.shape[1:]).transpose(2, 0, 1).reshape(-1, len(value))
         parts = shares[:, None] * (values - value)
         if not scale.is_logged:
@@ -163,8 +163,7 @@ class Contrasts:
     @cached_property
     def _df(self) -> float:
         regression = self.refit.regression
-        basis = regression.whitened.centred(regression.basis)
-        return float(regression.units.repeats.sum() - np.vdot(basis, basis) / self._outputs)
+        return float(regression.units.repeats.sum() - regression.whitened.leverage(regression.basis) / self._outputs)
 
     @cached_property
     def _dispersion(self) -> float:

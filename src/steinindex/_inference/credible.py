@@ -10,8 +10,8 @@ from scipy import special
 from steinindex._estimators.validation import require_share
 from steinindex._inference.conditional import Conditional
 from steinindex._inference.responses import Trainings
-from steinindex._inference.stand_ins import Accounts, Moments
-from steinindex._inference.training import Training
+from steinindex._inference.stand_ins import Moments, Selection
+from steinindex._inference.training import Training, progress
 from steinindex._inference.working import Working
 from steinindex._search.constants import ROUGH_STEPS
 from steinindex._search.refine import refine
@@ -22,8 +22,8 @@ from steinindex._typing import Array
 SPARE_EFFECTS = 2  # beyond those that forward selection finds
 EFFECT_SIZES = np.geomspace(1e-4, 1, 9)  # prior variances, as shares of the response's
 MOST_ROUNDS = 100
-LEAST_LIKENESS = 0.6  # the correlation below which a column is plainly another, however the link bends
-LEAST_KINSHIP = 0.3  # and that below which it may not pad out a set that falls short of its level
+LEAST_REFITTED = 0.6  # the correlation below which a column is plainly another, however the link bends
+LEAST_IN_A_SET = 0.3  # and that below which it may not pad out a set that falls short of its level
 MOST_REFITS = 40  # for each effect
 TOLERANCE = 1e-3  # of a probability
 
@@ -69,7 +69,7 @@ def credible_sets(
     """
     require_share("level", level)
     return Trainings.of(model, X, y, sample_weight, groups, exposure).by_indices(
-        lambda own: sets_table(own, level), "set"
+        "credible sets", lambda own: sets_table(own, level), "set"
     )
 
 
@@ -98,79 +98,79 @@ def _effects(training: Training, level: float) -> list[Array]:
     working = Working.of(training, np.zeros(0, int))
     if training.units.are_too_few or working.n < 1:
         return []
-    accounts, count = Accounts(working), training.task.columns.count
-    account = accounts.best(np.ones(len(working.owners), bool))
-    residuals = working.response - working.values[:, account.chosen] @ account.coefficients
-    unevenness = working.unevenness(np.sqrt(account.moments.weights) * residuals, training.units)
-    means = np.zeros((len(account.chosen) + SPARE_EFFECTS, len(working.owners)))
-    means[np.arange(len(account.chosen)), account.chosen] = account.coefficients
-    chances, evidence = _single_effects(account.moments, working, means, unevenness)
-    gram, leads = account.moments.gram, chances.argmax(axis=1)
-    is_kin = gram[leads] ** 2 > LEAST_KINSHIP**2 * np.outer(gram.diagonal()[leads], gram.diagonal())
-    chances *= is_kin | (working.owners == working.owners[leads, None])
+    selection, count = Selection(working), training.task.columns.count
+    best = selection.best(np.ones(len(working.owners), bool))
+    residuals = working.response - working.values[:, best.chosen] @ best.coefficients
+    inflation = working.inflation(np.sqrt(best.moments.weights) * residuals, training.units)
+    means = np.zeros((len(best.chosen) + SPARE_EFFECTS, len(working.owners)))
+    means[np.arange(len(best.chosen)), best.chosen] = best.coefficients
+    probabilities, evidence = _single_effects(best.moments, working, means, inflation)
+    gram, leads = best.moments.gram, probabilities.argmax(axis=1)
+    is_close = gram[leads] ** 2 > LEAST_IN_A_SET**2 * np.outer(gram.diagonal()[leads], gram.diagonal())
+    probabilities *= is_close | (working.owners == working.owners[leads, None])
 
-    def has_no_rival(own: Array) -> bool:
+    def is_needed(own: Array) -> bool:
         """Single effects explore one mode of the posterior. Quite another set of columns may explain y as well."""
         shares = np.bincount(working.owners, own, count)
         if not len(members := _members(shares, level)):
             return False
-        # A near twin that just missed the set has had its share already, and is no rival.
+        # A near twin that just missed the set has had its share already, and is no alternative.
         weighed = np.union1d(members, np.flatnonzero(shares > (1 - level) / 10))
-        lead = (accounts.best(~np.isin(working.owners, weighed)).cost - account.cost) / unevenness
+        lead = (selection.best(~np.isin(working.owners, weighed)).cost - best.cost) / inflation
         return bool(lead / 2 > np.log(shares.max() / (1 - level)))
 
-    chances = chances[[effect for effect in np.argsort(-evidence) if has_no_rival(chances[effect])]]
+    probabilities = probabilities[[effect for effect in np.argsort(-evidence) if is_needed(probabilities[effect])]]
     if training.model.structure_ == "sparse" and training.task.link != "linear":
-        _through_the_link(training, working, chances)
-    return [np.bincount(working.owners, own, count) for own in chances]
+        _through_the_link(training, working, probabilities)
+    return [np.bincount(working.owners, own, count) for own in probabilities]
 
 
-def _single_effects(moments: Moments, working: Working, means: Array, unevenness: float) -> tuple[Array, Array]:
+def _single_effects(moments: Moments, working: Working, means: Array, inflation: float) -> tuple[Array, Array]:
     """Wang, Sarkar, Carbonetto and Stephens' iterative Bayesian stepwise selection, from these posterior means.
 
     Returns each effect's probabilities, which leave room for its being absent, and its log Bayes factor.
     """
     gram, sizes = moments.gram, moments.gram.diagonal() + 1e-300
-    chances, squares, evidence = np.zeros(means.shape), means**2, np.zeros(len(means))
-    pulls, priors = means @ gram, EFFECT_SIZES[:, None] * moments.total / sizes
+    probabilities, squares, evidence = np.zeros(means.shape), means**2, np.zeros(len(means))
+    fitted, priors = means @ gram, EFFECT_SIZES[:, None] * moments.total / sizes
     for _ in range(MOST_ROUNDS):
-        total, before = means.sum(axis=0), chances.copy()
+        total, before = means.sum(axis=0), probabilities.copy()
         rest = (
             moments.total
-            - total @ (2 * moments.scores - pulls.sum(axis=0))
+            - total @ (2 * moments.scores - fitted.sum(axis=0))
             + (squares @ sizes).sum()
-            - np.vdot(means, pulls)
+            - np.vdot(means, fitted)
         )
-        noise = unevenness * max(rest, 1e-11 * moments.total) / working.n + 1e-300
+        noise = inflation * max(rest, 1e-11 * moments.total) / working.n + 1e-300
         for effect in range(len(means)):
             scores, variances = (
-                (moments.scores - pulls.sum(axis=0) + pulls[effect]) / noise,
+                (moments.scores - fitted.sum(axis=0) + fitted[effect]) / noise,
                 1 / (sizes / noise + 1 / priors),
             )
             factors = (np.log(variances / priors) + variances * scores**2) / 2
             size = int((averages := special.logsumexp(factors, axis=1)).argmax())
             evidence[effect] = averages[size] - np.log(working.n_variables)
-            chances[effect] = special.softmax(factors[size]) * special.expit(evidence[effect])
-            means[effect] = chances[effect] * variances[size] * scores
-            squares[effect] = chances[effect] * ((variances[size] * scores) ** 2 + variances[size])
-            pulls[effect] = gram @ means[effect]
-        if np.abs(chances - before).max() < TOLERANCE:
+            probabilities[effect] = special.softmax(factors[size]) * special.expit(evidence[effect])
+            means[effect] = probabilities[effect] * variances[size] * scores
+            squares[effect] = probabilities[effect] * ((variances[size] * scores) ** 2 + variances[size])
+            fitted[effect] = gram @ means[effect]
+        if np.abs(probabilities - before).max() < TOLERANCE:
             break
-    return chances, evidence
+    return probabilities, evidence
 
 
-def _through_the_link(training: Training, working: Working, chances: Array) -> None:
+def _through_the_link(training: Training, working: Working, probabilities: Array) -> None:
     """Share each effect's probability anew among its close correlates, by refitting the model with each in turn.
 
     Two markers differ by a whole step in the rows where they differ at all, and no tangent follows a curve so far.
     """
     design, used = training.task.design, np.flatnonzero(training.directions.any(axis=1))
     values, fit = design.columns(working.columns), None
-    for own in chances:
+    for own in progress(training.model, probabilities, "refitting with correlates"):
         lead = int(own.argmax())
         correlations = design.weights * values[:, lead] @ values / design.total_weight
-        likeness = np.abs(correlations) * (working.parts == working.parts[lead])
-        close = largest(likeness * (likeness > LEAST_LIKENESS), MOST_REFITS)
+        closeness = np.abs(correlations) * (working.parts == working.parts[lead])
+        close = largest(closeness * (closeness > LEAST_REFITTED), MOST_REFITS)
         present = close[np.isin(working.columns[close], used)]
         if working.parts[lead] < 0 or len(close) < 2 or len(present) != 1:
             continue
@@ -184,8 +184,8 @@ def _through_the_link(training: Training, working: Working, chances: Array) -> N
         own[close] = own[close].sum() * special.softmax(-np.array(costs) / (2 * fit.unevenness))
 
 
-def _members(chances: Array, level: float) -> Array:
+def _members(probabilities: Array, level: float) -> Array:
     """The fewest columns that reach the level, and any that tie with the last; or none."""
-    order = np.argsort(-chances.round(6), kind="stable")
-    count = np.searchsorted(np.cumsum(chances[order]), level)
-    return order[chances[order] >= chances[order[count]] * (1 - 1e-3)] if count < len(order) else order[:0]
+    order = np.argsort(-probabilities.round(6), kind="stable")
+    count = np.searchsorted(np.cumsum(probabilities[order]), level)
+    return order[probabilities[order] >= probabilities[order[count]] * (1 - 1e-3)] if count < len(order) else order[:0]

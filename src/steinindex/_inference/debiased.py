@@ -4,20 +4,18 @@ Each column is fitted without shrinkage while the others stay random effects, as
 standard error includes the bias that their shrinkage leaves, on average over the columns.
 """
 
-from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
 
 from steinindex._design import Design
-from steinindex._design.storage import spans
+from steinindex._design.row_kernel import row_kernel
 from steinindex._inference.adjustment import COLLINEAR, independent
 from steinindex._inference.estimates import Estimates, Ratios, wald_statistics
-from steinindex._inference.one_step import ENTRIES_AT_ONCE
+from steinindex._inference.freed import map_standardised
 from steinindex._inference.sandwich import Units
 from steinindex._inference.structured import COLLINEAR as COLLINEAR_NOTE
-from steinindex._inference.working import kernel_of
 from steinindex._search.task import Task
 from steinindex._typing import Array
 
@@ -34,7 +32,7 @@ class Debiased:
     noise: Array  # its covariance between the responses
     df: float
     selected: Array  # the columns that were not shrunk
-    plausibility: Array  # of each of `SHARES`
+    posterior: Array  # of each of `SHARES`
     noises: Array  # the total variance under each
 
     @classmethod
@@ -42,24 +40,16 @@ class Debiased:
         cls, design: Design, units: Units, responses: Array, weights: Array, selected: Array, terms: list[Array]
     ) -> Self:
         """The `selected` columns and the `terms` are not shrunk."""
-        rows, d = np.flatnonzero(weights), design.n_columns
+        rows = np.flatnonzero(weights)
         roots, units = np.sqrt(weights[rows] / weights[rows].mean())[:, None], units.on_rows(rows)
         selected = independent(design, selected[: len(rows) // 4])
         terms = [np.sum(terms, axis=0)] if len(terms) * responses.shape[1] > len(rows) // 4 else terms
-        fixed, responses = (
-            roots
-            * np.column_stack(
-                [
-                    np.ones(design.n_rows),
-                    design.columns(selected),
-                    *(own.reshape(len(own), -1)[:, -responses.shape[1] :] for own in terms),
-                ]
-            )[rows],
-            roots * responses[rows],
-        )
-        spectrum, axes = np.linalg.eigh(roots * kernel_of(design)[np.ix_(rows, rows)] * roots.T)
-        plausibility, noises = _restricted_likelihood(spectrum, axes.T @ fixed, axes.T @ responses)
-        share = plausibility @ SHARES
+        terms = [own.reshape(len(own), -1)[:, -responses.shape[1] :] for own in terms]
+        fixed = roots * np.column_stack([np.ones(design.n_rows), design.columns(selected), *terms])[rows]
+        responses = roots * responses[rows]
+        spectrum, axes = np.linalg.eigh(roots * row_kernel(design)[np.ix_(rows, rows)] * roots.T)
+        posterior, noises = _restricted_likelihood(spectrum, axes.T @ fixed, axes.T @ responses)
+        share = posterior @ SHARES
         whitening = axes / np.sqrt(1 - share + share * spectrum) @ axes.T
         fixed, responses = whitening @ fixed, whitening @ responses
         basis, duals = np.linalg.qr(fixed)[0], np.linalg.pinv(fixed)[1 : 1 + len(selected)].T
@@ -69,24 +59,26 @@ class Debiased:
         summing = Units(np.ones(len(rows)), units.groups).summing
         weighted = [summing.multiply(own).tocsr() for own in errors.T]
 
-        def estimated(contrasts: Array) -> tuple[Array, Array]:
-            """The coefficients that these combinations of the rows give, and their variances in units of the noise."""
+        own_share = share / design.statistics.varies.sum()
+        projection = (whitening - basis @ (basis.T @ whitening)) * roots.T
+
+        def estimated(contrasts: Array) -> Array:
+            """The coefficients that these combinations of the rows give, and last their variances over the noise's."""
             sandwich = sum(((own @ contrasts) ** 2).sum(axis=0) for own in weighted)
             plain = (contrasts**2).sum(axis=0)
             # A column's own random effect is part of what is estimated, and no error.
-            without_own = (plain - share / design.statistics.varies.sum()).clip(1e-3 * plain)
-            return contrasts.T @ responses, without_own * np.maximum(sandwich / plain, 1)
+            without_own = (plain - own_share).clip(1e-3 * plain)
+            return np.column_stack([contrasts.T @ responses, without_own * np.maximum(sandwich / plain, 1)])
 
-        coefficients, variances = np.zeros((d, responses.shape[1])), np.zeros(d)
-        projection = (whitening - basis @ (basis.T @ whitening)) * roots.T
-        for span, block in _blocks(design, rows):
-            block = projection @ block
-            sizes = (block**2).sum(axis=0)
-            coefficients[span], variances[span] = estimated(
-                block / np.where(sizes > COLLINEAR * len(rows), sizes, np.nan)
-            )
-        coefficients[selected], variances[selected] = estimated(duals)
-        return cls(coefficients, variances, noise, min(df, units.df(0)), selected, plausibility, noises)
+        def of_columns(values: Array) -> Array:
+            values = projection @ values[rows]
+            sizes = (values**2).sum(axis=0)
+            return estimated(values / np.where(sizes > COLLINEAR * len(rows), sizes, np.nan))
+
+        found = map_standardised(design, of_columns)
+        found[selected] = estimated(duals)
+        coefficients, variances = found[:, :-1], found[:, -1]
+        return cls(coefficients, variances, noise, min(df, units.df(0)), selected, posterior, noises)
 
 
 def debiased_estimates(
@@ -96,7 +88,7 @@ def debiased_estimates(
     design, d = task.design, task.design.n_columns
     found = Debiased.of(design, units, *task.likelihood.linear_problem(), selected, terms)
     coefficients, variances, noise, df = found.coefficients, found.variances, found.noise, found.df
-    selected, plausibility = found.selected, found.plausibility
+    selected, posterior = found.selected, found.posterior
     lost = np.isnan(variances)
     wald = np.full(d, np.nan)
     wald[~lost] = wald_statistics(coefficients[~lost], variances[~lost, None, None] * noise)
@@ -111,18 +103,12 @@ def debiased_estimates(
     # The length of the many small coefficients is known only through the variance that they explain.
     weak = found.noises * SHARES * np.mean(scale[design.statistics.varies] ** -2.0)
     lengths = np.sqrt(strong.sum() + weak)
-    rest = np.sqrt((strong.sum() - strong).clip(0) + plausibility @ weak)
+    rest = np.sqrt((strong.sum() - strong).clip(0) + posterior @ weak)
     spread = (
-        plausibility @ (lengths - plausibility @ lengths) ** 2
-        + (strong * variances)[selected].sum() / lengths.mean() ** 2
+        posterior @ (lengths - posterior @ lengths) ** 2 + (strong * variances)[selected].sum() / lengths.mean() ** 2
     )
     rest_variance, zeros = np.full((d, 1), spread + 1e-12 * lengths.mean() ** 2), np.zeros((d, 1))
     return Estimates(Ratios(coefficients, variances, rest, rest_variance, zeros, zeros), wald, 1, df, notes)
-
-
-def _blocks(design: Design, rows: Array) -> Iterator[tuple[slice, Array]]:
-    for span in spans(design.n_columns, ENTRIES_AT_ONCE // design.n_rows):
-        yield span, design.columns(np.arange(span.start, span.stop))[rows]
 
 
 def _restricted_likelihood(spectrum: Array, fixed: Array, responses: Array) -> tuple[Array, Array]:

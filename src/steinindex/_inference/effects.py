@@ -9,18 +9,17 @@ import numpy as np
 import pandas as pd
 from scipy import stats
 
-from steinindex._estimators.planning import named_columns
 from steinindex._estimators.validation import require_share
 from steinindex._inference import debiased
 from steinindex._inference.contrasts import Contrasts, Mean, Scale, with_intervals
 from steinindex._inference.features import STEP, is_two_valued, room_for_lines
+from steinindex._inference.freed import free_each_column
 from steinindex._inference.method import FEW_GROUPS
-from steinindex._inference.one_step import free_each_column
 from steinindex._inference.responses import Trainings
 from steinindex._inference.stand_ins import second_test
 from steinindex._inference.structured import COLLINEAR, MOST_OVERLAPS, TOO_LARGE
 from steinindex._inference.table import NOTABLE, adjusted, constant_note
-from steinindex._inference.training import Training
+from steinindex._inference.training import Training, progress
 from steinindex._inference.working import is_wide
 from steinindex._linalg import weighted_mean, winsorised
 from steinindex._threads import one_blas_thread
@@ -85,7 +84,7 @@ def effects(
     """
     require_share("level", level)
     return Trainings.of(model, X, y, sample_weight, groups, exposure).by_response(
-        lambda own: Effects(own).table(level, scale)
+        "effects", lambda own: Effects(own).table(level, scale)
     )
 
 
@@ -189,7 +188,7 @@ def _of_held(contrasts: Contrasts, scale: Scale) -> Iterator[tuple[int, Mean]]:
     def mean_at(column: int, numbers: Array, lines: Array, weights: Array) -> Mean:
         return contrasts.mean(refit.with_column_at(column, numbers, lines), scale, weights)
 
-    for column in np.unique(owners).tolist():
+    for column in progress(features.training.model, np.unique(owners).tolist(), "effects of columns"):
         places = np.flatnonzero(owners == column)
         own, weights = features.held[places], features.fit.task.likelihood.weights * ~features.gaps[:, places[0]]
         centre, spread = statistics.mean[own], statistics.scale[own]
@@ -246,8 +245,8 @@ def _by_ridge(training: Training, scale: Scale) -> Array:
             values = values.reshape(len(lines), -1)[:, -1:]
             bend = values - lines @ np.linalg.lstsq(roots * lines, roots * values)[0]
             bends += [bend] * bool(np.std(bend) > 1e-6 * np.std(values))
-    is_adjusted = np.isin(columns.owners, named_columns(model, "adjust_for", columns))
-    strongest = np.argsort(-model.feature_importances_.ravel()[columns.owners] - is_adjusted, kind="stable")
+    is_adjusted = np.isin(columns.owners, training.adjusted_for)
+    strongest = training.strongest[np.argsort(~is_adjusted[training.strongest], kind="stable")]
     fixed = strongest[(is_fixed[columns.owners] & design.statistics.varies)[strongest]]
     found = debiased.Debiased.of(design, training.units, observed, weights, fixed, bends)
     errors = np.sqrt(found.variances[:, None] * found.noise.diagonal())
@@ -269,5 +268,5 @@ def _unshrunk(training: Training) -> Array:
         np.minimum.at(p_values, columns.owners[doubted], least[doubted])
         p_values[list(of_terms)] = list(of_terms.values())
         chosen = p_values * columns.count < BEYOND_DOUBT
-    chosen[named_columns(model, "adjust_for", columns)] = True
+    chosen[training.adjusted_for] = True
     return chosen | (np.bincount(columns.owners, minlength=columns.count) > 1)

@@ -2,13 +2,15 @@
 
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import accumulate, pairwise
 from typing import Self
 
 import numpy as np
 
 from steinindex._inference.adjustment import independent, neighbours, suspects
+from steinindex._inference.sandwich import row_spans
 from steinindex._inference.training import Training
-from steinindex._linalg import block_spans, weighted_mean
+from steinindex._linalg import in_row_blocks, weighted_mean
 from steinindex._links import Term
 from steinindex._search.sparse import Sparse, as_sparse
 from steinindex._search.task import Fit
@@ -52,15 +54,29 @@ class Features:
         is_whole = indices.shape[1] <= LEADING and not training.is_kernel
         fit = training.link_fit if is_whole else training.fitted(Sparse.of_indices(indices[:, :LEADING]), 0)
         held = _held_columns(training, fit)
-        return cls(training, fit, held, training.plain_design.columns(held))
+        return cls(training, fit, held, np.asfortranarray(training.plain_design.columns(held)))
 
     @cached_property
     def values(self) -> Array:
-        return np.hstack(self._blocks)
+        smooth, has_gaps = self.fit.smooth, self.gaps.any(axis=0)
+        values = np.empty((len(self.lines), self.spans["link"].stop))
+        for rows in row_spans(*values.shape):
+            lines, terms = (
+                self.lines[rows],
+                smooth.values[rows, smooth.basis.size :][:, self._kept[smooth.basis.size :]],
+            )
+            link = self._of_link(self._shapes_at(self.training.indices[rows]), lines[:, self._moves[0]])
+            values[rows] = np.hstack([np.ones((len(lines), 1)), lines, self.gaps[rows][:, has_gaps], terms, link])
+        return values
 
     @cached_property
     def spans(self) -> dict[str, slice]:
-        return dict(zip(("constant", "lines", "gaps", "terms", "link"), block_spans(self._blocks), strict=True))
+        of_link, of_terms = (int(own.sum()) for own in np.split(self._kept, [self.fit.smooth.basis.size]))
+        sizes = 1, len(self.held), int(self.gaps.any(axis=0).sum()), of_terms, of_link + len(self._moves[0])
+        ends = pairwise(accumulate(sizes, initial=0))
+        return {
+            name: slice(*own) for name, own in zip(("constant", "lines", "gaps", "terms", "link"), ends, strict=True)
+        }
 
     @cached_property
     def offset(self) -> Array:
@@ -117,26 +133,23 @@ class Features:
         changes: list[tuple[Array | slice, Array]] = [(self.spans["lines"].start + places, steps)]
         if not shifts.any():
             return 0.0, changes
-        indices, is_small = self.training.indices, (np.abs(shifts) <= SMALL_STEP * self._spreads).all()
+        indices, span = self.training.indices, self.spans["link"]
+        is_small = (np.abs(shifts) <= SMALL_STEP * self._spreads).all()
         offset = (
             np.einsum("ioa,ia->io", self.slopes, shifts) if is_small else self._link(indices + shifts) - self.offset
         )
-        if self._blocks[-1].size:
-            if is_small:
-                shapes = self._shapes + sum(own * shifts[:, [a]] for a, own in enumerate(self._shape_slopes))
-            else:
-                shapes = self._shapes_at(indices + shifts)
-            movers, own = self.lines[:, self._moves[0]], self._moves[0][:, None] == places
-            movers += steps @ own.T
-            changes.append((self.spans["link"], self._of_link(shapes, movers) - self._blocks[-1]))
+        if span.stop > span.start:
+            change, own = np.empty((len(indices), span.stop - span.start)), self._moves[0][:, None] == places
+            for rows in row_spans(*change.shape):
+                if is_small:
+                    shapes, *slopes = (one[rows] for one in self._tangents)
+                    shapes = shapes + sum(one * shifts[rows, a, None] for a, one in enumerate(slopes))
+                else:
+                    shapes = self._shapes_at(indices[rows] + shifts[rows])
+                movers = self.lines[rows][:, self._moves[0]] + steps[rows] @ own.T
+                np.subtract(self._of_link(shapes, movers), self.values[rows, span], out=change[rows])
+            changes.append((span, change))
         return offset, changes
-
-    @cached_property
-    def _blocks(self) -> list[Array]:
-        smooth, n = self.fit.smooth, len(self.lines)
-        terms = smooth.values[:, smooth.basis.size :][:, self._kept[smooth.basis.size :]]
-        link = self._of_link(self._shapes, self.lines[:, self._moves[0]])
-        return [np.ones((n, 1)), self.lines, 1.0 * self.gaps[:, self.gaps.any(axis=0)], terms, link]
 
     @cached_property
     def _smooth_precisions(self) -> Array:
@@ -165,13 +178,14 @@ class Features:
         return np.sqrt(weighted_mean(self.training.indices**2, self.fit.task.likelihood.weights)) + 1e-300
 
     @cached_property
-    def _shapes(self) -> Array:
-        return self._shapes_at(self.training.indices)
-
-    @cached_property
-    def _shape_slopes(self) -> list[Array]:
-        steps = np.diag(STEP * self._spreads)[: self.fit.k]
-        return [(self._shapes_at(self.training.indices + own) - self._shapes) / own[a] for a, own in enumerate(steps)]
+    def _tangents(self) -> list[Array]:
+        """The shapes at the rows, and then their slopes in each leading index."""
+        indices, steps = self.training.indices, np.diag(STEP * self._spreads)[: self.fit.k]
+        shapes, *moved = (in_row_blocks(self._shapes_at, indices + own) for own in (0, *steps))
+        for a, own in enumerate(moved):
+            own -= shapes
+            own /= steps[a, a]
+        return [shapes, *moved]
 
     def _link(self, indices: Array) -> Array:
         return self.training.model.link_.of_indices(indices + self.training.origin)
@@ -200,8 +214,7 @@ def _held_columns(training: Training, fit: Fit) -> Array:
     varies, owners = design.statistics.varies, columns.owners
     if varies.sum() <= room:
         return np.flatnonzero(varies)
-    strongest = np.argsort(-training.model.feature_importances_.ravel()[owners], kind="stable")
-    indexed = strongest[np.count_nonzero(training.directions, axis=1)[strongest] > 0][:room]
+    indexed = training.strongest[training.directions.any(axis=1)[training.strongest]][:room]
     is_own = varies & np.isin(owners, np.r_[owners[indexed], training.model._term_columns])
     residuals = fit.task.likelihood.weighted_derivatives(fit.smooth.eta)[0]
     scores, variances = design.unweighted().transpose_dot(residuals, residuals**2)

@@ -71,7 +71,8 @@ def index_effects(
     if np.shape(quantiles) != (2,) or not 0 <= quantiles[0] < quantiles[1] <= 1:
         raise ValueError(f"quantiles must be two increasing numbers from 0 to 1; got {quantiles!r}.")
     return Trainings.of(model, X, y, sample_weight, groups, exposure).by_response(
-        lambda own: index_table(Effects(own), weights_table(own, level, True), level, scale, quantiles)
+        "effects of indices",
+        lambda own: index_table(Effects(own), weights_table(own, level, True), level, scale, quantiles),
     )
 
 

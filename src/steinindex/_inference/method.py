@@ -69,8 +69,8 @@ def _for_shrunk(training: Training, scale: Array) -> Estimates:
     """Refit without shrinkage if there are rows enough, and otherwise debias."""
     model, task = training.model, training.task
     count = task.n_varying * model.n_components_
-    importances, varies = model.feature_importances_.ravel()[task.columns.owners], task.design.statistics.varies
-    strongest = np.argsort(np.where(varies, ~training.selected - importances, 2), kind="stable")[: task.n_varying]
+    varying = training.strongest[task.design.statistics.varies[training.strongest]]
+    strongest = varying[np.argsort(~training.selected[varying], kind="stable")]
     has_trend, is_roomy = training.has_trend, count <= task.likelihood.n / ROWS_FOR_A_CURVE
     most = task.likelihood.n / (ROWS_PER_PARAMETER if has_trend else ROWS_WITHOUT_A_TREND)
     if count <= min(most, MOST_REFITTED, MOST_GATHERED / task.design.n_rows):

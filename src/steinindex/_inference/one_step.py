@@ -1,8 +1,4 @@
-"""One Gauss–Newton step with each column set free in turn, and its sandwich variance.
-
-The step is the same whether or not the search chose that column, so the choice does not bias it. The link and the
-fit's own parameters are projected out, and all columns share one pass over X.
-"""
+"""One Gauss–Newton step in the link and the directions, as a regression with a sandwich variance."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -11,17 +7,14 @@ from typing import Self
 import numpy as np
 from scipy import linalg
 
-from steinindex._design import Design
-from steinindex._design.storage import spans
 from steinindex._inference.adjustment import COLLINEAR
-from steinindex._inference.sandwich import Units, Whitened
+from steinindex._inference.sandwich import Units, Whitened, row_spans
 from steinindex._linalg import block_spans
 from steinindex._search.task import Fit
 from steinindex._typing import Array
 
 LEAST_SHARE = 0.02  # a function of the link's basis that its penalty shrinks below this is not a nuisance
 MOST_MIXING = 2.0  # times the standard error that one mixing of indices would have on its own
-ENTRIES_AT_ONCE = 2**21
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,24 +40,27 @@ class Regression:
     def of(cls, fit: Fit, tangent: Tangent, units: Units) -> Self:
         whitened = Whitened.of(fit)
         n, n_outputs = whitened.residuals.shape
-        link = _link_shapes(whitened, fit.structure.indices)
-        jacobian = np.hstack(
-            [
-                (whitened.slopes[:, :, a, None] * own[:, None, :]).reshape(n * n_outputs, -1)
-                for a, own in enumerate(tangent.features)
-            ]
-        )
-        sizes = np.linalg.norm(jacobian, axis=0) + 1e-150
-        jacobian = (jacobian - link @ (link.T @ jacobian)) / sizes
+        shapes, widths = _link_shapes(fit, whitened), block_spans(tangent.features)
+        # The basis is by far the largest array of a tall problem, so it is made in place.
+        basis = np.empty((n, n_outputs, shapes.shape[1] + widths[-1].stop))
+        for rows in row_spans(n, basis[0].size):
+            moves = (whitened.slopes[rows, :, a, None] * own[rows, None] for a, own in enumerate(tangent.features))
+            basis[rows] = np.concatenate([whitened.functions(fit.smooth.values, shapes, rows), *moves], axis=2)
+        link, jacobian = np.hsplit(basis.reshape(n * n_outputs, -1), [shapes.shape[1]])
+        blocks = list(row_spans(len(link), basis.shape[2]))
+        sizes, overlaps = np.sqrt(np.einsum("ip,ip->p", jacobian, jacobian)) + 1e-150, link.T @ jacobian
+        for rows in blocks:
+            jacobian[rows] = (jacobian[rows] - link[rows] @ overlaps) / sizes
         spectrum, axes = np.linalg.eigh(jacobian.T @ jacobian)
         root = axes / np.sqrt(spectrum.clip(1e-3 * COLLINEAR))
-        steps = [(root / sizes[:, None])[span] for span in block_spans(tangent.features)]
+        for rows in blocks:
+            jacobian[rows] = jacobian[rows] @ root
+        steps = [(root / sizes[:, None])[span] for span in widths]
         loadings = np.stack([moves @ own for moves, own in zip(tangent.moves, steps, strict=True)], axis=1)
         if fit.k:
             directions = fit.structure.directions(fit.task.design.n_columns)[tangent.columns]
             loadings -= np.tensordot(directions, _idle_mixings(fit, whitened, tangent, steps), (1, 1))
         loadings = np.pad(loadings, [(0, 0), (0, 0), (link.shape[1], 0)])
-        basis = np.hstack([link, jacobian @ root]).reshape(n, n_outputs, -1)
         if whitened.profile is not None:
             spectrum, axes = np.linalg.eigh(whitened.information(basis))
             root = axes / np.sqrt(spectrum.clip(COLLINEAR))
@@ -88,19 +84,9 @@ class Regression:
         return self.whitened.errors(self.units, self.basis, self.residuals)
 
     @cached_property
-    def parts(self) -> Array:
-        """Of `step`, by row."""
-        return self.whitened.scores(self.units, self.errors, self.basis)
-
-    @cached_property
-    def influences(self) -> Array:
-        """Of each unit on `step`."""
-        return self.units.summing @ self.parts
-
-    @cached_property
     def covariance(self) -> Array:
         """Of `step`."""
-        return self.influences.T @ self.influences
+        return self.whitened.covariance(self.units, self.errors, self.basis)
 
     @cached_property
     def scores(self) -> Array:
@@ -114,10 +100,10 @@ class Regression:
             return 1.0
         slopes, repeats = self.whitened.slopes, self.units.repeats.clip(1)
         scores = np.einsum("io,ioa->ia", self.residuals, slopes)
-        absorbed = slopes.mT @ self.basis
-        expected = np.einsum("ioa,iob->ab", slopes, slopes) - np.einsum(
-            "iap,ibp,i->ab", absorbed, absorbed, 1 / repeats
-        )
+        expected = np.einsum("ioa,iob->ab", slopes, slopes)
+        for rows in row_spans(len(slopes), self.basis[0].size):
+            absorbed = through(slopes[rows], self.basis[rows]) / np.sqrt(repeats[rows, None, None])
+            expected -= np.tensordot(absorbed, absorbed, ((0, 2), (0, 2)))
         pooled = np.trace(np.linalg.pinv(expected) @ (scores.T / repeats) @ scores) / len(expected)
         return max(float(pooled), 1 if self.fit.task.likelihood.is_of_classes else 1e-11)
 
@@ -137,91 +123,28 @@ class Regression:
         return self.floored(np.tensordot(loadings, self.covariance, 1) @ loadings.mT, loadings @ loadings.mT)
 
 
-@dataclass(frozen=True, eq=False)
-class Freed:
-    """For each column, the coefficients that it gets when added to the regression, and their covariance."""
-
-    steps: Array  # (d, k)
-    covariances: Array  # (d, k, k)
-    overlaps: Array  # of its derivatives with the basis, (d, k, p)
-    aliased: Array  # mask of the columns that add nothing; their steps and covariances are zero
+def through(slopes: Array, functions: Array) -> Array:
+    """slopesᵀ functions in each row: (n, k, p)."""
+    return slopes.mT * functions if slopes.shape[1] == 1 else slopes.mT @ functions
 
 
-def free_each_column(regression: Regression) -> Freed:
-    moments = _by_sums if regression.whitened.profile is None else _by_columns
-    overlaps, raw, pulls, meat = moments(regression)
-    information = raw - overlaps @ overlaps.mT
-    sizes = np.sqrt(raw.diagonal(axis1=1, axis2=2).clip(0)) + 1e-150
-    aliased = np.linalg.eigvalsh(information / sizes[:, :, None] / sizes[:, None, :])[:, 0] < COLLINEAR
-    information[aliased] = np.eye(raw.shape[1])
-    inverse = np.linalg.inv(information) * ~aliased[:, None, None]
-    return Freed((inverse @ pulls)[:, :, 0], regression.floored(inverse @ meat @ inverse, inverse), overlaps, aliased)
+def _link_shapes(fit: Fit, whitened: Whitened) -> Array:
+    """Flat coefficients that make an orthonormal basis of the link's changes.
 
-
-def _by_sums(regression: Regression) -> tuple[Array, ...]:
-    """For each column: its overlaps with the basis, its information, and the score and the meat of what is its own.
-
-    The residualised derivatives are never formed: their sums of squares expand into sums over X. One pass.
+    Those that only rescale or mix the indices are left to the directions, whose tests are then the usual ones if the
+    link is straight.
     """
-    design, units = regression.fit.task.design.unweighted(), regression.units
-    slopes, scores, (n, _, p) = regression.whitened.slopes, regression.scores, regression.basis.shape
-    d, k = design.n_columns, slopes.shape[2]
-    shared = scores[:, :, None] * (units.summing.T @ regression.influences)[:, None, :]
-    linear = np.concatenate(
-        [slopes.mT @ regression.basis, shared, slopes.mT @ regression.residuals[:, :, None]], axis=2
-    )
-    squared = np.hstack(
-        [slopes.mT @ slopes, scores[:, :, None] * scores[:, None, :] / units.repeats.clip(1)[:, None, None]]
-    )
-    first, second = design.transpose_dot(linear.reshape(n, -1), squared.reshape(n, -1))
-    overlaps, crossed, pulls = np.split(first.reshape(d, k, -1), [p, 2 * p], axis=2)
-    raw, meat = np.split(second.reshape(d, -1, k), 2, axis=1)
-    if units.groups is not None:
-        meat = _grouped_squares(design, units, scores)
-    mixed = overlaps @ (np.tensordot(overlaps, regression.covariance, 1) / 2 - crossed).mT
-    return overlaps, raw, pulls, meat + mixed + mixed.mT
-
-
-def _by_columns(regression: Regression) -> tuple[Array, ...]:
-    """Likewise where risk sets tie the rows together, so that each column's derivatives must be formed. One pass."""
-    design, whitened, (n, _, p) = regression.fit.task.design, regression.whitened, regression.basis.shape
-    assert whitened.profile is not None
-    k, basis, found = whitened.slopes.shape[2], whitened.of_eta(regression.basis), []
-    for span in spans(design.n_columns, max(ENTRIES_AT_ONCE // (4 * n * k), 1)):
-        values = design.columns(np.arange(span.start, span.stop))
-        functions = (values[:, :, None] * whitened.slopes).reshape(n, 1, -1)
-        bent = whitened.profile.curvature_times(plain := whitened.of_eta(functions))
-        overlaps = bent.T @ basis
-        pulls = whitened.residuals[:, 0] @ functions[:, 0] - overlaps @ regression.step
-        own = whitened.scores(regression.units, regression.errors, functions) - regression.parts @ overlaps.T
-        own, plain, bent = (one.reshape(len(one), -1, k) for one in (regression.units.summing @ own, plain, bent))
-        raw, meat = np.einsum("ija,ijb->jab", plain, bent), np.einsum("ija,ijb->jab", own, own)
-        found.append((overlaps.reshape(-1, k, p), raw, pulls.reshape(-1, k, 1), meat))
-    return tuple(map(np.concatenate, zip(*found, strict=True)))
-
-
-def _grouped_squares(design: Design, units: Units, scores: Array) -> Array:
-    """Σ over groups of the outer square of Σᵢ zᵢⱼ scores[i], for each column j: (d, k, k). One pass, by columns."""
-    weighted, squares = [units.summing.multiply(own).tocsr() for own in scores.T], []
-    for span in spans(design.n_columns, ENTRIES_AT_ONCE // design.n_rows):
-        values = design.columns(np.arange(span.start, span.stop))
-        sums = np.stack([own @ values for own in weighted])
-        squares.append(np.einsum("agj,bgj->jab", sums, sums))
-    return np.concatenate(squares)
-
-
-def _link_shapes(whitened: Whitened, indices: Array) -> Array:
-    """An orthonormal basis of the link's changes, without those that only rescale or mix the indices.
-
-    Those are left to the coefficients, whose tests are then the usual ones if the link is straight.
-    """
-    shrunk = whitened.link.reshape(whitened.residuals.size, -1)
-    shares, axes = np.linalg.eigh(shrunk.T @ shrunk)
-    kept = shares > LEAST_SHARE
-    shapes = shrunk @ (axes[:, kept] / np.sqrt(shares[kept]))
-    if not indices.size:
-        return shapes
-    return shapes @ linalg.null_space(_mixings(whitened, indices).T @ shapes)
+    root, mixings = fit.smooth.root.T, _mixings(whitened, fit.structure.indices) if fit.k else None
+    gram, overlaps = np.zeros((len(root),) * 2), np.zeros((fit.k**2, len(root)))
+    n, n_outputs = whitened.residuals.shape
+    for rows in row_spans(n, n_outputs * len(root)):
+        shrunk = whitened.functions(fit.smooth.values, root, rows).reshape(-1, len(root))
+        gram += shrunk.T @ shrunk
+        if mixings is not None:
+            overlaps += mixings[rows.start * n_outputs : rows.stop * n_outputs].T @ shrunk
+    shares, axes = np.linalg.eigh(gram)
+    axes = axes[:, shares > LEAST_SHARE] / np.sqrt(shares[shares > LEAST_SHARE])
+    return root @ axes @ linalg.null_space(overlaps @ axes) if fit.k else root @ axes
 
 
 def _mixings(whitened: Whitened, indices: Array) -> Array:

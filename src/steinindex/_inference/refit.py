@@ -15,7 +15,7 @@ import numpy as np
 
 from steinindex._inference.features import Features
 from steinindex._inference.one_step import Regression
-from steinindex._inference.sandwich import Whitened, whitening
+from steinindex._inference.sandwich import Whitened, row_spans, whitening
 from steinindex._likelihoods import Likelihood, Profile
 from steinindex._linalg import block_gram, regularised
 from steinindex._typing import Array
@@ -63,22 +63,21 @@ class Refit:
         spectrum, axes = np.linalg.eigh(information / sizes / sizes.T)
         known = spectrum > (1e-8 if profile else 1e-12) * spectrum[-1]
         root = axes[:, known] / sizes / np.sqrt(spectrum[known])
-        of_eta = np.stack([values @ own for own in np.vsplit(root, n_outputs)], axis=1)
         may_separate = (likelihood.inverse_link != "identity" or profile is not None) and not with_prior
-        if may_separate and np.einsum("iop,iop->io", of_eta, of_eta)[likelihood.weights > 0].max() > SEPARATED:
+        if may_separate and _largest_variance(values, root, likelihood.weights > 0) > SEPARATED:
             return cls.of(features, with_prior=True)
-        basis = factors * of_eta if n_outputs == 1 else factors @ of_eta
+        whitened = Whitened(residuals, factors, factors, profile)
+        basis = whitened.functions(values, root)
         whole = replace(fit, task=replace(fit.task, design=training.plain_design.reweighted(likelihood.weights)))
-        whitened = Whitened(residuals, factors, factors, basis, profile)
         regression = Regression(whole, training.units, whitened, basis, np.zeros(0))
         return cls(features, coefficients, eta, regression, root, axes[:, ~known] / sizes, precisions)
 
     def moved(self, places: Array, steps: Array, shifts: Array | None = None) -> Moved:
         """With the lines at `places` moved by `steps`. Unless their `shifts` are given, the indices follow."""
         features = self.features
-        shifts = steps @ features.training.directions[features.held[places]] if shifts is None else shifts
+        shifts = steps.dot(features.training.directions[features.held[places]]) if shifts is None else shifts
         offset, changes = features.moved(places, steps, shifts)
-        return Moved(self.eta + offset + sum(own @ self.coefficients[where] for where, own in changes), changes)
+        return Moved(self.eta + offset + sum(own.dot(self.coefficients[where]) for where, own in changes), changes)
 
     def with_column_at(self, column: int, numbers: Array, lines: Array) -> Moved:
         """With an input column at these numbers, or positions among its levels, whose part of Z is `lines`."""
@@ -89,6 +88,13 @@ class Refit:
             return Moved(eta, changes)
         change = found[1].at(numbers).reshape(len(eta), -1) - features.values[:, found[0]]
         return Moved(eta + change @ self.coefficients[found[0]], [*changes, (found[0], change)])
+
+
+def _largest_variance(values: Array, root: Array, kept: Array) -> float:
+    """Of any output of η, at the rows of a mask."""
+    roots = np.vsplit(root, len(root) // values.shape[1])
+    parts = (values[rows][kept[rows]] @ own for rows in row_spans(*values.shape) for own in roots)
+    return max(float(np.einsum("ip,ip->i", own, own).max(initial=0)) for own in parts)
 
 
 def _information(profile: Profile | None, values: Array, curvature: Array) -> Array:
@@ -106,9 +112,9 @@ def _fitted(likelihood: Likelihood, values: Array, offset: Array, precisions: Ar
             residuals = profile.curvature_times(eta - offset)
         elif not number:
             residuals = residuals * likelihood.is_quadratic + np.einsum("iab,ib->ia", curvature, eta - offset)
-        pull = (residuals.T @ values).ravel() - precisions * flat
+        gradient = (residuals.T @ values).ravel() - precisions * flat
         information = regularised(_information(profile, values, curvature) + np.diag(precisions), 1e-13)
-        step = np.linalg.solve(information, pull)
+        step = np.linalg.solve(information, gradient)
         for length in 0.5 ** np.arange(20):
             trial = flat + length * step
             eta = offset + values @ trial.reshape(n_outputs, -1).T

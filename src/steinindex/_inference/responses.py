@@ -10,7 +10,7 @@ import pandas as pd
 
 from steinindex._estimators.responses import leaders, responses_like, responses_of
 from steinindex._estimators.validation import require_same_order
-from steinindex._inference.training import Training, last_step, require_index_model
+from steinindex._inference.training import Training, last_step, progress, require_index_model
 from steinindex._likelihoods import Combinations
 from steinindex._search.refine import link_left_out, refine
 from steinindex._search.sparse import Sparse, as_sparse
@@ -39,28 +39,25 @@ class Trainings:
         return Training.of(*self.arguments, response=response)
 
     def by_response(
-        self, table: Callable[[Training], pd.DataFrame], applies: Callable[[Any], Any] = lambda model: True
+        self, doing: str, table: Callable[[Training], pd.DataFrame], applies: Callable[[Any], Any] = lambda model: True
     ) -> pd.DataFrame:
         """For several responses, the tables of those whose model it `applies` to, under a column `response`."""
-        if not self.names:
-            return table(self.one())
         # Where it applies to none, the first says why.
-        names = [name for name, own in self.model.estimators_.items() if applies(own)] or self.names[:1]
-        return stacked([(name, table(self.one(name))) for name in names]).reset_index(drop=True)
+        names = [name for name in self.names if applies(self.model.estimators_[name])] or self.names[:1] or [None]
+        parts = [(name, table(self.one(name))) for name in progress(self.model, names, doing)]
+        return stacked(parts).reset_index(drop=True) if self.names else parts[0][1]
 
-    def by_indices(self, table: Callable[[Training], pd.DataFrame], counter: str) -> pd.DataFrame:
+    def by_indices(self, doing: str, table: Callable[[Training], pd.DataFrame], counter: str) -> pd.DataFrame:
         """The table of the shared indices, with None as its `response`, and those of any responses with their own.
 
         The column `counter` runs on from each table to the next.
         """
-        if not self.names:
-            return table(self.one())
         parts, start = [], 0
-        for name, training in self.of_indices():
+        for name, training in progress(self.model, self.of_indices(), doing):
             own = table(training)
             parts.append((name, own.assign(**{counter: own[counter] + start})))
             start += training.model.n_components_ if counter == "component" else own[counter].nunique()
-        return stacked(parts)
+        return stacked(parts) if self.names else parts[0][1]
 
     def of_indices(self) -> Iterator[tuple[Any, Training]]:
         """One for each set of indices, with the name of the response that has them to itself, or None."""

@@ -1,5 +1,6 @@
 """A fit as a least-squares problem near its optimum, and variances that assume nothing of the noise."""
 
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Self
@@ -7,12 +8,14 @@ from typing import Self
 import numpy as np
 from scipy import sparse
 
+from steinindex._design.storage import ALL, added, spans
 from steinindex._likelihoods import HeavyTailed, Likelihood, Profile
 from steinindex._search.task import Fit
 from steinindex._typing import Array
 
 MOST_LEVERAGE = 0.9  # beyond it a residual holds too little to be scaled back up
 FEWEST_GROUPS = 6
+CACHED_ENTRIES, ENTRIES_AT_ONCE = 2**16, 2**21
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,10 +45,13 @@ class Units:
     def df(self, n_parameters: float) -> float:
         return max(min(self.repeats.sum() - n_parameters, self.count - 1), 1.0)
 
-    def behind(self, influences: Array) -> float:
-        """How many equally influential rows these amount to: Satterthwaite's degrees of freedom for their sandwich."""
-        squares = influences**2
-        return float(squares.sum() ** 2 / (squares**2 @ (1 / self.repeats.clip(1)) + 1e-300))
+    def behind(self, basis: Array, loadings: Array) -> Array:
+        """How many equally influential rows stand behind each column of basis @ loadings: Satterthwaite's df."""
+        sums = np.zeros((2, loadings.shape[1]))
+        for rows in row_spans(len(basis), loadings.shape[1]):
+            squares = (basis[rows] @ loadings) ** 2
+            sums += squares.sum(axis=0), 1 / self.repeats[rows].clip(1) @ squares**2
+        return sums[0] ** 2 / (sums[1] + 1e-300)
 
     @cached_property
     def summing(self) -> sparse.csr_array:
@@ -65,11 +71,54 @@ class Units:
         if self.groups is None:
             return common * residuals / (1 - (leverages / self.repeats.clip(1)[:, None]).clip(max=MOST_LEVERAGE))
         result = residuals.copy()
-        for rows in np.split(np.argsort(self.groups), np.cumsum(np.bincount(self.groups))[:-1]):
-            axes, singular, _ = np.linalg.svd(basis[rows].reshape(-1, basis.shape[2]), full_matrices=False)
-            gains = 1 / (1 - (singular**2).clip(max=MOST_LEVERAGE)) - 1
-            result[rows] += (axes @ (gains * (residuals[rows].ravel() @ axes))).reshape(-1, basis.shape[1])
+        for rows in self._groups_by_size(ENTRIES_AT_ONCE // basis[0].size):
+            own = _without_group(
+                basis[rows].reshape(len(rows), -1, basis.shape[2]), result[rows].reshape(len(rows), -1)
+            )
+            result[rows] = own.reshape(*rows.shape, -1)
         return common * result
+
+    def meat(self, scores: Callable[[slice], Array], width: int) -> Array:
+        """The variance of the sum of the rows' scores, which are asked for a few rows at a time if rows are units."""
+        if self.groups is not None:
+            sums = self.summing @ scores(ALL)
+            return sums.T @ sums
+        blocks = (
+            scores(rows) * self.repeats[rows, None].clip(1) ** -0.5 for rows in row_spans(len(self.repeats), width)
+        )
+        return added(own.T @ own for own in blocks)
+
+    def _groups_by_size(self, most_rows: int) -> Iterator[Array]:
+        """The rows of equally large groups, with a group in each line."""
+        assert self.groups is not None
+        order, sizes = np.argsort(self.groups), np.bincount(self.groups)
+        starts = sizes.cumsum() - sizes
+        for size in np.unique(sizes[sizes > 0]):
+            rows = order[starts[sizes == size, None] + np.arange(size)]
+            yield from (rows[span] for span in spans(len(rows), most_rows // size))
+
+
+def _without_group(bases: Array, residuals: Array) -> Array:
+    """(I − BBᵀ)⁻¹ r for each group's part B of the basis, with leverages capped. By the smaller of its two Grams."""
+    is_wide = bases.shape[1] <= bases.shape[2]
+    leverages, axes = np.linalg.eigh(bases @ bases.mT if is_wide else bases.mT @ bases)
+    gains = 1 / (1 - leverages.clip(max=MOST_LEVERAGE)) - 1
+    if not is_wide:
+        axes, gains = bases @ axes, gains / leverages.clip(1e-100)
+    return residuals + (axes @ (gains[:, :, None] * (axes.mT @ residuals[:, :, None])))[:, :, 0]
+
+
+def orthonormal(values: Array) -> Array:
+    """A basis of the columns' span, by their Gram matrix, which is far quicker for tall ones than an SVD."""
+    sizes = np.sqrt(np.einsum("ip,ip->p", values, values)) + 1e-150
+    spectrum, axes = np.linalg.eigh(values.T @ values / sizes / sizes[:, None])
+    kept = spectrum > 1e-10 * spectrum.max(initial=0)
+    return values @ (axes[:, kept] / np.sqrt(spectrum[kept]) / sizes[:, None])
+
+
+def row_spans(n_rows: int, width: int) -> Iterator[slice]:
+    """Of so few rows that temporaries of this width stay in cache, and yet enough for a matrix product to pay."""
+    return spans(n_rows, max(CACHED_ENTRIES // max(width, 1), 512))
 
 
 @dataclass(frozen=True, eq=False)
@@ -82,7 +131,6 @@ class Whitened:
     residuals: Array  # (n, outputs)
     slopes: Array  # of the link, (n, outputs, k)
     constants: Array  # (n, outputs, outputs)
-    link: Array  # the link's basis times the root of its penalised inverse curvature, (n, outputs, coefficients)
     profile: Profile | None = None
 
     @classmethod
@@ -92,14 +140,22 @@ class Whitened:
         # Without an index, a column could still shift each output.
         slopes = fit.sensitivity.slopes if fit.k else np.broadcast_to(np.eye(n_outputs), (n, n_outputs, n_outputs))
         residuals, upper = whitening(likelihood, smooth.eta, (slopes**2).sum(axis=(1, 2)))
-        link = np.stack([smooth.values @ root.T for root in np.hsplit(smooth.root, n_outputs)], axis=1)
-        return cls(residuals, upper @ slopes, upper, upper @ link, likelihood.profile(smooth.eta))
+        return cls(residuals, upper @ slopes, upper, likelihood.profile(smooth.eta))
+
+    def functions(self, values: Array, root: Array, rows: slice = ALL) -> Array:
+        """What each column of `root` does to these rows, as flat coefficients of the `values` in each output."""
+        factors, values = self.constants[rows], values[rows]
+        result = np.empty((*factors.shape[:2], root.shape[1]))
+        for span in row_spans(len(values), result[0].size):
+            of_eta = np.stack([values[span] @ own for own in np.vsplit(root, factors.shape[1])], axis=1)
+            result[span] = factors[span] * of_eta if factors.shape[1] == 1 else factors[span] @ of_eta
+        return result
 
     def information(self, left: Array, right: Array | None = None) -> Array:
         """The likelihood's, between two sets of functions."""
         right = left if right is None else right
         if self.profile is None:
-            return np.tensordot(left, right, ((0, 1), (0, 1)))
+            return left.reshape(self.residuals.size, -1).T @ right.reshape(self.residuals.size, -1)
         return self.of_eta(left).T @ self.profile.curvature_times(self.of_eta(right))
 
     def centred(self, functions: Array) -> Array:
@@ -107,6 +163,11 @@ class Whitened:
         if self.profile is None:
             return functions
         return self.constants * self.profile.centred(self.of_eta(functions))[:, None]
+
+    def leverage(self, basis: Array) -> float:
+        """That of all rows together, which is the degrees of freedom that a shrunk basis spends."""
+        centred = self.centred(basis)
+        return float(np.vdot(centred, centred))
 
     def errors(self, units: Units, basis: Array, residuals: Array) -> Array:
         """As `Units.unshrunk`, for the `residuals` that a step along the basis leaves."""
@@ -125,6 +186,13 @@ class Whitened:
         own = self.profile.likelihood.weights[:, None] * self.profile.score_residuals(self.of_eta(functions))
         own *= self.profile.self_correction if units.groups is None else 1
         return own + (errors - self.residuals) * self.centred(functions)[:, 0]
+
+    def covariance(self, units: Units, errors: Array, functions: Array) -> Array:
+        """The sandwich's meat: that of the functions' scores."""
+        if self.profile is not None:
+            scores = self.scores(units, errors, functions)
+            return units.meat(lambda rows: scores[rows], scores.shape[1])
+        return units.meat(lambda rows: np.einsum("io,iop->ip", errors[rows], functions[rows]), functions[0].size)
 
     def of_eta(self, functions: Array) -> Array:
         """As they were before whitening, if there is one output: (n, p)."""

@@ -84,7 +84,7 @@ def selection_frequencies(
         raise ValueError('A low-rank fit selects no columns. Use structure="sparse" to see which entries are stable.')
     if not hasattr(estimator, "components_"):
         X, given = last_step(model, X)[1], {} if exposure is None else {"exposure": exposure}
-        with _QUIETLY:
+        with _QUIETLY.held():
             model = clone(estimator).set_params(structure="sparse").fit(X, y, sample_weight, groups, **given)
     seed, found = check_random_state(random_state).randint(2**31), []
     for _, training in Trainings.of(model, X, y, sample_weight, groups, exposure).of_indices():

@@ -1,4 +1,4 @@
-"""Test a column against the best account of y that can be given without it.
+"""Test a column against the best model of y that can be found without it.
 
 The search chose a column for looking large, perhaps in place of one that matters. A search that is barred from it
 knows nothing of what is its own, so that a test of that part holds.
@@ -41,8 +41,8 @@ class Moments:
 class Forward:
     """Forward selection. `scores`, `information` and `rest` are what the chosen variables leave."""
 
-    def __init__(self, moments: Moments, n: float, price: float, allowed: Array, first: Array) -> None:
-        self.moments, self.n, self.price, self.allowed = moments, n, price, allowed
+    def __init__(self, moments: Moments, n: float, penalty: float, allowed: Array, first: Array) -> None:
+        self.moments, self.n, self.penalty, self.allowed = moments, n, penalty, allowed
         self.scores, self.information, self.rest = moments.scores.copy(), moments.gram.diagonal().copy(), moments.total
         self.chosen: list[int] = []
         self._factor = np.zeros((0, len(self.scores)))
@@ -51,7 +51,7 @@ class Forward:
     @property
     def cost(self) -> float:
         return float(
-            self.n * np.log(self._floored(self.rest)) + self.moments.log_volume + self.price * len(self.chosen)
+            self.n * np.log(self._floored(self.rest)) + self.moments.log_volume + self.penalty * len(self.chosen)
         )
 
     @property
@@ -93,8 +93,8 @@ class Forward:
 
 
 @dataclass(frozen=True, eq=False)
-class Accounts:
-    """Sparse accounts of the working response, each on the background that suits it."""
+class Selection:
+    """Sparse models of the working response, each on the background that suits it."""
 
     working: Working
 
@@ -104,10 +104,10 @@ class Accounts:
 
     def best(self, allowed: Array) -> Forward:
         """Where a link is steep in a narrow band, columns hide each other. So the fit's own are a second start."""
-        price, in_use = chance_gain(self.working.n_variables), self.working.in_use
+        penalty, in_use = chance_gain(self.working.n_variables), self.working.in_use
         starts = np.zeros_like(in_use), in_use
-        accounts = (Forward(own, self.working.n, price, allowed, first) for own in self._moments for first in starts)
-        return min(accounts, key=lambda own: own.cost)
+        models = (Forward(own, self.working.n, penalty, allowed, first) for own in self._moments for first in starts)
+        return min(models, key=lambda own: own.cost)
 
     def p_values(self, tested: Array) -> Array:
         """For each variable, or 0 unless its input column is `tested`."""
@@ -116,7 +116,7 @@ class Accounts:
         p_values = np.where(np.isin(owners, tested), whole.p_values(), 0.0)
         for column in np.intersect1d(tested, owners[whole.chosen]):
             without = self.best(~(own := owners == column))
-            # Where columns help only together, no account stands without one, and adding it to the ruins shows nothing.
+            # Where columns help only together, no model holds up without one, so that adding it back shows nothing.
             collapse = stats.chi2.sf(without.cost - whole.cost, 1)
             p_values[own] = np.minimum(without.p_values()[own], collapse)
         return p_values
@@ -126,7 +126,7 @@ def second_test(training: Training, doubted: Array, p_values: Array) -> tuple[Ar
     """The least p-value that each `doubted` column of the design may have, and each term that the fit chose."""
     wanted = np.flatnonzero(doubted)[np.argsort(p_values[doubted], kind="stable")]
     working = Working.of(training, wanted)
-    bounds = Accounts(working).p_values(np.union1d(training.task.columns.owners[wanted], list(training.free_terms)))
+    bounds = Selection(working).p_values(np.union1d(training.task.columns.owners[wanted], list(training.free_terms)))
     # A column that had no room among the variables cannot be vouched for.
     least, is_indexed = np.where(doubted, 1.0, 0.0), working.parts >= 0
     np.minimum.at(least, working.columns[is_indexed], bounds[is_indexed])

@@ -6,7 +6,8 @@ import numpy as np
 
 from steinindex._inference.adjustment import adjusted_columns
 from steinindex._inference.estimates import Estimates, Ratios, Shares, wald_statistics
-from steinindex._inference.one_step import Freed, Regression, Tangent, free_each_column
+from steinindex._inference.freed import Freed, free_each_column
+from steinindex._inference.one_step import Regression, Tangent
 from steinindex._inference.sandwich import Units
 from steinindex._search.constants import FINAL_STEPS
 from steinindex._search.low_rank import LowRank
@@ -50,7 +51,9 @@ def structured_estimates(fit: Fit, units: Units, labels: list[Any], scale: Array
     regression = Regression.of(fit, tangent, units)
     if _is_too_large(regression):
         return Estimates.none(design.n_columns, TOO_LARGE)
-    freed, inside = free_each_column(regression), tangent.columns
+    inside = tangent.columns
+    has_all = not isinstance(structure, LowRank) and len(inside) == fit.task.n_varying
+    freed = Freed.none(regression) if has_all else free_each_column(regression)
     start = structure.directions(design.n_columns)
     # Freeing a column displaces what the tangent gave it.
     remains = np.eye(fit.k) - regression.loadings @ freed.overlaps[inside].mT
@@ -157,19 +160,19 @@ def _length_of_rest(members: Array, loadings: Array, regression: Regression) -> 
     spread = loadings @ regression.covariance
     variances = np.einsum("jp,jp->j", spread, loadings)
     # A last row leaves nothing out, for the columns outside the tangent.
-    pulls = _sums_of_others(members[:, None] * loadings)
+    gradients = _sums_of_others(members[:, None] * loadings)
     lengths = np.sqrt(_sums_of_others(members**2)) + 1e-300
-    pulls /= lengths[:, None]
-    along = np.einsum("jp,jp->j", pulls @ regression.covariance, pulls)
-    covariances = np.append(np.einsum("jp,jp->j", spread, pulls[:-1]), 0)
+    gradients /= lengths[:, None]
+    along = np.einsum("jp,jp->j", gradients @ regression.covariance, gradients)
+    covariances = np.append(np.einsum("jp,jp->j", spread, gradients[:-1]), 0)
     return np.array([lengths, along + (1e-12 * lengths) ** 2, covariances, _sums_of_others(variances) - along])
 
 
 def _sum_of_rest(members: Array, loadings: Array, regression: Regression) -> Array:
     """Like `_length_of_rest`, for the sum, which noise does not inflate."""
-    sums, pulls = _sums_of_others(members), _sums_of_others(loadings)
-    spread = pulls @ regression.covariance
-    variances = np.einsum("jp,jp->j", spread, pulls) + (1e-12 * sums) ** 2
+    sums, gradients = _sums_of_others(members), _sums_of_others(loadings)
+    spread = gradients @ regression.covariance
+    variances = np.einsum("jp,jp->j", spread, gradients) + (1e-12 * sums) ** 2
     return np.array([sums, variances, np.append(np.einsum("jp,jp->j", spread[:-1], loadings), 0), 0 * sums])
 
 

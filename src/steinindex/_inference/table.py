@@ -84,7 +84,9 @@ def infer(
     """
     require_share("level", level)
     trainings = Trainings.of(model, X, y, sample_weight, groups, exposure)
-    table = trainings.by_indices(lambda own: weights_table(own, level, standardize, shares), "component")
+    table = trainings.by_indices(
+        "intervals and tests", lambda own: weights_table(own, level, standardize, shares), "component"
+    )
     return table.reset_index(drop=True)
 
 
@@ -96,7 +98,7 @@ def weights_table(training: Training, level: float, standardize: bool, shares: b
     scale = design.statistics.scale[:, None] ** (not standardize)
     with one_blas_thread():
         found = estimates_for(training, scale, shares)
-        found, p_feature = _with_stand_ins(training, found, whole_column_p_values(training))
+        found, p_feature = _with_second_test(training, found, whole_column_p_values(training))
         if whole.is_kernel:
             owners, of_columns = whole.task.columns.owners, np.full(whole.task.columns.count, np.nan)
             of_columns[owners] = p_feature
@@ -144,8 +146,8 @@ def _without_negative(
     return table.assign(p_adjusted=adjusted(table["p_value"].to_numpy()))
 
 
-def _with_stand_ins(training: Training, found: Estimates, wholes: Array) -> tuple[Estimates, Array]:
-    """No test is let be surer than that against the best account without its column. Also returns `p_feature`.
+def _with_second_test(training: Training, found: Estimates, wholes: Array) -> tuple[Estimates, Array]:
+    """No test is let be surer than that against the best model without its column. Also returns `p_feature`.
 
     `wholes` are the p-values of terms and factors, by input column.
     """

@@ -7,11 +7,13 @@ import pandas as pd
 from sklearn.base import is_classifier
 
 from steinindex._columns import NO_VALUE, as_numbers, level_codes
+from steinindex._design.storage import spans
 from steinindex._estimators.validation import require_share
 from steinindex._inference.band import OUTSIDE
 from steinindex._inference.contrasts import Contrasts, Mean, with_intervals
 from steinindex._inference.effects import Effects
 from steinindex._inference.responses import Trainings
+from steinindex._inference.sandwich import ENTRIES_AT_ONCE
 from steinindex._inference.training import Training
 from steinindex._linalg import weighted_mean
 from steinindex._threads import one_blas_thread
@@ -64,7 +66,7 @@ def term_band(
     require_share("level", level)
     trainings = Trainings.of(model, X, y, sample_weight, groups, exposure)
     return trainings.by_response(
-        lambda own: term_table(Effects(own), column, values, level), lambda own: column in own.terms_
+        "bands of a term", lambda own: term_table(Effects(own), column, values, level), lambda own: column in own.terms_
     )
 
 
@@ -101,9 +103,10 @@ def term_table(effects: Effects, key: Any, values: Any, level: float | None) -> 
     elif level is not None:
         note = contrasts.note
         with one_blas_thread():
-            for place, mean in zip(np.flatnonzero(inside), _centred(contrasts, column, numbers[inside]), strict=True):
-                found = with_intervals(contrasts.measured(mean), level, False)
-                ends[:, place] = found["lower"], found["upper"]
+            for span in spans(inside.sum(), ENTRIES_AT_ONCE // (contrasts.refit.eta.size * estimate.shape[1])):
+                places = np.flatnonzero(inside)[span]
+                found = with_intervals(contrasts.measured(_centred(contrasts, column, numbers[places])), level, False)
+                ends[:, places] = np.reshape([found["lower"], found["upper"]], (2, len(places), -1))
     count = estimate.shape[1]
     numbers_of = {"estimate": estimate, "lower": np.minimum(ends[0], estimate), "upper": np.maximum(ends[1], estimate)}
     return pd.DataFrame(
@@ -114,7 +117,7 @@ def term_table(effects: Effects, key: Any, values: Any, level: float | None) -> 
     )
 
 
-def _centred(contrasts: Contrasts, column: int, numbers: Array) -> list[Mean]:
+def _centred(contrasts: Contrasts, column: int, numbers: Array) -> Mean:
     """The refitted term at each number, less its mean. The line of a column that is in an index belongs to that."""
     refit, features = contrasts.refit, contrasts.refit.features
     training, weights = features.training, features.fit.task.likelihood.weights
@@ -129,6 +132,6 @@ def _centred(contrasts: Contrasts, column: int, numbers: Array) -> list[Mean]:
     if (found := features.term_functions(column)) is not None:
         table[:, found[0]], places = found[1].at(numbers).reshape(len(numbers), len(found[0])), np.r_[places, found[0]]
     places = np.r_[places, features.gap_places(lines)]
-    table[:, places] -= weighted_mean(features.values[:, places], weights)
-    parts = np.zeros((len(weights), units.shape[1]))
-    return [Mean(row @ refit.coefficients @ units, np.kron(units, row[:, None]), parts) for row in table]
+    table[:, places] -= weighted_mean(features.values, weights)[places]
+    gradient = np.einsum("oc,vf->ofvc", units, table).reshape(refit.coefficients.size, -1)
+    return Mean((table @ refit.coefficients @ units).ravel(), gradient, np.zeros((1, 1)))

@@ -1,6 +1,6 @@
 """A fitted estimator and its training data, turned back into the task and the fit that the search ended with."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Self, TypeVar
@@ -38,6 +38,7 @@ from steinindex._typing import Array
 from steinindex._wording import listed, quoted
 
 Step = TypeVar("Step")
+Result = TypeVar("Result")
 
 
 def last_step(model: Any, X: Any = None) -> tuple[Any, Any, Any]:
@@ -165,14 +166,21 @@ class Training:
             return training
         return replace(training, task=task.reweighted(kept := weights * ~aside), numeric=numeric.reweighted(kept))
 
+    def once(self, function: Callable[["Training"], Result]) -> Result:
+        """`function(self)`, worked out only the first time, so that the parts of a report share it."""
+        results = vars(self).setdefault("_results", {})
+        if function not in results:
+            results[function] = function(self)
+        return results[function]
+
     @property
     def is_kernel(self) -> bool:
         return bool(self.model.structure_ == "kernel")
 
-    @cached_property
-    def refittable(self) -> Self:
+    @property
+    def refittable(self) -> "Training":
         """A kernel link has too many indices to refit. Its model's terms hold the main effects, and stand for it."""
-        return replace(self, has_indices=False) if self.is_kernel else self
+        return self.once(_without_indices) if self.is_kernel and self.has_indices else self
 
     @cached_property
     def selected(self) -> Array:
@@ -241,6 +249,11 @@ class Training:
         linear = covariance[k:, :k] @ np.linalg.pinv(covariance[:k, :k]) @ covariance[:k, k:]
         return bool(k <= eta.shape[1] and linear.trace() >= covariance[k:, k:].trace() / 2)
 
+    @cached_property
+    def strongest(self) -> Array:
+        """The design's columns, by falling importance."""
+        return np.argsort(-self.model.feature_importances_.ravel()[self.task.columns.owners], kind="stable")
+
     def on_columns(self, columns: Array, free: Array | None = None) -> Sparse:
         """The model's indices, or the nearest that these columns can make."""
         values, roots = self.task.design.columns(columns), np.sqrt(self.task.likelihood.weights)[:, None]
@@ -258,6 +271,10 @@ class Training:
             rough = refine(_robust(task, eta), structure, 0, eta)
             task, eta = _robust(task, left_out(rough, steps > 0)), rough.smooth.eta
         return refine(task, structure, steps, eta)
+
+
+def _without_indices(training: Training) -> Training:
+    return replace(training, has_indices=False)
 
 
 def _robust(task: Task, eta: Array) -> Task:

@@ -1,18 +1,15 @@
 """The model near its fit, as a linear regression in which any column may stand in for another."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Self
 
 import numpy as np
-from scipy import linalg, stats
+from scipy import stats
 
-from steinindex._design import Design
-from steinindex._design.storage import spans
-from steinindex._estimators.planning import named_columns
+from steinindex._design.row_kernel import row_kernel
 from steinindex._inference.adjustment import is_separated
-from steinindex._inference.one_step import ENTRIES_AT_ONCE
-from steinindex._inference.sandwich import Units, Whitened
+from steinindex._inference.sandwich import Units, Whitened, orthonormal
 from steinindex._inference.training import Training
 from steinindex._links import Term
 from steinindex._search import constants
@@ -49,22 +46,21 @@ class Working:
     @classmethod
     def of(cls, training: Training, wanted: Array) -> Self:
         """`wanted` are columns of the design that must be among the variables."""
-        task, rows = training.task, _Rows.of(training)
+        task, rows, screen = training.task, training.once(_Rows.of), training.once(_Screen.of)
         design, (n, n_outputs, k) = task.design, rows.slopes.shape
-        pool, is_plain, likeness = _pool(training, rows, wanted)
+        pool = np.union1d(screen.pool, wanted[: screen.room])
         z = design.columns(pool)
         blocks = [(rows.slopes[:, :, a, None] * z[:, None]).reshape(n * n_outputs, -1) for a in range(k)]
         columns, parts = [np.tile(pool, k)], [np.repeat(np.arange(k), len(pool))]
-        for own, values in _term_variables(training, likeness):
+        for own, values in _term_variables(training, screen.correlates):
             blocks.append((rows.constants @ values).reshape(n * n_outputs, -1))
             columns.append(own)
             parts.append(np.full(len(own), -1))
-        table, spectrum = np.hstack([rows.response.reshape(-1, 1), *blocks]), None
-        table -= rows.nuisance @ (rows.nuisance.T @ table)
+        table, spectrum = rows.centred(np.hstack([rows.response.reshape(-1, 1), *blocks])), None
         draws = training.units.repeats
-        if is_wide(task) and not is_plain and n * n_outputs <= MOST_BACKGROUND_ROWS and draws.max() <= 1:
-            spectrum, axes = _background(design, rows, np.repeat(design.weights > 0, n_outputs))
-            rows, table = rows.rotated(axes), axes.T @ table
+        if is_wide(task) and not screen.leaves_noise and n * n_outputs <= MOST_BACKGROUND_ROWS and draws.max() <= 1:
+            spectrum, axes = training.once(_background)
+            rows, table = replace(rows, axes=axes), axes.T @ table
         count = float(draws @ (design.weights > 0)) * n_outputs - rows.nuisance.shape[1]
         own, numbers = np.concatenate(columns), np.concatenate(parts)
         size = max(task.n_varying * k, len(own))
@@ -74,7 +70,7 @@ class Working:
         owners = task.columns.owners[own]
         return cls(table[:, 0], table[:, 1:], own, numbers, owners, in_use, spectrum, count, size, rows)
 
-    def unevenness(self, residuals: Array, units: Units) -> float:
+    def inflation(self, residuals: Array, units: Units) -> float:
         """How much more a typical score varies than it would with equal noise in independent rows."""
         if self.rows.axes is not None and units.groups is None and not np.ptp(self.rows.constants[:, 0, 0]):
             return 1.0
@@ -100,7 +96,7 @@ class _Rows:
     def of(cls, training: Training) -> Self:
         """A wide shrunk fit or a separated one has learnt its rows by heart, so a straight line stands in for it."""
         task, model = training.task, training.model
-        is_adjusted = np.isin(task.terms.owners, named_columns(model, "adjust_for", task.columns))
+        is_adjusted = np.isin(task.terms.owners, training.adjusted_for)
         confounders = task.terms.values[:, is_adjusted] if is_adjusted.any() else np.zeros((task.design.n_rows, 0))
         if not (model.structure_ == "dense" and is_wide(task) and training.has_trend):
             fit = training.link_fit
@@ -113,53 +109,59 @@ class _Rows:
         responses = (constants @ responses[:, :, None])[:, :, 0]
         return cls(responses, responses, constants, constants, confounders)
 
-    def rotated(self, axes: Array) -> Self:
-        return type(self)(self.response, self.residuals, self.slopes, self.constants, self.confounders, axes)
-
     @cached_property
     def nuisance(self) -> Array:
         """Orthonormal."""
         functions = np.column_stack([np.ones(len(self.response)), self.confounders])
-        return linalg.orth(
-            (self.constants[:, :, :, None] * functions[:, None, None]).reshape(self.response.size, -1), 1e-7
-        )
+        flat = (self.constants[:, :, :, None] * functions[:, None, None]).reshape(self.response.size, -1)
+        return orthonormal(flat)
+
+    def centred(self, values: Array) -> Array:
+        """With the nuisance projected out."""
+        flat = values.reshape(self.response.size, -1)
+        return (flat - self.nuisance @ (self.nuisance.T @ flat)).reshape(values.shape)
 
 
 def is_wide(task: Task) -> bool:
     return constants.ROWS_PER_COLUMN * task.n_varying > task.likelihood.n
 
 
-def _pool(training: Training, rows: _Rows, wanted: Array) -> tuple[Array, bool, dict[int, Array]]:
-    """The columns worth examining, whether the fit leaves plain noise in the others, and each term's correlates."""
-    task, model = training.task, training.model
-    design, k = task.design.unweighted(), rows.slopes.shape[2]
-    selected = np.flatnonzero(training.selected)
-    seeds = selected[np.argsort(-model.feature_importances_.ravel()[task.columns.owners[selected]])[:MOST_SEEDS]]
-    termed = [column for column in training.free_terms if column not in task.columns.levels]
-    bases = training.plain_design.columns(np.r_[seeds, task.columns.coefficients_of(termed)].astype(int))
-    centred = (own.ravel() - rows.nuisance @ (rows.nuisance.T @ own.ravel()) for own in (rows.response, rows.residuals))
-    response, residuals = (own.reshape(rows.response.shape) for own in centred)
-    scores = [np.einsum("io,ioa->ia", own, rows.slopes) for own in (response, residuals)]
-    sums, information = design.transpose_dot(
-        np.hstack([*scores, task.design.weights[:, None] * bases]), (rows.slopes**2).sum(axis=1)
-    )
-    trends, left = ((own**2 / (information + 1e-300)).sum(axis=1) for own in np.hsplit(sums[:, : 2 * k], 2))
-    likeness = np.abs(sums[:, 2 * k :]) / task.design.total_weight
-    count, dispersion = task.n_varying * k, np.sum(scores[1] ** 2) / (np.sum(rows.slopes**2) + 1e-300)
-    is_noise = abs(left.sum() / (dispersion + 1e-300) - count) < constants.LEFTOVER_LIMIT * np.sqrt(
-        2 * k * count
-    ) + len(selected)
-    is_cheap = len(selected) * task.column_price < constants.CHEAP_PRICE * task.likelihood.n_informative
-    size = int(np.clip(MOST_POOL_ENTRIES // (4 * rows.slopes.size), 10, POOL))
-    if task.n_varying <= 4 * size:
-        pool = np.flatnonzero(design.statistics.varies)
-    else:
-        reasons = trends, left, likeness.max(axis=1, initial=0.0)
-        pool = np.unique(np.concatenate([selected, wanted[: 4 * size], *(largest(own, size) for own in reasons)]))
-    close = {
-        column: largest(own, TERM_STAND_INS) for column, own in zip(termed, likeness[:, len(seeds) :].T, strict=True)
-    }
-    return pool, bool(is_noise and is_cheap and model.structure_ != "dense"), close
+@dataclass(frozen=True, eq=False)
+class _Screen:
+    """Which columns are worth examining. One pass."""
+
+    pool: Array
+    room: int  # for further ones
+    leaves_noise: bool  # whether the fit leaves nothing but that in the other columns
+    correlates: dict[int, Array]  # of each term's column
+
+    @classmethod
+    def of(cls, training: Training) -> Self:
+        task, rows = training.task, training.once(_Rows.of)
+        design, k = task.design.unweighted(), rows.slopes.shape[2]
+        selected = training.strongest[training.selected[training.strongest]]
+        seeds = selected[:MOST_SEEDS]
+        termed = [column for column in training.free_terms if column not in task.columns.levels]
+        bases = training.plain_design.columns(np.r_[seeds, task.columns.coefficients_of(termed)].astype(int))
+        scores = [np.einsum("io,ioa->ia", rows.centred(own), rows.slopes) for own in (rows.response, rows.residuals)]
+        sums, information = design.transpose_dot(
+            np.hstack([*scores, task.design.weights[:, None] * bases]), (rows.slopes**2).sum(axis=1)
+        )
+        trends, left = ((own**2 / (information + 1e-300)).sum(axis=1) for own in np.hsplit(sums[:, : 2 * k], 2))
+        correlations = np.abs(sums[:, 2 * k :]) / task.design.total_weight
+        count, dispersion = task.n_varying * k, np.sum(scores[1] ** 2) / (np.sum(rows.slopes**2) + 1e-300)
+        excess = abs(left.sum() / (dispersion + 1e-300) - count)
+        is_noise = excess < constants.LEFTOVER_LIMIT * np.sqrt(2 * k * count) + len(selected)
+        is_short = len(selected) * task.column_price < constants.CHEAP_PRICE * task.likelihood.n_informative
+        size = int(np.clip(MOST_POOL_ENTRIES // (4 * rows.slopes.size), 10, POOL))
+        if task.n_varying <= 4 * size:
+            pool = np.flatnonzero(design.statistics.varies)
+        else:
+            reasons = trends, left, correlations.max(axis=1, initial=0.0)
+            pool = np.unique(np.concatenate([selected, *(largest(own, size) for own in reasons)]))
+        close = (largest(own, TERM_STAND_INS) for own in correlations[:, len(seeds) :].T)
+        leaves_noise = bool(is_noise and is_short and training.model.structure_ != "dense")
+        return cls(pool, 4 * size, leaves_noise, dict(zip(termed, close, strict=True)))
 
 
 def _term_variables(training: Training, close: dict[int, Array]) -> list[tuple[Array, Array]]:
@@ -187,19 +189,12 @@ def _matched(term: Term, numbers: Array, other: Array) -> Array:
     return np.interp(other, np.sort(other[known]), np.sort(numbers[known]))
 
 
-def kernel_of(design: Design) -> Array:
-    """Z Zᵀ, divided by the number of columns that vary."""
-    kernel = np.zeros((design.n_rows, design.n_rows))
-    for span in spans(design.n_columns, ENTRIES_AT_ONCE // design.n_rows):
-        block = design.columns(np.arange(span.start, span.stop))
-        kernel += block @ block.T
-    return kernel / max(design.statistics.varies.sum(), 1)
-
-
-def _background(design: Design, rows: _Rows, kept: Array) -> tuple[Array, Array]:
+def _background(training: Training) -> tuple[Array, Array]:
     """The variances of the background, with a mean of 1, and their axes."""
+    design, rows = training.task.design, training.once(_Rows.of)
     n_outputs, slopes = rows.response.shape[1], rows.slopes.reshape(rows.response.size, -1)
-    kernel = np.kron(kernel_of(design), np.ones((n_outputs, n_outputs))) * (slopes @ slopes.T)
+    kernel = np.kron(row_kernel(design), np.ones((n_outputs, n_outputs))) * (slopes @ slopes.T)
+    kept = np.repeat(design.weights > 0, n_outputs)
     gone = np.hstack([rows.nuisance, np.eye(len(kept))[:, ~kept]])
     kernel -= gone @ (gone.T @ kernel)
     kernel -= kernel @ gone @ gone.T

@@ -9,6 +9,7 @@ import numpy as np
 from steinindex._design import Design
 from steinindex._design.pairs import column_statistics, gram
 from steinindex._design.storage import Columns
+from steinindex._linalg import weighted_quantiles
 from steinindex._typing import Array
 
 NORMAL_MAD = 0.6745  # the median absolute deviation of a standard normal
@@ -68,21 +69,8 @@ def _centre_and_spread(values: Array, weights: Array, center: bool) -> Array:
 
     Values equal to the centre are left out of the second, so that a column of mostly zeros is not clipped to nothing.
     """
-    centre = _quantile(values, weights, np.full(len(values), 0.5)) if center else np.zeros(len(values))
+    centre = weighted_quantiles(values, weights, [0.5])[:, 0] if center else np.zeros(len(values))
     deviations = np.abs(values - centre[:, None])
     tied = ((deviations == 0) * weights).sum(axis=1) / weights.sum(axis=1)
-    spread = _quantile(deviations, weights, (1 + tied) / 2) / NORMAL_MAD
+    spread = weighted_quantiles(deviations, weights, (1 + tied[:, None]) / 2)[:, 0] / NORMAL_MAD
     return np.array([centre, spread])
-
-
-def _quantile(values: Array, weights: Array, levels: Array) -> Array:
-    """One quantile of each row. Between two values it is their midpoint."""
-    if weights.min() == weights.max():
-        ordered = np.sort(values, axis=1)  # several times quicker than argsort
-    else:
-        order = np.argsort(values, axis=1)
-        ordered, weights = np.take_along_axis(values, order, 1), np.take_along_axis(weights, order, 1)
-    totals = weights.cumsum(axis=1)
-    targets = (np.minimum(levels * nudge, 1 - 1e-12)[:, None] * totals[:, -1:] for nudge in (1 - 1e-12, 1 + 1e-12))
-    below, above = (ordered[np.arange(len(values)), (totals >= target).argmax(axis=1)] for target in targets)
-    return (below + above) / 2

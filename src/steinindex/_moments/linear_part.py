@@ -49,8 +49,8 @@ def linear_part(design: Design, y: Array) -> LinearPart:
         Z, weights = design.columns(candidates), truncate.robust_weights(residual)
         covariance = weighted_covariance(np.column_stack([Z, y]), weights)
         sweep = Sweep(covariance[:-1, :-1], covariance[:-1, -1], np.isin(candidates, support))
-        price, count = (level * noise) ** 2 / design.total_weight, len(candidates)
-        select(sweep, Market(np.arange(count), price, price, np.zeros(count, dtype=bool), 0, most))
+        penalty, count = (level * noise) ** 2 / design.total_weight, len(candidates)
+        select(sweep, Market(np.arange(count), penalty, penalty, np.zeros(count, dtype=bool), 0, most))
         previous, support, coefficients = support, candidates[sweep.active], sweep.solution[sweep.active]
         residual = y - Z[:, sweep.active] @ coefficients
         if np.array_equal(support, previous):

@@ -24,7 +24,7 @@ MOST_ROUNDS = 12  # each is one pass
 MOST_ENTERING = 20
 MOST_COLUMNS = 200
 ROWS_PER_PARAMETER = 5  # with fewer, the fit would follow the noise
-FURTHER = 0.25  # what a column pays for each product after its first, as a share of its price
+FURTHER = 0.25  # the penalty on each of a column's products after its first, as a share of that on the first
 RIDGE = 1e-5  # products of indicator columns are exactly collinear, and the sweep must stay accurate on them
 SETTLED = 0.9995  # the cosine between two rounds' directions
 
@@ -103,12 +103,14 @@ def _step(
     squares, spread = fitted(sweep)[1], (indices**2).sum(axis=1) + 1e-300
     noise = max(weighted_mean(squares, weights) for weights in (design.weights, design.weights * spread))
     level = chance_level(design.n_columns, k) ** 2
-    price = float(level * noise / max(n - linear - sweep.active.sum(), n / 2))
-    select(sweep, Market(np.arange(size).repeat(k), price, FURTHER * price, np.zeros(size * k, dtype=bool), k, most))
+    penalty = float(level * noise / max(n - linear - sweep.active.sum(), n / 2))
+    select(
+        sweep, Market(np.arange(size).repeat(k), penalty, FURTHER * penalty, np.zeros(size * k, dtype=bool), k, most)
+    )
     (residual, squares), kept = fitted(sweep), np.count_nonzero(sweep.active.reshape(size, k), axis=1) > 0
     half = vectors[kept] @ sweep.solution.reshape(size, k)[kept].T
     cost = n * np.log(weighted_mean(squares, design.weights)) + level * kept.sum()
-    return QuadraticPart(columns[kept], half + half.T, residual, sweep.objective > price * (kept.sum() + 1), cost)
+    return QuadraticPart(columns[kept], half + half.T, residual, sweep.objective > penalty * (kept.sum() + 1), cost)
 
 
 def _gauge(vectors: Array) -> Array:
