@@ -16,7 +16,16 @@ from sklearn.datasets import load_breast_cancer
 from sklearn.preprocessing import scale
 from threadpoolctl import threadpool_limits
 
-from steinindex import IndexClassifier, IndexRegressor, NoSignalWarning, OutlierWarning, credible_sets, infer, link_band
+from steinindex import (
+    IndexClassifier,
+    IndexRegressor,
+    NoSignalWarning,
+    OutlierWarning,
+    credible_sets,
+    infer,
+    link_band,
+    selection_frequencies,
+)
 from steinindex.datasets import make_index_model
 
 LEVEL, FALSE_DISCOVERY_RATE = 0.95, 0.1
@@ -181,6 +190,9 @@ def trial(scenario, seed):
         fitted, true = model.transform(fresh)[:, 0], fresh.reshape(len(X), -1) @ truth[0]
         points, line = np.quantile(fitted, np.linspace(0.03, 0.97, 25)), np.polyfit(fitted, true, 1)
         means = scenario.link(np.polyval(line, points)[:, None] + true - np.polyval(line, fitted)).mean(axis=1)
+        values, cells = np.unique(fitted.round(9), return_inverse=True)
+        if len(values) < len(points):  # as with markers, where no line relates the two indices
+            points, means = values, np.bincount(cells, scenario.link(true)) / np.bincount(cells)
         for name, simultaneous in ("link covered", False), ("whole link covered", True):
             band = link_band(model, X, y, points, simultaneous=simultaneous, **per_row).tail(len(points))
             inside = ((band["lower"] <= means) & (means <= band["upper"]))[band["lower"].notna()]
@@ -194,12 +206,17 @@ def seconds(function, *arguments):
     return function(*arguments), time.process_time() - start
 
 
-def timing():
+def timing(paths):
     X, y, _ = make_index_model(1000, 20_000, link="f2", design="gamma")
     fits = [seconds(IndexRegressor().fit, X, y) for _ in range(3)]
     print(f"n = 1000, d = 20,000: fit {min(own for _, own in fits):.2f} s")
     for function in infer, credible_sets:
         print(f"{function.__name__} {min(seconds(function, fits[0][0], X, y)[1] for _ in range(3)):.2f} s")
+    for path in paths:
+        X, y = (np.load(path)[name] for name in "Xy")
+        model, fit = seconds(IndexRegressor().fit, X, y)
+        own = seconds(selection_frequencies, model, X, y)[1]
+        print(f"{path.stem}: fit {fit:.2f} s, selection_frequencies {own:.2f} s, or {own / fit:.1f} fits")
 
 
 def main():
@@ -223,7 +240,7 @@ def main():
                 f"| {scenario.name} | {scenario.n} × {np.prod(scenario.shape)} | {len(seeds)} | {cells} |", flush=True
             )
     if any(word in "time" for word in arguments.only):
-        timing()
+        timing(arguments.files)
 
 
 if __name__ == "__main__":

@@ -1,6 +1,6 @@
 """Time, error and memory of `solve_fantope` and `RobustSparsePCA`: the figures in docs/sparse-pca.md.
 
-python benchmarks/fantope.py [solver] [accuracy] [wide]
+python benchmarks/fantope.py [solver] [noise] [accuracy] [wide]
 """
 
 from functools import partial
@@ -36,6 +36,15 @@ def solver():
             f"| {d} | {k} | {strength} | {multiple} | {seconds:.3f} | {seconds / product:.0f} "
             f"| {solution.support.sum()} | {solution.gap:.0e} |"
         )
+
+
+def noise():
+    """Without a signal the time depends on the draw: on how far the largest variance stands above the rest."""
+    print("| Draw of 5,000 × 5,000 | Seconds | Columns in the working set | Gap |")
+    for seed in range(6):
+        X, _ = make_spiked(5000, 5000, n_components=1, strength=0, random_state=seed)
+        solution, seconds = timed(partial(solve_fantope, X.T @ X / 5000, 1, np.sqrt(np.log(5000) / 5000)))
+        print(f"| {seed} | {seconds:.1f} | {len(solution._iterate.columns)} | {solution.gap:.0e} |", flush=True)
 
 
 def accuracy():
@@ -74,5 +83,5 @@ def sparse_problem(n, d):
 
 
 if __name__ == "__main__":
-    for part in parser_of_parts(__doc__, [solver, accuracy, wide]).parse_args().parts:
+    for part in parser_of_parts(__doc__, [solver, noise, accuracy, wide]).parse_args().parts:
         part()

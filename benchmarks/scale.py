@@ -1,4 +1,4 @@
-"""IndexRegressor on a memory map, a sparse matrix and a Dask cluster, and how the cost of each estimator grows.
+"""IndexRegressor on a memory map, a sparse matrix and a Dask cluster, and how the costs of fits and reports grow.
 
 With --publish, rewrites the tables in docs/large-data.md. At full size it needs 8 GB of temporary disk space.
 """
@@ -10,10 +10,24 @@ from pathlib import Path
 from unittest import mock
 
 import numpy as np
+import pandas as pd
 from measuring import machine, markdown_table, parser_of_parts, publish, resident, timed, traced
 from scipy import sparse
 
-from steinindex import FirstOrderStein, IndexClassifier, IndexRegressor, RobustSparsePCA, SecondOrderStein
+from steinindex import (
+    FirstOrderStein,
+    IndexClassifier,
+    IndexRegressor,
+    RobustSparsePCA,
+    SecondOrderStein,
+    credible_sets,
+    effects,
+    index_effects,
+    infer,
+    link_band,
+    summary,
+    term_band,
+)
 from steinindex._design import Design
 from steinindex.datasets import LINKS, make_index_model, make_spiked, subspace_sine
 
@@ -113,6 +127,37 @@ def growth(share, folder):
     return markdown_table(header, growth_rows(share))
 
 
+def study(n=2000, d=20, levels=0, classes=0, responses=0, group_size=0):
+    """A fitted model of one index and one term, its data, and what else it was given."""
+    rng, kind, link = np.random.default_rng(0), IndexRegressor, "auto"
+    X = pd.DataFrame(rng.standard_normal((n, d))).add_prefix("x")
+    index = X[["x1", "x2", "x3"]].to_numpy() @ [0.7, -0.5, 0.5]
+    eta = 2 * index + np.sin(2 * index) + np.cos(X["x0"].to_numpy())
+    if levels:
+        X["site"] = pd.Categorical(codes := rng.integers(levels, size=n))
+        eta += rng.standard_normal(levels)[codes]
+    y = eta[:, None] + rng.standard_normal((n, responses)) if responses else eta + rng.standard_normal(n)
+    if classes:
+        y, kind, link = pd.qcut(y, classes, labels=False), IndexClassifier, "linear"
+    given = {"groups": np.arange(n) // group_size} if group_size else {}
+    return kind(1, structure="sparse", link=link, adjust_for=["x0"]).fit(X, y, **given), X, y, given
+
+
+def inference(share, folder):
+    """Seconds, and peak MB, of each report at a usual size and at ten times it."""
+    reports = [infer, credible_sets, effects, index_effects, link_band, term_band, summary]
+    sizes = {"n": (2000, 20_000, int(200_000 * share)), "d": (200, 2000), "levels": (10, 100), "classes": (3, 30)}
+
+    def row(name, size):
+        model, X, y, given = study(**{name: size})
+        calls = (partial(own, model, X, y, *["x0"] * (own is term_band), **given) for own in reports)
+        return [f"{name} = {size:,}", *("{:.2f} s, {:.0f} MB".format(*traced(call)[1:]) for call in calls)]
+
+    sizes |= {"responses": (3, 30), "group_size": (2,)}
+    rows = (row(name, size) for name, own in sizes.items() for size in own)
+    return markdown_table(["2,000 × 20, but", *(f"`{own.__name__}`" for own in reports)], rows)
+
+
 def run(part, share):
     with tempfile.TemporaryDirectory() as folder:
         return part(share, Path(folder))
@@ -120,7 +165,7 @@ def run(part, share):
 
 def main():
     large = [memory_map, sparse_matrix, cluster]
-    parser = parser_of_parts(__doc__, [*large, growth])
+    parser = parser_of_parts(__doc__, [*large, growth, inference])
     parser.add_argument("--share", type=float, default=1.0, help="of the full size")
     parser.add_argument("--publish", action="store_true", help="write each complete table into the docs")
     options, tables = parser.parse_args(), {}
@@ -131,6 +176,8 @@ def main():
             tables["large"] = f"{table}\n\nMeasured on {machine('dask')}."
     if growth in options.parts:
         tables["growth"] = run(growth, options.share)
+    if inference in options.parts:
+        run(inference, options.share)
     for name, table in tables.items() if options.publish else ():
         publish("large-data.md", name, table)
 

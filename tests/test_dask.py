@@ -5,6 +5,7 @@ import pickle
 import signal
 import subprocess
 import sys
+from functools import cache
 
 import cloudpickle
 import dask
@@ -20,8 +21,18 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse, stats
 from sklearn.base import clone
 
-from steinindex import FirstOrderStein, IndexClassifier, IndexRegressor, RobustSparsePCA, SecondOrderStein, densities
+import steinindex
+from steinindex import (
+    FirstOrderStein,
+    IndexClassifier,
+    IndexRegressor,
+    IndexSurvival,
+    RobustSparsePCA,
+    SecondOrderStein,
+    densities,
+)
 from steinindex._design import Design, distributed
+from steinindex._inference import working
 from steinindex.datasets import make_index_model, make_spiked, subspace_sine
 
 
@@ -174,6 +185,73 @@ def test_x_is_not_gathered(estimator, link, fetched, monkeypatch):
     model.transform(lazy)
     assert subspace_sine(model.components_, truth) < 0.3
     assert 0 < max(fetched) < X.nbytes / 3
+
+
+@cache
+def study(kind, n=400, d=12):
+    """A fitted model, its X and y, and what else it was given. Column 0 acts through a curve, and 4 is a factor's."""
+    rng, given = np.random.default_rng(0), {}
+    X = rng.standard_normal((n, d))
+    X[:, 4] = rng.random(n) < 0.4
+    eta = 2 * np.tanh(X[:, 1] - X[:, 2]) + np.cos(2 * X[:, 0]) + X[:, 4]
+    y, model = eta + 0.5 * rng.standard_normal(n), IndexRegressor(1, structure="sparse", adjust_for=[0])
+    if kind == "survival":
+        y = pd.DataFrame({"event": rng.random(n) < 0.8, "time": rng.exponential(np.exp(-eta))})
+        model = IndexSurvival(
+            **{name: model.get_params()[name] for name in ("n_components", "structure", "adjust_for")}
+        )
+    elif kind == "groups":
+        given["groups"] = np.arange(n) // 4
+    elif kind == "gaps":
+        X[::9, 1] = np.nan
+    elif kind == "shrunk":
+        y += X @ rng.standard_normal(d) / np.sqrt(d)
+        model.set_params(structure="dense")
+    return model.fit(X, y, **given), X, y, given
+
+
+REPORTS = {
+    "infer": steinindex.infer,
+    "credible_sets": steinindex.credible_sets,
+    "effects": steinindex.effects,
+    "index_effects": steinindex.index_effects,
+    "link_band": lambda *data, **given: steinindex.link_band(*data, [-1, 1], simultaneous=True, **given),
+    "term_band": lambda *data, **given: steinindex.term_band(*data, 0, [-1, 1], **given),
+    "selection_frequencies": lambda *data, **given: steinindex.selection_frequencies(*data, n_subsamples=1, **given),
+}
+
+
+@pytest.mark.parametrize("storage", ["memory map", "dask"])
+@pytest.mark.parametrize("kind", ["survival", "groups", "gaps"])
+def test_terms_survival_and_inference_do_not_depend_on_the_storage(kind, storage, tmp_path):
+    model, X, y, given = study(kind)
+    np.save(tmp_path / "X.npy", X)
+    held = da.from_array(X, chunks=(250, 7)) if storage == "dask" else np.load(tmp_path / "X.npy", mmap_mode="r")
+    assert_allclose(clone(model).fit(held, y, **given).predict_terms(held), model.predict_terms(X), atol=1e-5)
+    for name, report in REPORTS.items():
+        found, expected = (report(model, own, y, **given) for own in (held, X))
+        assert expected.select_dtypes(float).notna().any(axis=None)
+        pd.testing.assert_frame_equal(found, expected, rtol=1e-4, atol=1e-7, obj=name)
+
+
+@pytest.mark.parametrize("kind", ["survival", "groups", "shrunk"])
+def test_inference_on_a_cluster_does_not_fetch_x(kind, on_cluster, fetched, monkeypatch):
+    monkeypatch.setattr(working, "POOL", 10)  # so that an X this small is more than a working set
+    model, X, y, given = study(kind, 400, 1500)
+    lazy = da.from_array(X, chunks=(230, 1500))
+    for report in steinindex.infer, steinindex.effects:
+        fetched.clear()
+        found, expected = (report(model, own, y, **given) for own in (lazy, X))
+        assert expected["lower"].notna().mean() > 0.9
+        pd.testing.assert_frame_equal(found, expected, rtol=1e-4, atol=1e-7)
+        assert sum(fetched) < 0.9 * X.nbytes
+
+
+def test_a_dask_frame_with_a_factor_is_refused_in_words():
+    frame = pd.DataFrame({"dose": np.arange(20.0), "site": ["north", "south"] * 10})
+    for own in frame, frame.astype({"site": "category"}), frame.assign(site=pd.Categorical([1, 2] * 10)):
+        with pytest.raises(ValueError, match="'site'.* only in a pandas or polars frame"):
+            IndexRegressor().fit(dd.from_pandas(own, npartitions=2), frame["dose"])
 
 
 def test_a_design_travels_without_x_or_the_weights():

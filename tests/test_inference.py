@@ -13,8 +13,9 @@ from sklearn.preprocessing import StandardScaler
 
 import steinindex
 from steinindex import IndexClassifier, IndexRegressor, NoSignalWarning, infer, link_band, selection_frequencies
-from steinindex._inference import stability
+from steinindex._inference import sandwich, stability
 from steinindex._inference.estimates import Ratios
+from steinindex._inference.sandwich import Units
 from steinindex._inference.training import Training
 from steinindex.datasets import make_index_model
 
@@ -333,3 +334,55 @@ def test_few_rows_get_a_pointwise_band_but_no_simultaneous_one():
     assert pointwise["lower"].notna().all()
     assert whole["lower"].isna().all()
     assert "needs 200 rows" in whole["note"][0]
+
+
+@pytest.mark.parametrize("sizes", [[1, 2, 2, 3, 3, 3] * 8, [30, 30, 25, 9, 8, 10]])
+def test_the_residuals_of_a_group_are_those_of_a_fit_without_it(sizes):
+    groups = np.random.default_rng(0).permutation(np.repeat(np.arange(len(sizes)), sizes))
+    X, y, _ = plain(len(groups), 4)
+    basis, expected = np.linalg.qr(X)[0], np.zeros(len(y))
+    for own in np.unique(groups)[:, None] == groups:
+        expected[own] = y[own] - X[own] @ np.linalg.lstsq(X[~own], y[~own])[0]
+    found = Units(np.ones(len(y)), groups).unshrunk(basis[:, None], (y - basis @ basis.T @ y)[:, None])
+    np.testing.assert_allclose(found[:, 0], np.sqrt(1 - 4 / len(y)) * expected)
+
+
+def test_the_size_of_row_blocks_changes_nothing(monkeypatch):
+    X, noise, _ = plain(1300, 200)
+    y = 2 * np.tanh(X[:, 1] - X[:, 2]) + np.cos(2 * X[:, 0]) + 0.5 * noise
+    model = IndexRegressor(1, structure="sparse", adjust_for=[0]).fit(X, y)
+    reports = infer, steinindex.effects, link_band, lambda *data: steinindex.term_band(*data, 0)
+    monkeypatch.setattr(sandwich, "CACHED_ENTRIES", 10**9)
+    whole = [report(model, X, y) for report in reports]
+    monkeypatch.setattr(sandwich, "CACHED_ENTRIES", 1)
+    for report, expected in zip(reports, whole, strict=True):
+        pd.testing.assert_frame_equal(report(model, X, y), expected, rtol=1e-5, atol=1e-7)
+
+
+def test_a_shrunk_fit_covers_columns_that_the_search_replaced_by_a_correlate():
+    covered = []
+    for seed in range(8):
+        X, noise, rng = plain(150, 90, seed)
+        X = np.cumsum(np.cumsum(X, axis=1), axis=1) + 3000 * rng.standard_normal((150, 1))  # smooth, as spectra are
+        X, truth = X / X.std(axis=0), np.isin(np.arange(90), [20, 45, 70]) / np.sqrt(3)
+        model = IndexRegressor(1, structure="dense", link="linear", loss="squared_error").fit(X, y := X @ truth + noise)
+        table = infer(model, X, y)[truth > 0]
+        covered.extend((table["lower"] <= 3**-0.5) & (table["upper"] >= 3**-0.5))
+    assert np.mean(covered) > 0.9
+
+
+def test_the_band_of_a_factor_in_an_index_is_as_wide_as_the_interval_of_a_mean():
+    rng, codes = np.random.default_rng(0), np.arange(1200) % 30
+    frame, y = pd.DataFrame({"site": pd.Categorical(codes)}), 3 * rng.standard_normal(30)[codes] + rng.normal(size=1200)
+    model = IndexRegressor(1, structure="sparse", link="linear", loss="squared_error").fit(frame, y)
+    band = link_band(model, frame, y, np.sort(model.transform(frame[:30])[:, 0])[1:-1])
+    assert np.median(band["upper"] - band["lower"]) == pytest.approx(2 * 1.96 / np.sqrt(40), rel=0.15)
+
+
+def test_a_verbose_model_shows_progress_and_another_is_silent(capsys):
+    model, X, y, _ = fitted()
+    for report, words in (infer, "intervals"), (steinindex.effects, "effects of columns"):
+        report(model, X, y)
+        assert not capsys.readouterr().err
+        report(copy.copy(model).set_params(verbose=True), X, y)
+        assert words in capsys.readouterr().err

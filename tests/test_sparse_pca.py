@@ -12,6 +12,7 @@ from sklearn.utils import estimator_checks
 
 from steinindex import RobustSparsePCA
 from steinindex._estimators import sparse_pca
+from steinindex._linalg import weighted_quantiles
 from steinindex.datasets import make_spiked, subspace_sine
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning", "error::sklearn.exceptions.ConvergenceWarning")
@@ -187,3 +188,15 @@ def test_stopping_short_warns(options):
 def test_bad_input_is_named(options, X, message):
     with pytest.raises(ValueError, match=message):
         RobustSparsePCA(**options).fit(X)
+
+
+def test_the_quantiles_of_many_columns_are_those_of_repeated_values():
+    rng = np.random.default_rng(0)
+    values, repeats, levels = (
+        rng.normal(size=(5, 12)),
+        rng.integers(0, 3, (5, 12)),
+        rng.choice([0, 0.3, 0.5, 1], (5, 3)),
+    )
+    rows = zip(values, repeats, levels, strict=True)
+    expected = [np.quantile(own.repeat(counts), at, method="averaged_inverted_cdf") for own, counts, at in rows]
+    np.testing.assert_allclose(weighted_quantiles(values, repeats, levels), expected)

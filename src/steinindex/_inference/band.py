@@ -11,6 +11,7 @@ from sklearn.base import is_classifier
 
 from steinindex._estimators.validation import require_share
 from steinindex._inference.method import FEW_GROUPS, FEW_ROWS, KERNEL, SPARE_INDEX, obstacle, supported_fit
+from steinindex._inference.one_step import Regression, Tangent
 from steinindex._inference.responses import Trainings
 from steinindex._inference.sandwich import MOST_LEVERAGE, Units, Whitened, row_spans
 from steinindex._inference.training import Training
@@ -21,7 +22,7 @@ from steinindex._search.dense import dense_fit, has_room_for_dense
 from steinindex._search.growth import SPARSE
 from steinindex._search.refine import linearise, refine
 from steinindex._search.shrinkage import shrunk_fit
-from steinindex._search.sparse import Sparse, as_sparse
+from steinindex._search.sparse import Sparse, as_sparse, has_few_values
 from steinindex._search.task import Fit
 from steinindex._solvers.vectors import with_positive_peaks
 from steinindex._threads import one_blas_thread
@@ -96,13 +97,14 @@ class Band:
     origin: Array
     note: str | None  # why there is no band
     is_held_out: bool
+    directions: "_DirectionError | None"
 
     @classmethod
     def of(cls, training: Training) -> Self:
         model, task, units = training.model, training.task, training.units
         if not model.n_components_:
             raise ValueError("The model found no index and predicts a constant, so it has no link to put a band on.")
-        is_dense = model.structure_ == "dense"
+        is_dense, directions = model.structure_ == "dense", None
         with one_blas_thread():
             if held := _held_out(training) if is_dense and training.has_trend else None:
                 (rows, indices, fit), note = held, None
@@ -110,10 +112,11 @@ class Band:
                 rows, indices, note = np.arange(task.design.n_rows), training.indices, KERNEL
                 fit = SPARSE.null_fit(replace(task, terms=NO_TERMS))
             else:
-                rows, (indices, note) = np.arange(task.design.n_rows), _left_out_indices(training)
+                rows, (indices, note, directions) = np.arange(task.design.n_rows), _left_out_indices(training)
                 fit = training.fitted(Sparse.of_indices(indices), 0, model.link)
         note = FEW_GROUPS if units.are_too_few else note
-        return cls(model, fit, units.on_rows(rows), rows, indices + training.origin, training.origin, note, bool(held))
+        origin = training.origin
+        return cls(model, fit, units.on_rows(rows), rows, indices + origin, origin, note, bool(held), directions)
 
     @cached_property
     def range(self) -> tuple[Array, Array]:
@@ -158,6 +161,8 @@ class Band:
         centres, gradients = _on_normal_scale(values @ light.coefficients, link.inverse_link)
         whitened = gradients @ np.stack([values @ root.T for root in np.hsplit(light.root, gradients.shape[2])], axis=1)
         loadings = whitened @ light.spread
+        if self.directions is not None:
+            loadings = np.concatenate([loadings, gradients * self.directions.at(points - self.origin)[:, None]], axis=2)
         errors, df = np.linalg.norm(loadings, axis=2), np.array(self.units.df(light.df))
         if link.inverse_link == "identity":  # the noise variance at a point is known only from the rows near it
             df = self.units.behind(light.basis[:, 0], whitened[:, 0].T)[:, None].clip(2, df)
@@ -217,6 +222,31 @@ def _positive_root(matrix: Array) -> Array:
     return axes * np.sqrt(values.clip(1e-30))
 
 
+@dataclass(frozen=True, eq=False)
+class _DirectionError:
+    """What the error of the direction adds to that of η, on an index of few values, as of markers or levels.
+
+    Rows with like values of any other index differ in x, so that this error averages out among them.
+    """
+
+    values: Array  # of the index, increasing
+    loadings: Array  # on independent standard errors, for each value
+
+    @classmethod
+    def of(cls, fit: Fit, training: Training) -> Self | None:
+        structure, is_plain = fit.structure, fit.k == fit.smooth.eta.shape[1] == 1 and fit.smooth.profile is None
+        if not (is_plain and isinstance(structure, Sparse) and len(structure.columns) > 1 and has_few_values(fit)):
+            return None
+        count, rows = len(structure.columns), np.flatnonzero(fit.task.likelihood.weights)
+        regression = Regression.of(fit, Tangent(structure.columns, [structure.values], [np.eye(count)]), training.units)
+        values, first = np.unique(training.indices[rows, 0].round(9), return_index=True)
+        loadings = regression.whitened.of_eta(regression.basis[:, :, -count:])[rows[first]]
+        return cls(values, loadings * np.sqrt(regression.dispersion))
+
+    def at(self, points: Array) -> Array:
+        return np.column_stack([np.interp(points[:, 0], self.values, own) for own in self.loadings.T])
+
+
 def _own_influence(fit: Fit) -> Array:
     """How far each row moved its own standardised indices, by one Newton step."""
     features, sensitivity = fit.structure.features, fit.sensitivity
@@ -229,19 +259,21 @@ def _own_influence(fit: Fit) -> Array:
     return variances * sensitivity.scores / (1 - leverages.clip(max=MOST_LEVERAGE))
 
 
-def _left_out_indices(training: Training) -> tuple[Array, str | None]:
-    """Each row's indices without its own influence on them, if that matters; and why there can be no band, if so."""
+def _left_out_indices(training: Training) -> tuple[Array, str | None, _DirectionError | None]:
+    """Each row's indices without its own influence, if that matters; why there is no band, if so; and their error."""
     task, indices = training.task, training.indices
     if training.model.structure_ != "dense":
         fit = supported_fit(training)
     elif has_room_for_dense(task, indices.shape[1]):
         fit = dense_fit(training.link_fit.task, training.directions)
     else:
-        return indices, FEW_ROWS
+        return indices, FEW_ROWS, None
     note = obstacle(fit) or (SPARE_INDEX if fit.k < indices.shape[1] else None)
+    if not note and (error := _DirectionError.of(fit, training)):
+        return indices, None, error
     if not note and fit.structure.df > MOST_SPENT * task.likelihood.n:
         indices = indices - _own_influence(fit) * np.sqrt(weighted_mean(indices**2, task.likelihood.weights))
-    return indices, note
+    return indices, note, None
 
 
 def _held_out(training: Training) -> tuple[Array, Array, Fit] | None:

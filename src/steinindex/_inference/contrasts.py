@@ -21,7 +21,7 @@ FEW_BEHIND = 10  # rows; a sandwich that rests on about so few is raised towards
 LEAST_DF = 3
 FELT = 0.1  # the share by which a prior must shrink a coefficient to be worth a note
 TOO_LARGE = "The rows, classes and terms are too many to refit in memory."
-WEAK_PRIOR = "Some rows are fitted perfectly, as when a level has no events, so this rests on a weak prior."
+RESTS_ON_PRIOR = "Some rows are fitted perfectly, as when a level has no events, so this rests on a weak prior."
 
 
 @dataclass(frozen=True)
@@ -114,7 +114,7 @@ class Contrasts:
         """For each column that has a line. Only the weak prior gives a line any precision."""
         refit, lines = self.refit, self.refit.features.spans["lines"]
         shares = (refit.precisions * (refit.root**2).sum(axis=1)).reshape(self._outputs, -1)[:, lines]
-        return np.where(shares.max(axis=0) > FELT, self.note or WEAK_PRIOR, self.note)
+        return np.where(shares.max(axis=0) > FELT, self.note or RESTS_ON_PRIOR, self.note)
 
     def mean(self, moved: Moved, scale: Scale, weights: Array) -> Mean:
         values, slopes = scale.at(moved.eta)

@@ -10,7 +10,7 @@ from scipy import special
 from steinindex._estimators.validation import require_share
 from steinindex._inference.conditional import Conditional
 from steinindex._inference.responses import Trainings
-from steinindex._inference.stand_ins import Moments, Selection
+from steinindex._inference.second_test import Moments, Selection
 from steinindex._inference.training import Training, progress
 from steinindex._inference.working import Working
 from steinindex._search.constants import ROUGH_STEPS

@@ -15,12 +15,16 @@ from steinindex._inference.adjustment import COLLINEAR, independent
 from steinindex._inference.estimates import Estimates, Ratios, wald_statistics
 from steinindex._inference.freed import map_standardised
 from steinindex._inference.sandwich import Units
-from steinindex._inference.structured import COLLINEAR as COLLINEAR_NOTE
-from steinindex._search.task import Task
+from steinindex._inference.second_test import second_test
+from steinindex._inference.structured import ALIASED
+from steinindex._inference.training import Training
+from steinindex._inference.working import is_wide
+from steinindex._linalg import weighted_covariance
 from steinindex._typing import Array
 
 MOST_ROWS = 5000  # the work is an n × n eigenproblem
 SHARES = np.linspace(0.005, 0.995, 100)  # of the variance that the random effects may explain
+BEYOND_DOUBT = 0.05  # a p-value, times the number of columns
 ON_AVERAGE = "Debiased ridge: the interval holds on average over columns."
 ONLY_JOINT = "A shrunk fit to several classes, on this many columns, has only a test for the whole column."
 
@@ -81,33 +85,55 @@ class Debiased:
         return cls(coefficients, variances, noise, min(df, units.df(0)), selected, posterior, noises)
 
 
-def debiased_estimates(
-    task: Task, units: Units, selected: Array, terms: list[Array], direction: Array, scale: Array
-) -> Estimates:
-    """`direction` gives the sign, and `scale` the units."""
-    design, d = task.design, task.design.n_columns
-    found = Debiased.of(design, units, *task.likelihood.linear_problem(), selected, terms)
+def unshrunk_columns(training: Training) -> Array:
+    """The design's columns that ridge leaves free, strongest first: confounders, factors, and what the model needs.
+
+    Of a wide X the last must be beyond doubt. One that the search chose in place of a column that matters, or for
+    fitting noise, would hide that column or that noise, and the intervals of the others would miss.
+    """
+    model, task, columns = training.model, training.task, training.task.columns
+    chosen = model.selected_.ravel() | np.isin(np.arange(columns.count), list(training.free_terms))
+    if is_wide(task) and chosen.any():
+        selected = training.selected
+        least, of_terms = second_test(training.refittable, selected, np.zeros(len(selected)))
+        p_values = np.ones(columns.count)
+        np.minimum.at(p_values, columns.owners[selected], least[selected])
+        p_values[list(of_terms)] = list(of_terms.values())
+        chosen = p_values * columns.count < BEYOND_DOUBT
+    chosen[training.adjusted_for] = True
+    chosen |= np.bincount(columns.owners, minlength=columns.count) > 1
+    order = training.strongest
+    order = order[np.argsort(~np.isin(columns.owners[order], training.adjusted_for), kind="stable")]
+    return order[chosen[columns.owners[order]]]
+
+
+def debiased_estimates(training: Training, scale: Array) -> Estimates:
+    """For coefficients of the standardised columns divided by `scale`."""
+    design, d = training.task.design, training.task.design.n_columns
+    responses, weights = training.task.likelihood.linear_problem()
+    free, terms = training.once(unshrunk_columns), list(training.model._terms_on(design).values())
+    found = Debiased.of(design, training.units, responses, weights, free[design.statistics.varies[free]], terms)
     coefficients, variances, noise, df = found.coefficients, found.variances, found.noise, found.df
     selected, posterior = found.selected, found.posterior
     lost = np.isnan(variances)
     wald = np.full(d, np.nan)
     wald[~lost] = wald_statistics(coefficients[~lost], variances[~lost, None, None] * noise)
-    notes = np.where(lost, COLLINEAR_NOTE, ON_AVERAGE if len(noise) == 1 else ONLY_JOINT).astype(object)[:, None]
+    notes = np.where(lost, ALIASED, ON_AVERAGE if len(noise) == 1 else ONLY_JOINT).astype(object)[:, None]
     if len(noise) > 1:
         return Estimates(None, wald, len(noise), df, notes)
 
-    coefficients *= np.sign(np.nansum(coefficients[:, 0] * direction)) / scale
-    variances = variances[:, None] * noise / scale**2
-    strong = np.zeros((d, 1))
-    strong[selected] = (coefficients**2 - variances)[selected].clip(0)
+    # The sign of the model's index. Among collinear columns, single coefficients are far too noisy to tell it.
+    sign = np.sign(weighted_covariance(np.hstack([responses, training.indices]), weights)[0, 1])
+    coefficients, variances = sign * coefficients / scale, variances[:, None] * noise / scale**2
+    strong = (coefficients**2 - variances)[selected].clip(0)
     # The length of the many small coefficients is known only through the variance that they explain.
     weak = found.noises * SHARES * np.mean(scale[design.statistics.varies] ** -2.0)
-    lengths = np.sqrt(strong.sum() + weak)
-    rest = np.sqrt((strong.sum() - strong).clip(0) + posterior @ weak)
-    spread = (
-        posterior @ (lengths - posterior @ lengths) ** 2 + (strong * variances)[selected].sum() / lengths.mean() ** 2
-    )
-    rest_variance, zeros = np.full((d, 1), spread + 1e-12 * lengths.mean() ** 2), np.zeros((d, 1))
+    others = 1 - np.eye(len(selected) + 1, len(selected))  # a last row serves the columns that were shrunk
+    lengths, places = np.sqrt(others @ strong + weak), np.full(d, len(selected))
+    places[selected] = np.arange(len(selected))
+    squares, means = lengths**2 @ posterior, lengths @ posterior
+    spreads = squares - means**2 + (others @ (strong * variances[selected]))[:, 0] / squares + 1e-12 * squares
+    rest, rest_variance, zeros = np.sqrt(squares)[places, None], spreads[places, None], np.zeros((d, 1))
     return Estimates(Ratios(coefficients, variances, rest, rest_variance, zeros, zeros), wald, 1, df, notes)
 
 

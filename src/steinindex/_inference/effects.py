@@ -16,8 +16,8 @@ from steinindex._inference.features import STEP, is_two_valued, room_for_lines
 from steinindex._inference.freed import free_each_column
 from steinindex._inference.method import FEW_GROUPS
 from steinindex._inference.responses import Trainings
-from steinindex._inference.stand_ins import second_test
-from steinindex._inference.structured import COLLINEAR, MOST_OVERLAPS, TOO_LARGE
+from steinindex._inference.second_test import second_test
+from steinindex._inference.structured import ALIASED, MOST_OVERLAPS, TOO_LARGE
 from steinindex._inference.table import NOTABLE, adjusted, constant_note
 from steinindex._inference.training import Training, progress
 from steinindex._inference.working import is_wide
@@ -27,7 +27,6 @@ from steinindex._typing import Array
 
 # Standard deviations. A kernel link has kinks at the data, so its slope over a shorter step would be mostly noise.
 KERNEL_STEP = 0.5
-BEYOND_DOUBT = 0.05  # a p-value, times the number of columns
 AGAINST_THE_REST = "The factor has too many levels to fit at once, so this one is compared with the others together."
 STRAIGHT = "Debiased ridge: the effect is that of a straight line, and the interval holds on average over columns."
 DOUBTED = "Other columns could in part take its place, so the interval reaches further towards no effect."
@@ -142,7 +141,7 @@ class Effects:
             notes[contrasts.refit.features.held] = contrasts.notes
         if self.training.units.are_too_few:
             measured[1], notes[:] = np.nan, FEW_GROUPS
-        notes[np.isnan(measured[0]).all(axis=1) & (notes != TOO_LARGE)] = COLLINEAR
+        notes[np.isnan(measured[0]).all(axis=1) & (notes != TOO_LARGE)] = ALIASED
 
     @property
     def _may_be_misled(self) -> bool:
@@ -238,35 +237,14 @@ def _by_ridge(training: Training, scale: Scale) -> Array:
     if model.loss_ == "robust":
         observed = winsorised(observed[:, 0], weights)[:, None]
     observed = observed / weighted_mean(observed, weights) if scale.is_logged else observed[:, scale.first_class :]
-    is_fixed, bends = _unshrunk(training), []
+    free, bends = training.once(debiased.unshrunk_columns), []
     for column, values in zip(model._term_columns, model._terms_on(design).values(), strict=True):
-        if is_fixed[column]:
+        if column in columns.owners[free]:
             lines, roots = design.columns(columns.coefficients_of(column)), np.sqrt(weights)[:, None]
             values = values.reshape(len(lines), -1)[:, -1:]
             bend = values - lines @ np.linalg.lstsq(roots * lines, roots * values)[0]
             bends += [bend] * bool(np.std(bend) > 1e-6 * np.std(values))
-    is_adjusted = np.isin(columns.owners, training.adjusted_for)
-    strongest = training.strongest[np.argsort(~is_adjusted[training.strongest], kind="stable")]
-    fixed = strongest[(is_fixed[columns.owners] & design.statistics.varies)[strongest]]
-    found = debiased.Debiased.of(design, training.units, observed, weights, fixed, bends)
+    found = debiased.Debiased.of(design, training.units, observed, weights, free[design.statistics.varies[free]], bends)
     errors = np.sqrt(found.variances[:, None] * found.noise.diagonal())
     measured = np.array([found.coefficients, errors]) / design.statistics.scale[:, None]
     return np.concatenate([measured, np.full((1, *errors.shape), found.df)])
-
-
-def _unshrunk(training: Training) -> Array:
-    """Mask of the input columns that ridge leaves free: confounders, factors, and those that the model relies on.
-
-    Of a wide X these must be beyond doubt, since one that was chosen for fitting noise would hide that noise.
-    """
-    model, task, columns = training.model, training.task, training.task.columns
-    chosen = model.selected_.ravel() | np.isin(np.arange(columns.count), list(training.free_terms))
-    if is_wide(task) and chosen.any():
-        doubted = training.selected
-        least, of_terms = second_test(training.refittable, doubted, np.zeros(len(doubted)))
-        p_values = np.ones(columns.count)
-        np.minimum.at(p_values, columns.owners[doubted], least[doubted])
-        p_values[list(of_terms)] = list(of_terms.values())
-        chosen = p_values * columns.count < BEYOND_DOUBT
-    chosen[training.adjusted_for] = True
-    return chosen | (np.bincount(columns.owners, minlength=columns.count) > 1)

@@ -214,7 +214,7 @@ def _held_columns(training: Training, fit: Fit) -> Array:
     varies, owners = design.statistics.varies, columns.owners
     if varies.sum() <= room:
         return np.flatnonzero(varies)
-    indexed = training.strongest[training.directions.any(axis=1)[training.strongest]][:room]
+    indexed = training.strongest[training.directions[training.strongest].any(axis=1)][:room]
     is_own = varies & np.isin(owners, np.r_[owners[indexed], training.model._term_columns])
     residuals = fit.task.likelihood.weighted_derivatives(fit.smooth.eta)[0]
     scores, variances = design.unweighted().transpose_dot(residuals, residuals**2)

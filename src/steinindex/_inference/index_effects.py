@@ -17,7 +17,6 @@ from steinindex._inference.structured import trend_estimates
 from steinindex._inference.table import adjusted, weights_table
 from steinindex._inference.training import Training
 from steinindex._linalg import weighted_mean, weighted_quantiles
-from steinindex._search.growth import SPARSE
 from steinindex._threads import one_blas_thread
 from steinindex._typing import Array
 
@@ -139,7 +138,7 @@ def _p_index(training: Training, p_features: Array) -> float:
     task, units = training.task, training.units
     if units.are_too_few or not task.n_varying:
         return np.nan
-    null, none = training.fitted(SPARSE.empty(task), 0), np.zeros(0, int)
+    null, none = training.null_fit, np.zeros(0, int)
     n_outputs, total = null.smooth.eta.shape[1], task.design.dot(np.ones((task.design.n_columns, 1)))
     tangent = Tangent(none, [total] * n_outputs, [np.ones((1, 1))] * n_outputs)
     regression = Regression.of(null, tangent, units)

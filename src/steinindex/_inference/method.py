@@ -82,8 +82,7 @@ def _for_shrunk(training: Training, scale: Array) -> Estimates:
         return _trends(training, FEW_ROWS)
     if task.design.n_rows > debiased.MOST_ROWS:
         return _trends(training, TOO_LARGE)
-    selected, terms = strongest[: training.selected.sum()], model._terms_on(task.design).values()
-    return debiased.debiased_estimates(task, training.units, selected, list(terms), training.directions[:, 0], scale)
+    return debiased.debiased_estimates(training, scale)
 
 
 def _sparse_fit(training: Training) -> Fit:
@@ -107,6 +106,6 @@ def _low_rank_fit(training: Training) -> Fit:
 
 
 def _trends(training: Training, note: str) -> Estimates:
-    null = training.fitted(SPARSE.empty(training.task), 0)
+    null = training.null_fit
     held = independent(null.task.design, np.flatnonzero(training.selected)[: int(null.task.likelihood.n) // 4])
     return trend_estimates(null, held, training.units, f"{note} {TRENDS}")

@@ -17,7 +17,7 @@ from steinindex._search.task import Fit
 from steinindex._typing import Array
 from steinindex._wording import quoted
 
-COLLINEAR = "Collinear with other columns, so its own effect cannot be told from theirs."
+ALIASED = "Collinear with other columns, so its own effect cannot be told from theirs."
 UNIDENTIFIED = "The data do not determine this coefficient: the link could make up for a change in it."
 ALONE = "The only column of its index, so its coefficient is ±1 by definition."
 ANCHOR = "Held at zero to fix the rotation of the indices."
@@ -88,7 +88,7 @@ def structured_estimates(fit: Fit, units: Units, labels: list[Any], scale: Array
     vague = variances > VAGUE**2
     anchors = (start == 0) & (variances < 1e-8 * np.median(variances[inside], axis=0))
     alone = (start != 0) & (np.count_nonzero(own, axis=0) == 1)
-    notes[alone], notes[anchors], notes[vague], notes[lost] = ALONE, ANCHOR, UNIDENTIFIED, COLLINEAR
+    notes[alone], notes[anchors], notes[vague], notes[lost] = ALONE, ANCHOR, UNIDENTIFIED, ALIASED
     wald[lost | vague.all(axis=1)] = np.nan
     coefficients[vague | anchors | lost[:, None]] = np.nan
     lengths[0, alone], lengths[1, alone] = 0, np.nan

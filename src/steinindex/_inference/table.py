@@ -12,7 +12,7 @@ from steinindex._inference.conditional import for_kernel
 from steinindex._inference.estimates import Estimates
 from steinindex._inference.method import KERNEL, SPARE_INDEX, estimates_for
 from steinindex._inference.responses import Trainings
-from steinindex._inference.stand_ins import second_test
+from steinindex._inference.second_test import second_test
 from steinindex._inference.terms import whole_column_p_values
 from steinindex._inference.training import Training
 from steinindex._threads import one_blas_thread

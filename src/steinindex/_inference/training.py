@@ -242,6 +242,11 @@ class Training:
         return self.fitted(Sparse.of_indices(self.indices), 0)
 
     @cached_property
+    def null_fit(self) -> Fit:
+        """The terms alone."""
+        return self.fitted(Sparse.of_indices(self.indices[:, :0]), 0)
+
+    @cached_property
     def has_trend(self) -> bool:
         """Whether a straight link would see the indices nearly as well as the model's does."""
         eta, k = self.model.link_.of_indices(self.indices + self.origin), self.indices.shape[1]

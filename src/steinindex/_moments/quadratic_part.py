@@ -91,7 +91,7 @@ def _step(
         regularised(covariance[:linear, :linear] + 1e-12 * np.eye(linear)), covariance[:linear, linear:]
     )
     left = covariance[linear:, linear:] - covariance[linear:, :linear] @ slopes
-    gram, pull = left[:-1, :-1] + _gauge(vectors), left[:-1, -1]
+    gram, scores = left[:-1, :-1] + _gauge(vectors), left[:-1, -1]
 
     def fitted(sweep: Sweep) -> tuple[Array, Array]:
         """The residual, and its squares after truncation."""
@@ -99,7 +99,7 @@ def _step(
         rest = features @ np.concatenate([-slopes @ combination, combination])
         return rest, truncate(rest) ** 2 + ROUNDING * covariance[-1, -1]
 
-    sweep = Sweep(gram, pull, np.repeat(vectors.any(axis=1), k))
+    sweep = Sweep(gram, scores, np.repeat(vectors.any(axis=1), k))
     squares, spread = fitted(sweep)[1], (indices**2).sum(axis=1) + 1e-300
     noise = max(weighted_mean(squares, weights) for weights in (design.weights, design.weights * spread))
     level = chance_level(design.n_columns, k) ** 2

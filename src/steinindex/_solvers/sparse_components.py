@@ -36,7 +36,7 @@ class Covariance:
 @dataclass(frozen=True)
 class Refinement:
     vectors: Array  # (d, k), unit columns
-    merit: float  # the variance in their span, less what noise would give so many loadings
+    objective: float  # the variance in their span, less what noise would give so many loadings
     n_iter: int
     settled: bool
 
@@ -52,7 +52,7 @@ def sparse_components(
 
     def better(best: Refinement, start: Array) -> Refinement:
         other = refine(start)
-        return other if other.merit > best.merit + tol * abs(best.merit) else best
+        return other if other.objective > best.objective + tol * abs(best.objective) else best
 
     lowest = _noise_level(matrix, covariance.n)
     solution, alpha = _along_path(matrix, k, lowest, k * columns_each)
@@ -137,7 +137,7 @@ def _iterate(covariance: Covariance, vectors: Array, n_nonzero: int | None, tol:
         precision = np.linalg.inv(moments)
         loadings = image @ precision
         noise = np.maximum(variances - (image * loadings).sum(axis=1, keepdims=True), ridge)
-        merit = (moments * overlaps).sum() - (n_nonzero is None) * threshold * (noise * kept).sum() / n
+        objective = (moments * overlaps).sum() - (n_nonzero is None) * threshold * (noise * kept).sum() / n
         # The volume is the log of the product of the variances in the span, which no rotation changes.
         kept_before, volume_before, volume = kept, volume, np.linalg.slogdet(moments @ overlaps)[1]
         if step <= FREE_STEPS and n_nonzero is None:
@@ -149,11 +149,13 @@ def _iterate(covariance: Covariance, vectors: Array, n_nonzero: int | None, tol:
             kept = _largest(loadings, n_nonzero)
         proposal = loadings * kept / np.linalg.norm(loadings * kept, axis=0)
         if np.linalg.svd(proposal, compute_uv=False)[-1] < 1e-3:  # two components have merged
-            return Refinement(vectors, merit, step, True) if step > 1 else Refinement(_apart(loadings), 0, step, True)
+            return (
+                Refinement(vectors, objective, step, True) if step > 1 else Refinement(_apart(loadings), 0, step, True)
+            )
         vectors = proposal
         if settled := np.array_equal(kept, kept_before) and abs(volume - volume_before) <= tol:
             break
-    return Refinement(vectors, merit, step, settled)
+    return Refinement(vectors, objective, step, settled)
 
 
 def _largest(loadings: Array, count: int) -> Array:

@@ -142,14 +142,14 @@ def upper_bound(
         # The block's eigenvalues interlace the whole's: a floor that Lanczos cannot undercut by stopping early.
         bound, before = float(np.maximum(ritz[:k] + residuals[:k], values[::-1][:k]).sum()), least
         if bound < least:
-            least, pull = bound, np.square(leading[:, (np.arange(len(ritz)) < k) | (ritz > level)]).sum(axis=1)
+            least, mass = bound, np.square(leading[:, (np.arange(len(ritz)) < k) | (ritz > level)]).sum(axis=1)
         if bound <= goal or bound - goal > SLOW * (before - goal):
             break
         spurious = leading.copy()
         spurious[inside] -= basis @ (basis.T @ leading[inside])
         adjusted.lower(spurious, OVERSHOOT * (ritz - level + ritz[0] - level).clip(0))
-    pull[inside] = 0
-    return least, pull
+    mass[inside] = 0
+    return least, mass
 
 
 def _cancelled(coupling: Array, alpha: float, basis: Array, allowed: float) -> Array:

@@ -65,14 +65,14 @@ def _grow(
         iterate, value, n_iter = block.iterate, block.value, n_iter + block.n_iter
         block_gap = max(block.bound - value, 0) / unit(value)
         goal = block.bound + max(tol - block_gap, tol / 2) * unit(value) if has_settled else np.inf
-        bound, pull = upper_bound(whole, S, block, k, 0.1 * max(tol, block_gap) * unit(value), goal)
+        bound, mass = upper_bound(whole, S, block, k, 0.1 * max(tol, block_gap) * unit(value), goal)
         gap = max(bound - value, 0) / unit(value)
         if gap <= tol or n_iter >= max_iter:
             break
         if gap > 1.5 * block_gap and not (has_settled and bound <= goal):  # the other columns make much of the gap
             if len(columns) >= max_columns:
                 break
-            columns = np.union1d(columns, _wanted(pull, min(max(len(columns), SMALL), max_columns - len(columns))))
+            columns = np.union1d(columns, _wanted(mass, min(max(len(columns), SMALL), max_columns - len(columns))))
         # Precision on the block is wasted while the working set is still wrong.
         block_tol = max(tol / 2, 0 if has_settled else (gap - block_gap) / 20)
 
@@ -92,11 +92,11 @@ def _seeds(vectors: Array, diagonal: Array, max_columns: int) -> Array:
     return np.union1d(np.argsort(-weight)[:count], np.argsort(-diagonal)[:k])
 
 
-def _wanted(pull: Array, most: int) -> Array:
-    """The columns that hold most of the pull, strongest first."""
-    order = np.argsort(-pull)[:most]
-    order = order[pull[order] > 0]
-    return order[: max(np.searchsorted(pull[order].cumsum(), 0.9 * pull.sum()) + 1, SEEDS[0] // 2)]
+def _wanted(mass: Array, most: int) -> Array:
+    """The columns that hold most of the eigenvectors' mass, strongest first."""
+    order = np.argsort(-mass)[:most]
+    order = order[mass[order] > 0]
+    return order[: max(np.searchsorted(mass[order].cumsum(), 0.9 * mass.sum()) + 1, SEEDS[0] // 2)]
 
 
 def _solution(
