@@ -13,7 +13,7 @@ from sklearn.preprocessing import StandardScaler
 
 import steinindex
 from steinindex import IndexClassifier, IndexRegressor, NoSignalWarning, infer, link_band, selection_frequencies
-from steinindex._inference import sandwich, stability
+from steinindex._inference import freed, sandwich, stability
 from steinindex._inference.estimates import Ratios
 from steinindex._inference.sandwich import Units
 from steinindex._inference.training import Training
@@ -348,13 +348,14 @@ def test_the_residuals_of_a_group_are_those_of_a_fit_without_it(sizes):
 
 
 def test_the_size_of_row_blocks_changes_nothing(monkeypatch):
-    X, noise, _ = plain(1300, 200)
+    X, noise, _ = plain(1300, 170)
     y = 2 * np.tanh(X[:, 1] - X[:, 2]) + np.cos(2 * X[:, 0]) + 0.5 * noise
-    model = IndexRegressor(1, structure="sparse", adjust_for=[0]).fit(X, y)
+    model = IndexRegressor(1, structure="sparse", adjust_for=[0, 5, 6, 7, 8]).fit(X, y)
     reports = infer, steinindex.effects, link_band, lambda *data: steinindex.term_band(*data, 0)
     monkeypatch.setattr(sandwich, "CACHED_ENTRIES", 10**9)
     whole = [report(model, X, y) for report in reports]
     monkeypatch.setattr(sandwich, "CACHED_ENTRIES", 1)
+    monkeypatch.setattr(freed, "MOST_FACTORS", 1)
     for report, expected in zip(reports, whole, strict=True):
         pd.testing.assert_frame_equal(report(model, X, y), expected, rtol=1e-5, atol=1e-7)
 

@@ -192,7 +192,7 @@ def _undersmoothed(fit: Fit, units: Units) -> _Undersmoothed:
     """
     whitened, smooth, likelihood = Whitened.of(fit), fit.smooth, fit.task.likelihood
     n_of_terms = sum(piece.size for piece in smooth.terms.pieces if piece.is_free)
-    shares, axes = np.linalg.eigh(whitened.information(whitened.functions(smooth.values, smooth.root.T)))
+    shares, axes = np.linalg.eigh(smooth.root @ whitened.flat_information(smooth.values) @ smooth.root.T)
     shares, n_outputs = shares.clip(0, 1), smooth.eta.shape[1]
     # The bends are counted among the directions that the link's penalty holds, and not a term's.
     costs = (axes.T @ smooth.root) ** 2 * smooth.precisions

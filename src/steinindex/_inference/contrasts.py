@@ -139,7 +139,7 @@ class Contrasts:
         """
         refit, regression, units = self.refit, self.refit.regression, self.refit.regression.units
         loadings, repeats = refit.root.T @ mean.gradient, units.repeats.clip(1)[:, None]
-        weights = (regression.basis.reshape(-1, len(loadings)) @ loadings).reshape(*refit.eta.shape, -1)
+        weights = regression.whitened.functions(refit.features.values, refit.root @ loadings)
         parts = regression.whitened.scores(units, regression.errors, weights) + mean.parts
         sandwich = ((units.summing @ parts) ** 2).sum(axis=0)
         squares = (

@@ -13,9 +13,11 @@ import numpy as np
 from steinindex._design import Design
 from steinindex._design.storage import spans
 from steinindex._inference.adjustment import COLLINEAR
-from steinindex._inference.one_step import Regression, through
-from steinindex._inference.sandwich import ENTRIES_AT_ONCE, Units, row_spans
+from steinindex._inference.one_step import Regression
+from steinindex._inference.sandwich import ENTRIES_AT_ONCE, Units, row_spans, through
 from steinindex._typing import Array
+
+MOST_FACTORS = 2**23  # entries, by which one pass multiplies X
 
 
 @dataclass(frozen=True, eq=False)
@@ -69,21 +71,33 @@ def _by_sums(regression: Regression) -> tuple[Array, ...]:
     design, units, basis = regression.fit.task.design.unweighted(), regression.units, regression.basis
     slopes, scores, (n, _, p) = regression.whitened.slopes, regression.scores, basis.shape
     d, k, repeats = design.n_columns, slopes.shape[2], units.repeats.clip(1)[:, None]
-    linear = np.empty((n, k, 2 * p + 1))
-    if units.groups is not None:
-        totals = units.summing @ regression.whitened.scores(units, regression.errors, basis)
-    for rows in row_spans(n, linear[0].size):
-        if units.groups is None:
-            of_unit = np.einsum("io,iop->ip", regression.errors[rows], basis[rows]) / repeats[rows]
-        else:
-            of_unit = totals[units.groups[rows]]
-        linear[rows, :, :p] = through(slopes[rows], basis[rows])
-        linear[rows, :, p:-1] = scores[rows, :, None] * of_unit[:, None]
-    linear[:, :, -1:] = through(slopes, regression.residuals[:, :, None])
+    totals = (
+        None if units.groups is None else units.summing @ regression.whitened.scores(units, regression.errors, basis)
+    )
+
+    def of_basis(span: slice) -> Array:
+        """For these functions of the basis: their part in each index, and each row's score times its unit's."""
+        factors = np.empty((n, k, 2, span.stop - span.start))
+        for rows in row_spans(n, factors[0].size):
+            own = basis[rows, :, span]
+            if totals is None or units.groups is None:
+                of_unit = np.einsum("io,iop->ip", regression.errors[rows], own) / repeats[rows]
+            else:
+                of_unit = totals[units.groups[rows], span]
+            factors[rows, :, 0], factors[rows, :, 1] = (
+                through(slopes[rows], own),
+                scores[rows, :, None] * of_unit[:, None],
+            )
+        return factors.reshape(n, -1)
+
+    # Where the factors would dwarf X, as with many classes, further passes cost less than holding them all.
+    first, *later = spans(p, max(MOST_FACTORS, n * d) // (2 * n * k))
+    residuals = through(slopes, regression.residuals[:, :, None])[:, :, 0]
     squared = np.hstack([through(slopes, slopes), scores[:, :, None] * (scores / repeats)[:, None]])
-    first, second = design.transpose_dot(linear.reshape(n, -1), squared.reshape(n, -1))
-    overlaps, crossed, gradients = np.split(first.reshape(d, k, -1), [p, 2 * p], axis=2)
-    raw, meat = np.split(second.reshape(d, -1, k), 2, axis=1)
+    linear, squares = design.transpose_dot(np.hstack([residuals, of_basis(first)]), squared.reshape(n, -1))
+    sums = [linear[:, k:], *(design.transpose_dot(of_basis(span))[0] for span in later)]
+    overlaps, crossed = np.concatenate([own.reshape(d, k, 2, -1) for own in sums], axis=3).transpose(2, 0, 1, 3)
+    gradients, (raw, meat) = linear[:, :k, None], np.split(squares.reshape(d, -1, k), 2, axis=1)
     if units.groups is not None:
         meat = _grouped_squares(design, units, scores)
     mixed = overlaps @ (np.tensordot(overlaps, regression.covariance, 1) / 2 - crossed).mT

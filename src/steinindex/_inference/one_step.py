@@ -1,6 +1,6 @@
 """One Gauss–Newton step in the link and the directions, as a regression with a sandwich variance."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Self
 
@@ -8,7 +8,7 @@ import numpy as np
 from scipy import linalg
 
 from steinindex._inference.adjustment import COLLINEAR
-from steinindex._inference.sandwich import Units, Whitened, row_spans
+from steinindex._inference.sandwich import Units, Whitened, row_spans, through
 from steinindex._linalg import block_spans
 from steinindex._search.task import Fit
 from steinindex._typing import Array
@@ -123,28 +123,19 @@ class Regression:
         return self.floored(np.tensordot(loadings, self.covariance, 1) @ loadings.mT, loadings @ loadings.mT)
 
 
-def through(slopes: Array, functions: Array) -> Array:
-    """slopesᵀ functions in each row: (n, k, p)."""
-    return slopes.mT * functions if slopes.shape[1] == 1 else slopes.mT @ functions
-
-
 def _link_shapes(fit: Fit, whitened: Whitened) -> Array:
     """Flat coefficients that make an orthonormal basis of the link's changes.
 
     Those that only rescale or mix the indices are left to the directions, whose tests are then the usual ones if the
     link is straight.
     """
-    root, mixings = fit.smooth.root.T, _mixings(whitened, fit.structure.indices) if fit.k else None
-    gram, overlaps = np.zeros((len(root),) * 2), np.zeros((fit.k**2, len(root)))
-    n, n_outputs = whitened.residuals.shape
-    for rows in row_spans(n, n_outputs * len(root)):
-        shrunk = whitened.functions(fit.smooth.values, root, rows).reshape(-1, len(root))
-        gram += shrunk.T @ shrunk
-        if mixings is not None:
-            overlaps += mixings[rows.start * n_outputs : rows.stop * n_outputs].T @ shrunk
-    shares, axes = np.linalg.eigh(gram)
-    axes = axes[:, shares > LEAST_SHARE] / np.sqrt(shares[shares > LEAST_SHARE])
-    return root @ axes @ linalg.null_space(overlaps @ axes) if fit.k else root @ axes
+    values, root = fit.smooth.values, fit.smooth.root.T
+    shares, axes = np.linalg.eigh(root.T @ replace(whitened, profile=None).flat_information(values) @ root)
+    shapes = root @ (axes[:, shares > LEAST_SHARE] / np.sqrt(shares[shares > LEAST_SHARE]))
+    if not fit.k:
+        return shapes
+    mixings = _mixings(whitened, fit.structure.indices).reshape(*whitened.residuals.shape, -1)
+    return shapes @ linalg.null_space(whitened.overlaps(values, mixings).T @ shapes)
 
 
 def _mixings(whitened: Whitened, indices: Array) -> Array:

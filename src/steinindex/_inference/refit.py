@@ -15,9 +15,9 @@ import numpy as np
 
 from steinindex._inference.features import Features
 from steinindex._inference.one_step import Regression
-from steinindex._inference.sandwich import Whitened, row_spans, whitening
-from steinindex._likelihoods import Likelihood, Profile
-from steinindex._linalg import block_gram, regularised
+from steinindex._inference.sandwich import Whitened, flat_information, row_spans, whitening
+from steinindex._likelihoods import Likelihood
+from steinindex._linalg import regularised
 from steinindex._typing import Array
 
 SEPARATED = 100.0  # a variance of η that only a coefficient on its way to infinity has
@@ -58,7 +58,7 @@ class Refit:
         eta = features.offset + values @ coefficients
         residuals, factors = whitening(likelihood, eta, np.ones(n))
         profile = likelihood.profile(eta)
-        information = _information(profile, values, factors.mT @ factors) + np.diag(precisions)
+        information = flat_information(profile, values, factors.mT @ factors) + np.diag(precisions)
         sizes = np.sqrt(information.diagonal())[:, None] + 1e-150
         spectrum, axes = np.linalg.eigh(information / sizes / sizes.T)
         known = spectrum > (1e-8 if profile else 1e-12) * spectrum[-1]
@@ -97,12 +97,6 @@ def _largest_variance(values: Array, root: Array, kept: Array) -> float:
     return max(float(np.einsum("ip,ip->i", own, own).max(initial=0)) for own in parts)
 
 
-def _information(profile: Profile | None, values: Array, curvature: Array) -> Array:
-    return (
-        values.T @ profile.curvature_times(values) if profile else block_gram([values] * curvature.shape[1], curvature)
-    )
-
-
 def _fitted(likelihood: Likelihood, values: Array, offset: Array, precisions: Array, eta: Array) -> Array:
     """Penalised, iteratively reweighted least squares, from the coefficients that come nearest to `eta`."""
     n_outputs, flat, least = eta.shape[1], np.zeros(len(precisions)), np.inf
@@ -113,7 +107,7 @@ def _fitted(likelihood: Likelihood, values: Array, offset: Array, precisions: Ar
         elif not number:
             residuals = residuals * likelihood.is_quadratic + np.einsum("iab,ib->ia", curvature, eta - offset)
         gradient = (residuals.T @ values).ravel() - precisions * flat
-        information = regularised(_information(profile, values, curvature) + np.diag(precisions), 1e-13)
+        information = regularised(flat_information(profile, values, curvature) + np.diag(precisions), 1e-13)
         step = np.linalg.solve(information, gradient)
         for length in 0.5 ** np.arange(20):
             trial = flat + length * step

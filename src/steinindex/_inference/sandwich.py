@@ -10,6 +10,7 @@ from scipy import sparse
 
 from steinindex._design.storage import ALL, added, spans
 from steinindex._likelihoods import HeavyTailed, Likelihood, Profile
+from steinindex._linalg import block_gram
 from steinindex._search.task import Fit
 from steinindex._typing import Array
 
@@ -108,12 +109,17 @@ def _without_group(bases: Array, residuals: Array) -> Array:
     return residuals + (axes @ (gains[:, :, None] * (axes.mT @ residuals[:, :, None])))[:, :, 0]
 
 
-def orthonormal(values: Array) -> Array:
-    """A basis of the columns' span, by their Gram matrix, which is far quicker for tall ones than an SVD."""
-    sizes = np.sqrt(np.einsum("ip,ip->p", values, values)) + 1e-150
-    spectrum, axes = np.linalg.eigh(values.T @ values / sizes / sizes[:, None])
+def through(factors: Array, functions: Array) -> Array:
+    """factorsᵀ functions in each row, for shapes (n, outputs, k) and (n, outputs, p)."""
+    return factors.mT * functions if factors.shape[1] == 1 else factors.mT @ functions
+
+
+def orthonormalising(gram: Array) -> Array:
+    """R, such that functions with this Gram matrix, times R, are an orthonormal basis of their span."""
+    sizes = np.sqrt(gram.diagonal()) + 1e-150
+    spectrum, axes = np.linalg.eigh(gram / sizes / sizes[:, None])
     kept = spectrum > 1e-10 * spectrum.max(initial=0)
-    return values @ (axes[:, kept] / np.sqrt(spectrum[kept]) / sizes[:, None])
+    return axes[:, kept] / np.sqrt(spectrum[kept]) / sizes[:, None]
 
 
 def row_spans(n_rows: int, width: int) -> Iterator[slice]:
@@ -157,6 +163,14 @@ class Whitened:
         if self.profile is None:
             return left.reshape(self.residuals.size, -1).T @ right.reshape(self.residuals.size, -1)
         return self.of_eta(left).T @ self.profile.curvature_times(self.of_eta(right))
+
+    def overlaps(self, values: Array, functions: Array) -> Array:
+        """The transpose of `functions`: the products of these, with each flat coefficient of the `values` in a row."""
+        return np.vstack([values.T @ own for own in through(self.constants, functions).swapaxes(0, 1)])
+
+    def flat_information(self, values: Array) -> Array:
+        """That of the coefficients of these functions in each output, one output after another."""
+        return flat_information(self.profile, values, self.constants.mT @ self.constants)
 
     def centred(self, functions: Array) -> Array:
         """Without what a baseline hazard would absorb."""
@@ -206,6 +220,12 @@ class Whitened:
         """What least squares on the slopes and the constants would explain, of shape (n, outputs)."""
         fitted = self.constants @ fit.smooth.term_eta[:, :, None]
         return self.residuals + (fitted + self.slopes @ fit.structure.indices[:, :, None] if fit.k else fitted)[:, :, 0]
+
+
+def flat_information(profile: Profile | None, values: Array, curvature: Array) -> Array:
+    if profile is not None:
+        return values.T @ profile.curvature_times(values)
+    return block_gram([values] * curvature.shape[1], curvature)
 
 
 def whitening(likelihood: Likelihood, eta: Array, steepness: Array) -> tuple[Array, Array]:

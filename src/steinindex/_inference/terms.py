@@ -4,7 +4,7 @@ import numpy as np
 from scipy import stats
 
 from steinindex._inference.method import ROWS_PER_PARAMETER
-from steinindex._inference.sandwich import Whitened, orthonormal, row_spans
+from steinindex._inference.sandwich import Whitened, orthonormalising, row_spans
 from steinindex._inference.training import Training
 from steinindex._linalg import block_spans, inverse_cholesky, regularised
 from steinindex._typing import Array
@@ -40,7 +40,8 @@ def whole_column_p_values(training: Training) -> Array:
     def functions(column: int) -> Array:
         of_term = smooth.values[:, smooth.basis.size :][:, is_tested & (task.terms.owners == column)]
         levels = task.design.columns(task.columns.coefficients_of(column if column in factors else []))
-        return orthonormal(np.hstack([whiten(of_term), whiten(levels, whitened.slopes)]))
+        both = np.hstack([whiten(of_term), whiten(levels, whitened.slopes)])
+        return both @ orthonormalising(both.T @ both)
 
     tested = [functions(column) for column in columns]
     # The link is held fixed, and the index is free in its stead: a link could absorb a factor that rules the index.

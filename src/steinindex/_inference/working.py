@@ -1,7 +1,6 @@
 """The model near its fit, as a linear regression in which any column may stand in for another."""
 
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import Self
 
 import numpy as np
@@ -9,7 +8,7 @@ from scipy import stats
 
 from steinindex._design.row_kernel import row_kernel
 from steinindex._inference.adjustment import is_separated
-from steinindex._inference.sandwich import Units, Whitened, orthonormal
+from steinindex._inference.sandwich import Units, Whitened, orthonormalising
 from steinindex._inference.training import Training
 from steinindex._links import Term
 from steinindex._search import constants
@@ -47,13 +46,13 @@ class Working:
     def of(cls, training: Training, wanted: Array) -> Self:
         """`wanted` are columns of the design that must be among the variables."""
         task, rows, screen = training.task, training.once(_Rows.of), training.once(_Screen.of)
-        design, (n, n_outputs, k) = task.design, rows.slopes.shape
+        design, (n, n_outputs, k) = task.design, rows.whitened.slopes.shape
         pool = np.union1d(screen.pool, wanted[: screen.room])
         z = design.columns(pool)
-        blocks = [(rows.slopes[:, :, a, None] * z[:, None]).reshape(n * n_outputs, -1) for a in range(k)]
+        blocks = [(rows.whitened.slopes[:, :, a, None] * z[:, None]).reshape(n * n_outputs, -1) for a in range(k)]
         columns, parts = [np.tile(pool, k)], [np.repeat(np.arange(k), len(pool))]
         for own, values in _term_variables(training, screen.correlates):
-            blocks.append((rows.constants @ values).reshape(n * n_outputs, -1))
+            blocks.append((rows.whitened.constants @ values).reshape(n * n_outputs, -1))
             columns.append(own)
             parts.append(np.full(len(own), -1))
         table, spectrum = rows.centred(np.hstack([rows.response.reshape(-1, 1), *blocks])), None
@@ -61,7 +60,7 @@ class Working:
         if is_wide(task) and not screen.leaves_noise and n * n_outputs <= MOST_BACKGROUND_ROWS and draws.max() <= 1:
             spectrum, axes = training.once(_background)
             rows, table = replace(rows, axes=axes), axes.T @ table
-        count = float(draws @ (design.weights > 0)) * n_outputs - rows.nuisance.shape[1]
+        count = float(draws @ (design.weights > 0)) * n_outputs - rows.root.shape[1]
         own, numbers = np.concatenate(columns), np.concatenate(parts)
         size = max(task.n_varying * k, len(own))
         in_use = np.zeros(len(own), bool)
@@ -72,7 +71,7 @@ class Working:
 
     def inflation(self, residuals: Array, units: Units) -> float:
         """How much more a typical score varies than it would with equal noise in independent rows."""
-        if self.rows.axes is not None and units.groups is None and not np.ptp(self.rows.constants[:, 0, 0]):
+        if self.rows.axes is not None and units.groups is None and not np.ptp(self.rows.whitened.constants[:, 0, 0]):
             return 1.0
         some = self.values[:, :: -(-self.values.shape[1] // 50)]
         table = np.column_stack([residuals, some])
@@ -83,43 +82,40 @@ class Working:
 
 @dataclass(frozen=True, eq=False)
 class _Rows:
-    """As in `Whitened`."""
+    """The rows of the regression, and what is projected out of them."""
 
     response: Array  # (n, outputs)
-    residuals: Array
-    slopes: Array
-    constants: Array
-    confounders: Array  # the functions of `adjust_for`, (n, functions)
+    whitened: Whitened
+    nuisance: Array  # the constant and the functions of `adjust_for`, (n, functions)
+    root: Array  # turns those, in each output, into an orthonormal basis
     axes: Array | None = None  # of the rotation
 
     @classmethod
     def of(cls, training: Training) -> Self:
-        """A wide shrunk fit or a separated one has learnt its rows by heart, so a straight line stands in for it."""
-        task, model = training.task, training.model
-        is_adjusted = np.isin(task.terms.owners, training.adjusted_for)
-        confounders = task.terms.values[:, is_adjusted] if is_adjusted.any() else np.zeros((task.design.n_rows, 0))
-        if not (model.structure_ == "dense" and is_wide(task) and training.has_trend):
-            fit = training.link_fit
-            if not is_separated(fit):
-                own = Whitened.of(fit)
-                return cls(own.response(fit), own.residuals, own.slopes, own.constants, confounders)
-        responses, weights = task.likelihood.linear_problem()
-        roots = np.sqrt(weights / weights.mean() * task.design.weights.mean())
-        constants = roots[:, None, None] * np.eye(responses.shape[1])
-        responses = (constants @ responses[:, :, None])[:, :, 0]
-        return cls(responses, responses, constants, constants, confounders)
-
-    @cached_property
-    def nuisance(self) -> Array:
-        """Orthonormal."""
-        functions = np.column_stack([np.ones(len(self.response)), self.confounders])
-        flat = (self.constants[:, :, :, None] * functions[:, None, None]).reshape(self.response.size, -1)
-        return orthonormal(flat)
+        response, whitened = _linearised(training)
+        nuisance, confounders = np.ones((len(response), 1)), training.adjusting_terms
+        nuisance = np.hstack([nuisance, confounders.values]) if confounders.pieces else nuisance
+        return cls(response, whitened, nuisance, orthonormalising(whitened.flat_information(nuisance)))
 
     def centred(self, values: Array) -> Array:
         """With the nuisance projected out."""
-        flat = values.reshape(self.response.size, -1)
-        return (flat - self.nuisance @ (self.nuisance.T @ flat)).reshape(values.shape)
+        functions = values.reshape(*self.response.shape, -1)
+        coefficients = self.root @ (self.root.T @ self.whitened.overlaps(self.nuisance, functions))
+        return values - self.whitened.functions(self.nuisance, coefficients).reshape(values.shape)
+
+
+def _linearised(training: Training) -> tuple[Array, Whitened]:
+    """A wide shrunk fit or a separated one has learnt its rows by heart, so a straight line stands in for it."""
+    task = training.task
+    is_overfitted = training.model.structure_ == "dense" and is_wide(task) and training.has_trend
+    if not (is_overfitted or is_separated(fit := training.link_fit)):
+        whitened = replace(Whitened.of(fit), profile=None)
+        return whitened.response(fit), whitened
+    responses, weights = task.likelihood.linear_problem()
+    roots = np.sqrt(weights / weights.mean() * task.design.weights.mean())
+    constants = roots[:, None, None] * np.eye(responses.shape[1])
+    responses = roots[:, None] * responses
+    return responses, Whitened(responses, constants, constants)
 
 
 def is_wide(task: Task) -> bool:
@@ -138,22 +134,25 @@ class _Screen:
     @classmethod
     def of(cls, training: Training) -> Self:
         task, rows = training.task, training.once(_Rows.of)
-        design, k = task.design.unweighted(), rows.slopes.shape[2]
+        design, k = task.design.unweighted(), rows.whitened.slopes.shape[2]
         selected = training.strongest[training.selected[training.strongest]]
         seeds = selected[:MOST_SEEDS]
         termed = [column for column in training.free_terms if column not in task.columns.levels]
         bases = training.plain_design.columns(np.r_[seeds, task.columns.coefficients_of(termed)].astype(int))
-        scores = [np.einsum("io,ioa->ia", rows.centred(own), rows.slopes) for own in (rows.response, rows.residuals)]
+        scores = [
+            np.einsum("io,ioa->ia", rows.centred(own), rows.whitened.slopes)
+            for own in (rows.response, rows.whitened.residuals)
+        ]
         sums, information = design.transpose_dot(
-            np.hstack([*scores, task.design.weights[:, None] * bases]), (rows.slopes**2).sum(axis=1)
+            np.hstack([*scores, task.design.weights[:, None] * bases]), (rows.whitened.slopes**2).sum(axis=1)
         )
         trends, left = ((own**2 / (information + 1e-300)).sum(axis=1) for own in np.hsplit(sums[:, : 2 * k], 2))
         correlations = np.abs(sums[:, 2 * k :]) / task.design.total_weight
-        count, dispersion = task.n_varying * k, np.sum(scores[1] ** 2) / (np.sum(rows.slopes**2) + 1e-300)
+        count, dispersion = task.n_varying * k, np.sum(scores[1] ** 2) / (np.sum(rows.whitened.slopes**2) + 1e-300)
         excess = abs(left.sum() / (dispersion + 1e-300) - count)
         is_noise = excess < constants.LEFTOVER_LIMIT * np.sqrt(2 * k * count) + len(selected)
         is_short = len(selected) * task.column_price < constants.CHEAP_PRICE * task.likelihood.n_informative
-        size = int(np.clip(MOST_POOL_ENTRIES // (4 * rows.slopes.size), 10, POOL))
+        size = int(np.clip(MOST_POOL_ENTRIES // (4 * rows.whitened.slopes.size), 10, POOL))
         if task.n_varying <= 4 * size:
             pool = np.flatnonzero(design.statistics.varies)
         else:
@@ -192,10 +191,12 @@ def _matched(term: Term, numbers: Array, other: Array) -> Array:
 def _background(training: Training) -> tuple[Array, Array]:
     """The variances of the background, with a mean of 1, and their axes."""
     design, rows = training.task.design, training.once(_Rows.of)
-    n_outputs, slopes = rows.response.shape[1], rows.slopes.reshape(rows.response.size, -1)
+    n_outputs, slopes = rows.response.shape[1], rows.whitened.slopes.reshape(rows.response.size, -1)
     kernel = np.kron(row_kernel(design), np.ones((n_outputs, n_outputs))) * (slopes @ slopes.T)
     kept = np.repeat(design.weights > 0, n_outputs)
-    gone = np.hstack([rows.nuisance, np.eye(len(kept))[:, ~kept]])
+    gone = np.hstack(
+        [rows.whitened.functions(rows.nuisance, rows.root).reshape(len(kept), -1), np.eye(len(kept))[:, ~kept]]
+    )
     kernel -= gone @ (gone.T @ kernel)
     kernel -= kernel @ gone @ gone.T
     # What is projected out gets a negative eigenvalue, and is dropped.
