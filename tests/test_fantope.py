@@ -9,9 +9,9 @@ from scipy import linalg
 from sklearn.exceptions import ConvergenceWarning
 
 from steinindex import solve_fantope
-from steinindex._solvers.fantope import DenseMatrix, TiledMatrix, maximise
+from steinindex._solvers.fantope import DenseMatrix, TiledMatrix, lanczos, maximise
 from steinindex._solvers.fantope.admm import cold_start, solve_block
-from steinindex._solvers.fantope.certificate import Adjusted, Thresholded
+from steinindex._solvers.fantope.certificate import Adjusted, Thresholded, upper_bound
 from steinindex._solvers.fantope.lanczos import leading_eigenpairs
 from steinindex.datasets import make_spiked, subspace_sine
 
@@ -216,3 +216,12 @@ def test_every_adjustment_keeps_the_dual_feasible_and_they_lower_the_bound(held)
 def test_noise_is_certified_without_taking_its_columns_in():
     S = spiked_covariance(2000, 2000, 1, strength=0)[0]
     assert solve_fantope(S, 1, np.sqrt(np.log(2000) / 2000), max_columns=400).converged
+
+
+def test_a_bound_allows_for_lanczos_having_stopped_early(monkeypatch):
+    S, alpha, columns = symmetric_noise(400), 2.5, np.arange(5)
+    solution = solve_block(S[:5, :5], 1, alpha, cold_start(columns, S[:5, :5], 1, alpha), 1e-6, 500)
+    arguments = Thresholded.of(DenseMatrix(S), alpha), S[:5, :5], solution, 1, 1e-9
+    converged = upper_bound(*arguments)[0]
+    monkeypatch.setattr(lanczos, "MAX_STEPS", 12)
+    assert upper_bound(*arguments)[0] > converged + 1e-6

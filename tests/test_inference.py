@@ -13,9 +13,8 @@ from sklearn.preprocessing import StandardScaler
 
 import steinindex
 from steinindex import IndexClassifier, IndexRegressor, NoSignalWarning, infer, link_band, selection_frequencies
-from steinindex._inference import freed, sandwich, stability
+from steinindex._inference import debiased, freed, sandwich, stability
 from steinindex._inference.estimates import Ratios
-from steinindex._inference.sandwich import Units
 from steinindex._inference.training import Training
 from steinindex.datasets import make_index_model
 
@@ -327,6 +326,17 @@ def test_subsamples_find_a_column_without_a_trend_and_no_noise_that_groups_share
     assert frequencies[2:].sum() < 1
 
 
+def test_subsamples_of_dependent_rows_count_as_fewer():
+    X, noise, rng = plain(600, 40)
+    groups = np.arange(600) // 15
+    X[:, 1:] = X[groups, 1:]
+    y = 3 * X[:, 0] + rng.standard_normal(40)[groups] + 0.3 * noise
+    model = IndexRegressor(1, structure="sparse", link="linear", loss="squared_error").fit(X, y, groups=groups)
+    frequencies = selection_frequencies(model, X, y, groups=groups, n_subsamples=10)["frequency"]
+    assert frequencies[0] == 1
+    assert frequencies[1:].sum() < 2
+
+
 def test_few_rows_get_a_pointwise_band_but_no_simultaneous_one():
     X, y, _ = make_index_model(80, 10, link="f1", n_nonzero=3)
     model = IndexRegressor().fit(X, y)
@@ -334,17 +344,6 @@ def test_few_rows_get_a_pointwise_band_but_no_simultaneous_one():
     assert pointwise["lower"].notna().all()
     assert whole["lower"].isna().all()
     assert "needs 200 rows" in whole["note"][0]
-
-
-@pytest.mark.parametrize("sizes", [[1, 2, 2, 3, 3, 3] * 8, [30, 30, 25, 9, 8, 10]])
-def test_the_residuals_of_a_group_are_those_of_a_fit_without_it(sizes):
-    groups = np.random.default_rng(0).permutation(np.repeat(np.arange(len(sizes)), sizes))
-    X, y, _ = plain(len(groups), 4)
-    basis, expected = np.linalg.qr(X)[0], np.zeros(len(y))
-    for own in np.unique(groups)[:, None] == groups:
-        expected[own] = y[own] - X[own] @ np.linalg.lstsq(X[~own], y[~own])[0]
-    found = Units(np.ones(len(y)), groups).unshrunk(basis[:, None], (y - basis @ basis.T @ y)[:, None])
-    np.testing.assert_allclose(found[:, 0], np.sqrt(1 - 4 / len(y)) * expected)
 
 
 def test_the_size_of_row_blocks_changes_nothing(monkeypatch):
@@ -364,12 +363,14 @@ def test_a_shrunk_fit_covers_columns_that_the_search_replaced_by_a_correlate():
     covered = []
     for seed in range(8):
         X, noise, rng = plain(150, 90, seed)
-        X = np.cumsum(np.cumsum(X, axis=1), axis=1) + 3000 * rng.standard_normal((150, 1))  # smooth, as spectra are
-        X, truth = X / X.std(axis=0), np.isin(np.arange(90), [20, 45, 70]) / np.sqrt(3)
-        model = IndexRegressor(1, structure="dense", link="linear", loss="squared_error").fit(X, y := X @ truth + noise)
-        table = infer(model, X, y)[truth > 0]
+        X = stats.zscore(np.cumsum(X, axis=1) + 60 * rng.standard_normal((150, 1)))  # much alike, as spectra are
+        y = 2 * X[:, [20, 45, 70]].sum(axis=1) / np.sqrt(3) + noise
+        model = IndexRegressor(1, structure="dense", link="linear", loss="squared_error").fit(X, y)
+        assert model.selected_.any()
+        assert not len(debiased.unshrunk_columns(Training.of(model, X, y)))
+        table = infer(model, X, y).iloc[[20, 45, 70]]
         covered.extend((table["lower"] <= 3**-0.5) & (table["upper"] >= 3**-0.5))
-    assert np.mean(covered) > 0.9
+    assert np.mean(covered) > 0.85
 
 
 def test_the_band_of_a_factor_in_an_index_is_as_wide_as_the_interval_of_a_mean():

@@ -282,3 +282,13 @@ def test_other_bad_input(Estimator):
     ]:
         with pytest.raises(ValueError, match=message):
             Estimator(**options).fit(*data)
+
+
+def test_the_moment_removes_the_bias_of_a_quadratic_fit_to_skewed_columns():
+    rng, truth = np.random.default_rng(0), np.array([[1.0, -0.5]])
+    X = rng.gamma(8, size=(100_000, 2))
+    y = np.cos((X - 8) @ truth[0] / 2)
+    products = np.column_stack([np.ones(len(X)), X, X**2, 2 * X.prod(axis=1)])
+    a, b, c = np.linalg.lstsq(products, y)[0][3:]
+    biased = subspace_sine(np.linalg.svd([[a, c], [c, b]])[2][:1], truth)
+    assert subspace_sine(SecondOrderStein(density=stats.gamma(8)).fit(X, y).components_, truth) < biased / 3
