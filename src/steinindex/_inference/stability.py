@@ -18,10 +18,11 @@ from steinindex._estimators.validation import as_evidence, require_count, requir
 from steinindex._inference.responses import Trainings
 from steinindex._inference.sandwich import Units
 from steinindex._inference.training import Training, last_step, progress, require_index_model
-from steinindex._likelihoods import Likelihood
+from steinindex._likelihoods import Response
 from steinindex._linalg import weighted_covariance
+from steinindex._search.noise import with_best_likelihood
 from steinindex._search.sparse import as_sparse
-from steinindex._search.structured import Plan, carried_over, first_index, grown
+from steinindex._search.structured import Plan, first_index, grown
 from steinindex._search.task import Task
 from steinindex._threads import SharedSetting, one_blas_thread
 from steinindex._typing import Array
@@ -50,7 +51,7 @@ def selection_frequencies(
     Parameters
     ----------
     model : IndexRegressor, IndexClassifier or IndexSurvival, fitted or not, or a fitted Pipeline that ends in one
-        It is left as it was. The fit to all rows settles the likelihood, whether the link bends, and the most indices.
+        It is left as it was. The fit to all rows settles whether the link bends, and whether one index will do.
     X, y, sample_weight, groups, exposure
         As for `fit`. Groups are drawn whole; otherwise each class, or the events, are drawn in proportion.
     n_subsamples : int
@@ -110,7 +111,7 @@ class _Search:
     """The sparse search alone. A short list needs no choice between candidates, and no finished model."""
 
     task: Task
-    pilot: Likelihood  # under which the first index is sought
+    response: Response | None  # if the likelihood is to be chosen
     plan: Plan
     weight_kind: str
     design_effect: float  # how many dependent rows hold the evidence of one
@@ -121,17 +122,18 @@ class _Search:
         task = replace(fit.task, design=training.open_design, terms=training.adjusting_terms, positive=model.positive)
         is_indexed = model.n_components_ > 0 and not (training.is_kernel or training.free_terms)
         task = task if is_indexed and task.link == "linear" else replace(task, link=model.link)
-        plan, k = plan_for(clone(model).set_params(structure="sparse"), task), max(model.n_components_, 1)
+        plan = plan_for(clone(model).set_params(structure="sparse"), task)
         if training.is_kernel or training.free_terms:
             plan = replace(plan, efforts=plan.efforts[:2])
-        else:
-            plan = replace(plan, most_indices=min(k, plan.most_indices))
-        # Second moments cost most of a search, and are needed only for what has no trend.
-        if plan.most_indices == 1 and (not model.n_components_ or training.has_trend) and not training.free_terms:
-            plan = replace(plan, efforts=[replace(plan.efforts[1], columns=0, beam=0)])
+        elif model.n_components_ <= 1:
+            # Second moments cost most of a search, and are needed only for what has no trend.
+            is_even = is_indexed and not training.has_trend
+            efforts = plan.efforts if is_even else [replace(plan.efforts[1], columns=0, beam=0)]
+            plan = replace(plan, most_indices=min(plan.most_indices, 1), efforts=efforts)
         folds = folds_for(model, task, task.likelihood.y, training.units.groups, 0)
-        pilot = task.likelihood if training.numeric is None else training.numeric.pilot()
-        return cls(task, pilot, plan, model.weight_kind, folds.design_effect(fit) if folds.dependent else 1.0)
+        return cls(
+            task, training.numeric, plan, model.weight_kind, folds.design_effect(fit) if folds.dependent else 1.0
+        )
 
     def selected(self, shares: Array) -> Array:
         """Mask of the input columns that are chosen on this share of each row."""
@@ -141,9 +143,10 @@ class _Search:
         if not weights.any() or np.ptp(y[weights > 0]) == 0 < np.ptp(y):
             return chosen
         task = task.reweighted(weights := as_evidence(weights, self.weight_kind) / self.design_effect)
+        response = self.response and self.response.reweighted(weights)
         with one_blas_thread():
-            first = first_index(replace(task, likelihood=self.pilot.reweighted(weights)), self.plan)
-            fit = grown(first, self.plan, lambda own: carried_over(own, task.likelihood))
+            first = first_index(replace(task, likelihood=response.pilot()) if response else task, self.plan)
+            fit = grown(first, self.plan, lambda own: with_best_likelihood(own, response) if response else own)
         chosen[task.columns.owners[as_sparse(fit).columns]] = True
         return chosen
 

@@ -27,6 +27,7 @@ MAX_DESCENTS = 10
 LOWERED_AT_ONCE = 6  # eigenvalues; Lanczos costs in proportion
 OVERSHOOT = 2.0  # the limits on U, and the fixed diagonal, stop about half of a step
 SLOW = 0.9  # the descent ends at a step that leaves more than this share of the distance to the goal
+SLIGHT_WEIGHT = 1e-4  # of a column in the solution
 HUB_LOAD = 0.25  # the share of its margin that a column's neighbours must use up for it to count as a hub
 MOST_HUB_ENTRIES = 2**19
 COUPLING_ENTRIES = 2**17  # the coupling is adjusted in parts of this size, which stay in cache
@@ -147,6 +148,8 @@ def upper_bound(
             break
         spurious = leading.copy()
         spurious[inside] -= basis @ (basis.T @ leading[inside])
+        # A step that is cut short in the solution's own rows would raise its eigenvalues.
+        spurious[inside[np.square(basis).sum(axis=1) > SLIGHT_WEIGHT]] = 0
         adjusted.lower(spurious, OVERSHOOT * (ritz - level + ritz[0] - level).clip(0))
     mass[inside] = 0
     return least, mass
