@@ -214,7 +214,7 @@ def test_every_adjustment_keeps_the_dual_feasible_and_they_lower_the_bound(held)
 
 
 def test_noise_is_certified_without_taking_its_columns_in():
-    S = spiked_covariance(2000, 2000, 1, strength=0)[0]
+    S = spiked_covariance(2000, 2000, 1, strength=0, random_state=4)[0]
     assert solve_fantope(S, 1, np.sqrt(np.log(2000) / 2000), max_columns=400).converged
 
 

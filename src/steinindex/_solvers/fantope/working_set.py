@@ -13,6 +13,7 @@ from steinindex._typing import Array
 
 SMALL = 40  # a problem with no more columns is solved whole
 SEEDS = 16, 50  # the least and the most columns, for each component, in the first working set
+COSTLY = 300  # columns; a smaller block is quicker to double than its dual is to improve
 ROUND_ITERATIONS = 100  # after so many, see whether the working set is worth more
 
 
@@ -61,20 +62,24 @@ def _grow(
         budget = min(max_iter - n_iter, max(ROUND_ITERATIONS, n_iter // 2))
         block = solve_block(S, k, alpha, start, block_tol * unit(value), budget)
         # Once further columns gain nothing, it is the dual that falls short, and that is cheaper to mend than to grow.
-        has_settled, ceiling = block.bound <= ceiling + tol * unit(value), block.bound
+        has_settled = len(columns) >= COSTLY and block.bound <= ceiling + tol * unit(value)
+        ceiling = block.bound
         iterate, value, n_iter = block.iterate, block.value, n_iter + block.n_iter
         block_gap = max(block.bound - value, 0) / unit(value)
-        goal = block.bound + max(tol - block_gap, tol / 2) * unit(value) if has_settled else np.inf
+        if has_settled and block_gap > tol / 2 and n_iter < max_iter:
+            block_tol = tol / 2
+            continue
+        goal = value + tol * unit(value) if has_settled else np.inf
         bound, mass = upper_bound(whole, S, block, k, 0.1 * max(tol, block_gap) * unit(value), goal)
         gap = max(bound - value, 0) / unit(value)
         if gap <= tol or n_iter >= max_iter:
             break
-        if gap > 1.5 * block_gap and not (has_settled and bound <= goal):  # the other columns make much of the gap
+        if gap > 1.5 * block_gap:  # the other columns account for much of the gap
             if len(columns) >= max_columns:
                 break
             columns = np.union1d(columns, _wanted(mass, min(max(len(columns), SMALL), max_columns - len(columns))))
         # Precision on the block is wasted while the working set is still wrong.
-        block_tol = max(tol / 2, 0 if has_settled else (gap - block_gap) / 20)
+        block_tol = max(tol / 2, (gap - block_gap) / 20)
 
     vectors = np.zeros((matrix.size, len(block.weights)))
     vectors[iterate.columns] = block.vectors
