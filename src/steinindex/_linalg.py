@@ -1,7 +1,7 @@
 """Small weighted linear algebra that several layers need."""
 
-from collections.abc import Callable, Sequence
-from itertools import accumulate, pairwise
+from collections.abc import Callable, Iterator, Sequence
+from itertools import accumulate, combinations_with_replacement, pairwise
 
 import numpy as np
 from scipy.linalg import lapack
@@ -11,23 +11,72 @@ from steinindex._typing import Array
 ROWS_AT_ONCE = 1024  # temporaries of this many rows stay in cache
 
 
-def block_gram(left: Sequence[Array], weights: Array, right: Sequence[Array] | None = None) -> Array:
-    """The matrix whose block (a, b) is left[a]ᵀ diag(weights[:, a, b]) right[b]; symmetric if `right` is omitted."""
-    symmetric, right = right is None, left if right is None else right
-    if len(left) == len(right) == 1 and len(weights) <= ROWS_AT_ONCE:
-        return left[0].T @ (weights[:, 0] * right[0])
-    above, beside = block_spans(left), block_spans(right)
-    pairs = [(a, b) for a in range(len(left)) for b in range(a if symmetric else 0, len(right))]
-    gram = np.zeros((above[-1].stop, beside[-1].stop))
-    for start in range(0, len(weights), ROWS_AT_ONCE):
-        rows = slice(start, start + ROWS_AT_ONCE)
-        for a, b in pairs:
-            if symmetric and a == b:  # NumPy halves the work for a matrix times its own transpose
-                rooted = np.sqrt(weights[rows, a, a, None]) * left[a][rows]
-                gram[above[a], above[a]] += rooted.T @ rooted
-            else:
-                gram[above[a], beside[b]] += left[a][rows].T @ (weights[rows, a, b, None] * right[b][rows])
-    return np.triu(gram) + np.triu(gram, 1).T if symmetric else gram
+def weighted_gram(values: Array, weights: Array) -> Array:
+    """valuesᵀ diag(weights) values, for weights that are not negative."""
+    roots, gram = np.sqrt(weights)[:, None], np.zeros((values.shape[1],) * 2)
+    for rows in row_blocks(len(values)):
+        rooted = roots[rows] * values[rows]
+        gram += rooted.T @ rooted  # NumPy halves the work for a matrix times its own transpose
+    return gram
+
+
+def kronecker_gram(values: Array, curvature: Array) -> Array:
+    """Σᵢ curvature[i] ⊗ values[i] values[i]ᵀ, for matrices `curvature[i]` that are positive semi-definite.
+
+    Each of its blocks is symmetric, as the whole is, so only a quarter of the entries need computing.
+    """
+    p, m = values.shape[1], curvature.shape[1]
+    if m == 1:
+        return weighted_gram(values, curvature[:, 0, 0])
+    if _are_many(m, p):
+        pairs, blocks, flat = np.triu_indices(p), np.empty((p, p, m, m)), curvature.reshape(-1, m * m)
+        sums = sum(_pair_products(values[rows]) @ flat[rows] for rows in row_blocks(len(values)))
+        blocks[pairs] = blocks[pairs[::-1]] = np.reshape(sums, (-1, m, m))
+        return blocks.transpose(2, 0, 3, 1).reshape(m * p, m * p)
+    # The curvature along the sum of two outputs is never negative, unlike that between them.
+    (a, b), gram = np.triu_indices(m), np.empty((m, m, p, p))
+    along = (curvature[:, a, a] + (a != b) * (curvature[:, b, b] + 2 * curvature[:, a, b])).clip(0)
+    blocks = np.array([weighted_gram(values, own) for own in along.T])
+    blocks[a != b] = (blocks - blocks[a == b][a] - blocks[a == b][b])[a != b] / 2
+    gram[a, b] = gram[b, a] = blocks
+    return gram.swapaxes(1, 2).reshape(m * p, m * p)
+
+
+def row_variances(values: Array, root: Array) -> Array:
+    """Of `values[i] @ coefficients`, as (n, outputs, outputs), if the flat coefficients have covariance rootᵀ root."""
+    (n, p), m = values.shape, len(root) // values.shape[1]
+    variances = np.empty((n, m, m))
+    if _are_many(m, p):
+        (i, j), blocks = np.triu_indices(p), (root.T @ root).reshape(m, p, m, p).transpose(1, 3, 0, 2)
+        table = (blocks[i, j] + (i != j)[:, None, None] * blocks[j, i]).reshape(len(i), -1)
+        for rows in row_blocks(n):
+            variances[rows] = (_pair_products(values[rows]).T @ table).reshape(-1, m, m)
+        return variances
+    for rows in row_blocks(n):
+        # The root is lower triangular, so each output has no part in the rows before its own.
+        whitened = [root[a * p :, a * p : (a + 1) * p] @ values[rows].T for a in range(m)]
+        for a, b in combinations_with_replacement(range(m), 2):
+            variances[rows, a, b] = variances[rows, b, a] = np.einsum("ji,ji->i", whitened[a][(b - a) * p :], whitened[b])
+    return variances
+
+
+def quadratic_sum(vectors: Array, matrices: Array) -> float:
+    """Σᵢ vectors[i]ᵀ matrices[i] vectors[i]."""
+    return float(np.vdot(vectors, np.einsum("iab,ib->ia", matrices, vectors)))
+
+
+def _are_many(n_outputs: int, n_functions: int) -> bool:
+    """Whether one product over all pairs of functions is quicker than one for each pair of outputs."""
+    return n_outputs**2 > 2 * n_functions and n_outputs > 1
+
+
+def _pair_products(values: Array) -> Array:
+    """Of shape (pairs, n), in the order of `triu_indices`."""
+    return np.vstack([own * values.T[place:] for place, own in enumerate(values.T)])
+
+
+def row_blocks(count: int) -> Iterator[slice]:
+    return (slice(start, start + ROWS_AT_ONCE) for start in range(0, count, ROWS_AT_ONCE))
 
 
 def in_row_blocks(function: Callable[[Array], Array], rows: Array) -> Array:
@@ -84,7 +133,12 @@ def winsorised(values: Array, weights: Array) -> Array:
 
 def inverse_cholesky(matrix: Array) -> Array:
     """R, lower triangular, such that RᵀR inverts the matrix."""
-    return lapack.dtrtri(np.linalg.cholesky(matrix), lower=1)[0] if len(matrix) else matrix
+    if not len(matrix):
+        return matrix
+    upper, failure = lapack.dpotrf(matrix.T)
+    if failure:
+        raise np.linalg.LinAlgError("Matrix is not positive definite")
+    return lapack.dtrtri(upper, overwrite_c=True)[0].T
 
 
 def positive_part(matrix: Array) -> tuple[Array, Array]:

@@ -10,7 +10,7 @@ from scipy import sparse
 
 from steinindex._design.storage import ALL, added, spans
 from steinindex._likelihoods import HeavyTailed, Likelihood, Profile
-from steinindex._linalg import block_gram
+from steinindex._linalg import kronecker_gram
 from steinindex._search.task import Fit
 from steinindex._typing import Array
 
@@ -225,7 +225,7 @@ class Whitened:
 def flat_information(profile: Profile | None, values: Array, curvature: Array) -> Array:
     if profile is not None:
         return values.T @ profile.curvature_times(values)
-    return block_gram([values] * curvature.shape[1], curvature)
+    return kronecker_gram(values, curvature)
 
 
 def whitening(likelihood: Likelihood, eta: Array, steepness: Array) -> tuple[Array, Array]:

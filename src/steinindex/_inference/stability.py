@@ -23,7 +23,7 @@ from steinindex._linalg import weighted_covariance
 from steinindex._search.noise import with_best_likelihood
 from steinindex._search.sparse import as_sparse
 from steinindex._search.structured import Plan, first_index, grown
-from steinindex._search.task import Task
+from steinindex._search.task import Fit, Task
 from steinindex._threads import SharedSetting, one_blas_thread
 from steinindex._typing import Array
 from steinindex._warnings import NoSignalWarning
@@ -123,32 +123,35 @@ class _Search:
         is_indexed = model.n_components_ > 0 and not (training.is_kernel or training.free_terms)
         task = task if is_indexed and task.link == "linear" else replace(task, link=model.link)
         plan = plan_for(clone(model).set_params(structure="sparse"), task)
-        if training.is_kernel or training.free_terms:
-            plan = replace(plan, efforts=plan.efforts[:2])
-        elif model.n_components_ <= 1:
-            # Second moments cost most of a search, and are needed only for what has no trend.
-            is_even = is_indexed and not training.has_trend
-            efforts = plan.efforts if is_even else [replace(plan.efforts[1], columns=0, beam=0)]
-            plan = replace(plan, most_indices=min(plan.most_indices, 1), efforts=efforts)
         folds = folds_for(model, task, task.likelihood.y, training.units.groups, 0)
-        return cls(
-            task, training.numeric, plan, model.weight_kind, folds.design_effect(fit) if folds.dependent else 1.0
-        )
+        design_effect = folds.design_effect(fit.task, fit.smooth.eta) if folds.dependent else 1.0
+        search = cls(task, training.numeric, plan, model.weight_kind, design_effect)
+        if training.is_kernel or training.free_terms:  # such a model says nothing of what a sparse search needs
+            search = replace(search, plan=replace(plan, efforts=plan.efforts[:2]))
+            found = search._fit(task)
+            k, has_trend = found.k, found.k == 1 and found.straightness > 0.5
+        else:
+            k, has_trend = model.n_components_, is_indexed and training.has_trend
+        # Second moments cost most of a search, and are needed only for what has no trend.
+        efforts = search.plan.efforts if k and not has_trend else [replace(plan.efforts[1], columns=0, beam=0)]
+        one_index = replace(plan, most_indices=min(plan.most_indices, max(plan.fewest_indices, 1)), efforts=efforts)
+        return search if k > 1 else replace(search, plan=one_index)
 
     def selected(self, shares: Array) -> Array:
         """Mask of the input columns that are chosen on this share of each row."""
         task, y = self.task.on_shares(shares), self.task.likelihood.y
         chosen, weights = np.zeros(task.columns.count, bool), task.likelihood.weights
         chosen[task.terms.owners] = True
-        if not weights.any() or np.ptp(y[weights > 0]) == 0 < np.ptp(y):
-            return chosen
-        task = task.reweighted(weights := as_evidence(weights, self.weight_kind) / self.design_effect)
+        if weights.any() and not np.ptp(y[weights > 0]) == 0 < np.ptp(y):
+            chosen[task.columns.owners[as_sparse(self._fit(task)).columns]] = True
+        return chosen
+
+    def _fit(self, task: Task) -> Fit:
+        task = task.reweighted(weights := as_evidence(task.likelihood.weights, self.weight_kind) / self.design_effect)
         response = self.response and self.response.reweighted(weights)
         with one_blas_thread():
             first = first_index(replace(task, likelihood=response.pilot()) if response else task, self.plan)
-            fit = grown(first, self.plan, lambda own: with_best_likelihood(own, response) if response else own)
-        chosen[task.columns.owners[as_sparse(fit).columns]] = True
-        return chosen
+            return grown(first, self.plan, lambda own: with_best_likelihood(own, response) if response else own)
 
 
 def _subsamples(units: Units, strata: Array, fraction: float, count: int, rng: np.random.Generator) -> Iterator[Array]:

@@ -1,12 +1,13 @@
 """Fit a link to given indices, and any terms beside it, with each block's smoothness chosen by marginal likelihood."""
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 from scipy import optimize
 
 from steinindex._likelihoods import Likelihood, Profile
-from steinindex._linalg import block_gram, inverse_cholesky
+from steinindex._linalg import inverse_cholesky, kronecker_gram
 from steinindex._links.basis import Basis
 from steinindex._links.term_basis import KINDS, NO_TERMS, TermBasis
 from steinindex._typing import Array
@@ -14,6 +15,7 @@ from steinindex._typing import Array
 FIRST_PENALTY = 1e-4  # of a block's trace: starting rough, because a smooth start can miss a wiggly link for good
 PENALTY_RANGE = 1e-12, 1e3  # likewise
 MOST_REWEIGHTINGS = 25
+PENALTY_TOLERANCE = 0.1  # an update of the penalties that promises less evidence is not worth a factorisation
 POOLING = 0.25  # degrees of freedom that a term's variance borrows from the others of its kind
 
 
@@ -55,39 +57,45 @@ def fit_smooth(
     penalties: Array | None = None,
     other_df: float = 0.0,
     monotone: bool = False,
+    is_new: bool = False,
 ) -> Smooth:
     """Penalised, iteratively reweighted least squares, from the link values `eta` and `penalties` if known.
 
     `other_df` counts the parameters already spent on the indices.
     """
-    values = np.hstack([basis.values(indices), terms.values]) if terms.pieces else basis.values(indices)
+    values = terms.beside(basis.values(indices))
+    return fit_values(basis, values, likelihood, terms, eta, penalties, other_df, monotone, is_new)
+
+
+def fit_values(
+    basis: Basis,
+    values: Array,
+    likelihood: Likelihood,
+    terms: TermBasis,
+    eta: Array | None,
+    penalties: Array | None,
+    other_df: float = 0.0,
+    monotone: bool = False,
+    is_new: bool = False,
+) -> Smooth:
+    """As `fit_smooth`, from the values of the link's functions and the terms' at the rows."""
     eta = np.tile(likelihood.constant(), (len(values), 1)) if eta is None else eta
-    n_outputs, (blocks, pools) = eta.shape[1], _blocks(basis, terms)
-    blocks = np.tile(blocks, n_outputs)
-    bounds = np.pad(basis.slope_bounds(), [(0, 0), (0, len(terms.owners))]) if monotone else None
+    n_outputs = eta.shape[1]
     # A step that overshoots is halved towards the coefficients before it: at first, those of the best constant.
     flat = np.outer(likelihood.constant(), np.arange(values.shape[1]) == 0).ravel()
-    updates, deviance, flat_deviance = (
-        2 if penalties is not None else 7,
-        likelihood.deviance(eta),
-        likelihood.null_deviance,
-    )
+    deviance, flat_deviance = likelihood.deviance(eta), likelihood.null_deviance
     for _ in range(MOST_REWEIGHTINGS):
         residuals, curvature = likelihood.weighted_derivatives(eta)
         if (profile := likelihood.profile(eta)) is None:
-            gram, pulled = block_gram([values] * n_outputs, curvature), (curvature * eta[:, None, :]).sum(axis=2)
+            gram, pulled = kronecker_gram(values, curvature), np.einsum("iab,ib->ia", curvature, eta)
         else:
             pulled, bent = np.hsplit(profile.curvature_times(np.hstack([eta, values])), [1])
             gram = values.T @ bent
         pulled = pulled + residuals
-        model = _Quadratic(gram, (pulled.T @ values).ravel(), deviance + float(np.vdot(residuals + pulled, eta)))
-        penalties, diagonal, root, df = _choose_penalties(
-            model, blocks, pools, penalties, likelihood, other_df, updates, basis.least_noise
-        )
-        whitened = root @ model.pull
-        if bounds is not None:
-            whitened = _feasible(whitened, root @ bounds.T)
-        proposal, before = root.T @ whitened, flat_deviance + diagonal @ flat**2
+        model = Quadratic(gram, (pulled.T @ values).ravel(), deviance + float(np.vdot(residuals + pulled, eta)))
+        found = penalised_fit(basis, terms, model, likelihood, penalties, other_df, monotone, is_new)
+        proposal, penalties, diagonal, root, df, volume = found
+        before = flat_deviance + diagonal @ flat**2
         expected = model.at(proposal)
         for _ in range(20):
             eta = values @ proposal.reshape(n_outputs, -1).T
@@ -95,14 +103,13 @@ def fit_smooth(
             if (penalised := deviance + diagonal @ proposal**2) <= before + 1e-6 or likelihood.is_quadratic:
                 break
             proposal = (proposal + flat) / 2
-        flat, flat_deviance, updates = proposal, deviance, 2
+        flat, flat_deviance, is_new = proposal, deviance, False
         # Stop once the quadratic model was right about the step, or the step hardly mattered.
         if likelihood.is_quadratic or min(abs(expected - deviance), before - penalised) < 0.3 * likelihood.dispersion(
             deviance
         ):
             break
     assert penalties is not None
-    volume = -2 * np.log(root.diagonal()).sum() - np.log(diagonal[blocks < len(pools)]).sum()
     cost = likelihood.cost(penalised) + volume
     coefficients = flat.reshape(n_outputs, -1).T
     return Smooth(
@@ -124,7 +131,7 @@ def _blocks(basis: Basis, terms: TermBasis) -> tuple[Array, Array]:
 
 
 @dataclass(frozen=True)
-class _Quadratic:
+class Quadratic:
     """The deviance near the current fit, as a function of the flat coefficients."""
 
     gram: Array
@@ -135,8 +142,40 @@ class _Quadratic:
         return float(self.at_zero + flat @ (self.gram @ flat - 2 * self.pull))
 
 
+class Penalised(NamedTuple):
+    flat: Array
+    penalties: Array  # by block
+    precisions: Array  # by flat coefficient
+    root: Array
+    df: float
+    volume: float  # the part of the cost that is not the penalised deviance
+
+
+def penalised_fit(
+    basis: Basis,
+    terms: TermBasis,
+    model: Quadratic,
+    likelihood: Likelihood,
+    penalties: Array | None,
+    other_df: float,
+    monotone: bool,
+    is_new: bool,
+) -> Penalised:
+    """The best coefficients and penalties for this model of the deviance. If it `is_new`, those given may be far off."""
+    blocks, pools = _blocks(basis, terms)
+    blocks, updates = np.tile(blocks, len(model.pull) // len(blocks)), 7 if is_new or penalties is None else 2
+    penalties, diagonal, root, df = _choose_penalties(
+        model, blocks, pools, penalties, likelihood, other_df, updates, basis.least_noise
+    )
+    whitened = root @ model.pull
+    if monotone:
+        whitened = _feasible(whitened, root[:, : basis.size] @ basis.slope_bounds.T)
+    volume = -2 * np.log(root.diagonal()).sum() - np.log(diagonal[blocks < len(pools)]).sum()
+    return Penalised(root.T @ whitened, penalties, diagonal, root, df, float(volume))
+
+
 def _choose_penalties(
-    model: _Quadratic,
+    model: Quadratic,
     blocks: Array,
     pools: Array,
     penalties: Array | None,
@@ -159,17 +198,24 @@ def _choose_penalties(
     members = np.bincount(pools)[pools]
     if penalties is None:  # the terms of a pool start by sharing a part of the variance of y
         penalties = np.where(members > 1, members / likelihood.n, FIRST_PENALTY) * traces
+    penalties = np.minimum(np.maximum(penalties, least), most)
     for remaining in range(updates if len(traces) else 0, -1, -1):
-        penalties = np.minimum(np.maximum(penalties, least), most)
-        diagonal = np.append(penalties, likelihood.least_penalty)[blocks]
-        root = inverse_cholesky(model.gram + np.diag(diagonal + 1e-12 * sizes))
+        diagonal, matrix = np.append(penalties, likelihood.least_penalty)[blocks], model.gram.copy()
+        matrix.flat[:: len(matrix) + 1] += diagonal + 1e-12 * sizes
+        root = inverse_cholesky(matrix)
         shares = 1 - diagonal * np.einsum("ij,ij->j", root, root)
-        if remaining:
-            flat = root.T @ (root @ model.pull)
-            dispersion = likelihood.dispersion(model.at(flat), shares.sum() + other_df)
-            used, squares = np.bincount(blocks, shares)[:-1].clip(1e-12), np.bincount(blocks, flat**2)[:-1] + 1e-200
-            pooled = (np.bincount(pools, squares)[pools]) / np.bincount(pools, used)[pools]
-            penalties = dispersion * (used + POOLING) / (squares + POOLING * pooled)
+        if not remaining:
+            break
+        flat = root.T @ (root @ model.pull)
+        dispersion = likelihood.dispersion(model.at(flat), shares.sum() + other_df)
+        used, squares = np.bincount(blocks, shares)[:-1].clip(1e-12), np.bincount(blocks, flat**2)[:-1] + 1e-200
+        pooled = (np.bincount(pools, squares)[pools]) / np.bincount(pools, used)[pools]
+        wanted = np.minimum(np.maximum(dispersion * (used + POOLING) / (squares + POOLING * pooled), least), most)
+        # The slope of the cost in a log penalty, which a block that is too smooth has even if it now uses nothing.
+        steps = np.log(wanted / penalties)
+        if (np.maximum(used, steps < 0) * steps) @ steps < PENALTY_TOLERANCE:
+            break
+        penalties = wanted
     return penalties, diagonal, root, float(shares.sum())
 
 

@@ -6,7 +6,6 @@ from functools import cached_property
 from typing import Self
 
 import numpy as np
-from scipy import sparse
 
 from steinindex._columns import Columns
 from steinindex._design import Design
@@ -30,14 +29,18 @@ class Grid:
     known: Array  # as in `Term`
     places: Array  # of each row of X in such a table
 
-    @property
-    def interpolation(self) -> sparse.csr_array:
-        """H, such that H @ table holds each row's values."""
-        n, last, below = len(self.places), len(self.knots), self.places.astype(np.int32)
-        shares, ends = self.places - below, np.column_stack([below, (below + 1).clip(max=last)])
-        return sparse.csr_array(
-            (np.column_stack([1 - shares, shares]).ravel(), ends.ravel(), 2 * np.arange(n + 1)), shape=(n, last + 1)
+    def placed(self, numbers: Array) -> Array:
+        is_known = (self.known[0] <= numbers) & (numbers <= self.known[1])
+        return np.where(is_known, np.interp(numbers, self.knots, np.arange(len(self.knots))), len(self.knots))
+
+    def totals(self, values: Array) -> Array:
+        """Of the rows' values, each shared between the two rows of a table that it lies between."""
+        below, count = self.places.astype(np.intp), len(self.knots) + 1
+        whole, passed = (
+            np.array([np.bincount(below, own, count) for own in table]).T
+            for table in (values.T, values.T * (self.places - below))
         )
+        return whole - np.diff(passed, axis=0, prepend=0)
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,6 +56,10 @@ class Piece:
     def size(self) -> int:
         return self.table.shape[1]
 
+    @property
+    def values(self) -> Array:
+        return _between(self.table, self.grid.places)
+
 
 @dataclass(frozen=True, eq=False)
 class TermBasis:
@@ -63,7 +70,7 @@ class TermBasis:
     def of(cls, pieces: Sequence[Piece]) -> "TermBasis":
         if not pieces:
             return NO_TERMS
-        return cls(tuple(pieces), np.hstack([piece.grid.interpolation @ piece.table for piece in pieces]))
+        return cls(tuple(pieces), np.vstack([piece.values.T for piece in pieces]).T)
 
     @cached_property
     def spans(self) -> list[slice]:
@@ -83,13 +90,43 @@ class TermBasis:
         return TermBasis(pieces, self.values[:, self.per_function(kept)]) if pieces else NO_TERMS
 
     def on_rows(self, rows: Array) -> Self:
-        return replace(self, values=self.values[rows]) if self.pieces else self
+        if not self.pieces:
+            return self
+        return type(self)(self._on({grid: grid.places[rows] for grid in self._grids}), self.values[rows])
 
-    def fitted(self, coefficients: Array, columns: Columns) -> dict[int, Term]:
-        """The term of each input column, from coefficients of shape (functions, outputs)."""
+    @cached_property
+    def columns(self) -> list[int]:
+        return sorted(grid.column for grid in self._grids)
+
+    def at(self, numbers: dict[int, Array]) -> "TermBasis":
+        """At other rows, from the values of each input column, or their positions among its levels."""
+        return TermBasis.of(self._on({grid: grid.placed(numbers[grid.column]) for grid in self._grids}))
+
+    def eta_at(self, numbers: dict[int, Array], coefficients: Array) -> Array | int:
+        """`at(numbers).values @ coefficients`."""
+        return sum(_between(table, grid.placed(numbers[grid.column])) for grid, table in self._tables(coefficients).items())
+
+    def beside(self, others: Array) -> Array:
+        """The values of some other functions, and then these."""
+        return np.vstack([others.T, self.values.T]).T if self.pieces else others
+
+    @cached_property
+    def _grids(self) -> list[Grid]:
+        return list(dict.fromkeys(piece.grid for piece in self.pieces))
+
+    def _on(self, places: dict[Grid, Array]) -> tuple[Piece, ...]:
+        grids = {grid: replace(grid, places=own) for grid, own in places.items()}
+        return tuple(replace(piece, grid=grids[piece.grid]) for piece in self.pieces)
+
+    def _tables(self, coefficients: Array) -> dict[Grid, Array]:
         tables: dict[Grid, Array] = {}
         for piece, span in zip(self.pieces, self.spans, strict=True):
             tables[piece.grid] = tables.get(piece.grid, 0) + piece.table @ coefficients[span]
+        return tables
+
+    def fitted(self, coefficients: Array, columns: Columns) -> dict[int, Term]:
+        """The term of each input column, from coefficients of shape (functions, outputs)."""
+        tables = self._tables(coefficients)
         shown = {grid: table[:, 0] if table.shape[1] == 1 else table for grid, table in tables.items()}
         return {
             grid.column: Term(grid.knots, table[:-1], np.array(table[-1]), grid.known, columns.levels.get(grid.column))
@@ -98,6 +135,15 @@ class TermBasis:
 
 
 NO_TERMS = TermBasis((), np.zeros((0, 0)))
+
+
+def _between(table: Array, places: Array) -> Array:
+    """The table's rows at these places, and straight between whole ones."""
+    below = places.astype(np.intp)
+    values = np.diff(table, axis=0, append=table[-1:]).T.take(below, axis=1)
+    values *= places - below
+    values += table.T.take(below, axis=1)
+    return values.T
 
 
 def pieces_of(design: Design, columns: Columns, reading: Reading, wanted: Array, n_knots: int) -> list[list[Piece]]:
@@ -137,15 +183,15 @@ def _of_number(design: Design, column: int, x: Array, position: int, reading: Re
     knots = np.union1d(inner, centre + np.array([-1, 1]) * min(clip, 1e6 * np.ptp(inner)))
     places = np.where(gaps, len(knots), np.interp(x, knots, np.arange(len(knots))))
     grid, tables = Grid(column, knots, np.array([centre - gap, centre + gap]), places), {}
-    shares = design.weights @ grid.interpolation / design.total_weight
+    shares = grid.totals(design.weights[:, None])[:, 0] / design.total_weight
     if len(inner) > 1:
         line = (knots.clip(centre - clip, centre + clip) - statistics.mean[position]) / statistics.scale[position]
         tables["line"] = np.append(line, 0)[:, None]
     if len(inner) > 2:
         waves = np.arange(1, len(inner))
         cosines = np.cos(np.pi * np.outer(np.linspace(0, 1, len(inner)), waves)) / waves**SMOOTHNESS
-        curve = np.column_stack([np.interp(knots, inner, own) for own in cosines.T])
-        curve = np.pad(curve - shares[:-1] @ curve / shares[:-1].sum(), [(0, 1), (0, 0)])
+        curve = _between(cosines, np.interp(knots, inner, np.arange(len(inner))))
+        curve = np.vstack([curve - shares[:-1] @ curve / shares[:-1].sum(), np.zeros(len(waves))])
         tables |= {"curve": curve[:, :BROAD], "detail": curve[:, BROAD:] * BROAD**SMOOTHNESS}
     if shares[-1] > 0:
         tables["gap"] = (np.arange(len(shares)) == len(knots))[:, None] - shares[-1]

@@ -7,15 +7,16 @@ import numpy as np
 
 from steinindex._likelihoods import Likelihood, Response
 from steinindex._search import constants
-from steinindex._search.additive import Additive, Offer, with_lines_as_index
+from steinindex._search.additive import Additive, Offer
 from steinindex._search.averaging import Average, Predictor
 from steinindex._search.dense import dense_fit, even_fit, with_whole_factors
 from steinindex._search.growth import SPARSE
 from steinindex._search.kernel_fit import kernel_fit
 from steinindex._search.model import Model
 from steinindex._search.noise import with_best_inverse_link
-from steinindex._search.probes import standardised
-from steinindex._search.refine import left_out, refine
+from steinindex._search.plain import Plain
+from steinindex._search.probes import stands_apart
+from steinindex._search.refine import refine
 from steinindex._search.shrinkage import Shrunk, shrunk_fit
 from steinindex._search.sparse import Sparse, column_worths, score_statistics
 from steinindex._search.structured import (
@@ -29,33 +30,6 @@ from steinindex._search.structured import (
 )
 from steinindex._search.task import Fit, Task
 from steinindex._typing import Array
-
-
-@dataclass(frozen=True, eq=False)
-class Plain:
-    """A link and terms that were fitted together. With a `kind`, its lines are reported as an index of that kind."""
-
-    fit: Fit
-    kind: type[Sparse] | None = None
-    fixed: int = 0  # the first so many pieces are the task's own
-
-    @property
-    def task(self) -> Task:
-        return self.fit.task
-
-    @cached_property
-    def left_out(self) -> Array:
-        """Allowing for what was spent on the terms' variances, and on the choice of each further index."""
-        df = constants.DF_PER_VARIANCE * (len(self.fit.smooth.terms.pieces) - self.fixed)
-        df += constants.DF_PER_INDEX * max(self.fit.k - self.fit.smooth.eta.shape[1], 0)
-        eta = left_out(self.fit)
-        return self.task.likelihood.without_tuning(eta, df, self.task.draws) if df else eta
-
-    def predicted(self, rows: Array) -> Array:
-        return self.fit.predicted(rows)
-
-    def model(self) -> Model:
-        return Model.from_fit(with_lines_as_index(self.fit, self.fixed, self.kind) if self.kind else self.fit)
 
 
 @dataclass(eq=False)
@@ -90,8 +64,9 @@ class Fits:
     @cached_property
     def shrunk(self) -> Shrunk | None:
         fewest = max(self.plan.fewest_indices, self.plan.shrinkage == "always")
-        most = self.whole.shrunk.fit.k if self.whole and self.whole.shrunk else self.plan.most_indices
-        return shrunk_fit(self.constant, fewest, most)
+        if self.whole and self.whole.shrunk:
+            return self.whole.shrunk.for_task(self.task, fewest)
+        return shrunk_fit(self.constant, fewest, self.plan.most_indices)
 
     @cached_property
     def even(self) -> Fit | None:
@@ -118,7 +93,9 @@ class Fits:
 
     def average(self, standing: Predictor, with_terms: bool) -> Average:
         """With a kernel on the structured fit's indices and the columns that matter most, and any further terms."""
-        found, design = self.structured, self.task.design
+        design = self.task.design
+        # A short list that has lost on few rows would mostly bring its chance columns.
+        found = self.constant if isinstance(standing, Shrunk) and not is_tall(self.task) else self.structured
         plain = [replace(standing, kind=None) if isinstance(standing, Plain) else standing]
         guides = [Model.from_fit(found), *([standing.model()] if isinstance(standing, Shrunk) else [])]
         if with_terms:
@@ -149,9 +126,8 @@ class Fits:
         )
 
 
-def is_cheap(fit: Fit) -> bool:
-    """Whether the search had too little freedom to explain much of the noise."""
-    return fit.structure.price(fit.task) < constants.CHEAP_PRICE * fit.task.likelihood.n_informative
+def is_tall(task: Task) -> bool:
+    return task.likelihood.n_informative >= constants.TALL_ROWS * task.n_varying
 
 
 def is_sure(fit: Fit) -> bool:
@@ -169,13 +145,6 @@ def separates(fit: Fit) -> bool:
         return False
     errors = likelihood.weights @ (likelihood.deviances(fit.smooth.eta) > 2 * np.log(2))
     return bool(errors <= constants.FEW_ERRORS * likelihood.n_informative)
-
-
-def stands_apart(task: Task, values: Array) -> bool:
-    """Whether most columns are unrelated to these values of a fit. Otherwise its residuals hide what they could add."""
-    weights = task.likelihood.weights
-    squares = (task.design.transpose_dot(standardised(values, weights))[0] ** 2).mean(axis=1) / weights.sum()
-    return bool(np.median(squares[task.design.statistics.varies]) < constants.UNRELATED)
 
 
 def leftover(fit: Fit) -> float:

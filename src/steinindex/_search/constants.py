@@ -8,10 +8,13 @@ from dataclasses import dataclass
 # Refinement
 
 STEP_TOLERANCE = 0.005  # per parameter; a step that gains less is small beside the sampling error
+CRAWL = 0.05  # per parameter; after a step that gains less, the rest would be negligible or very slow
 STEP_LENGTHS = (1.0, 0.4, 0.1)  # a direction that fails all three is not worth more link fits
 ROUGH_STEPS = 2  # between changes of support, where precision would be wasted
 FINAL_STEPS = 20  # ample: most fits converge in five
 START_BLUR = 0.25  # gives a start 12 knots; with more, a link on clustered indices turns into a staircase and stalls
+SEARCH_BLUR = 0.25  # likewise while the columns of several indices come and go, which makes each step far cheaper
+COARSE_LOSS = 0.1  # per row, against the whole link; a coarse one that loses more may misplace or hide a column
 MIXING_DAMPING = 0.01  # keeps indices from drifting into each other where the link cannot tell their rotation
 
 # Choice of support, rank and number of indices
@@ -25,6 +28,7 @@ MOST_INDICES = 8  # the limit of n_components="auto"; no smooth link can be lear
 INDEX_PRICE = 4.0  # beyond its columns and link: pays for the choice among starts
 LEAST_PROMISE = 12.0  # a further index and its link cost about twice this, so weaker starts are not refined
 LEAST_INDEX_SPREAD = 0.005  # least eigenvalue of the indices' correlation; below it one index repeats others
+MORE_THAN_DETAIL = 0.1  # of the null deviance; a finer link in the same indices could not explain so much
 RANK_MARGIN = 1.5  # noise has singular values up to √rows + √columns, give or take less than this
 RANK_PROMISE = 0.8  # of a rank's price: about what noise shows, so a smaller singular value is not tried
 POOR_RANK_FIT = 6.0  # times its price; a low-rank fit that gains less may hide its next rank behind a blurred link
@@ -56,10 +60,13 @@ EFFORTS = (
 START_ROWS = 20_000  # starts times rows; with more rows the statistics rank the starts well, and each costs more
 FEW_COLUMNS = 24  # up to this many, a score test sees every column at once, and harder search finds nothing more
 FEW_COLUMNS_EFFORTS = (EFFORTS[0], Effort(columns=FEW_COLUMNS, beam=32, starts=2, discounts=(0.5,), restarts=0))
+SECOND_ORDER_PROBES = 3  # combinations of several outputs in whose second moments a start is sought
+PROBE_ENTRIES = 2**15  # of the second moments from which those are chosen
 NEIGHBOURS = 8  # tried in each round of restarts
 KEPT_PER_SIZE = 64  # from the beam; the rest are variations on these
 LARGEST_START = 10  # columns; refinement finds the rest from there
 START_DISCOUNT = 0.5  # on a column's price: a moment understates its gain, and false ones are dropped later
+DISCRIMINANT_COLUMNS = 200  # with the largest trends, among which a start for many outputs selects
 START_RANK = 4  # the most that a start has; the search raises it from there
 WHITENING_RIDGE = 0.02  # so that nearly collinear columns do not make an eigenvector of noise
 OVERSTATED = 4.0  # times its self-normalised statistic, past which a start owes its own to a few rows
@@ -97,6 +104,7 @@ MOST_OUTLIERS = 0.2  # a larger share of the rows is a part of y's distribution
 # Terms
 
 KNOTS_PER_ROOT = 2.0  # times the cube root of the rows, which is how fast a rough curve can be resolved
+TERM_ROOM = 1.2
 SCREENING_ROUNDS = 3
 MOST_KNOTS = 20  # more add time, and no accuracy on real tables
 
@@ -104,6 +112,7 @@ MOST_KNOTS = 20  # more add time, and no accuracy on real tables
 
 FOLDS = 5  # each trains on enough rows to resemble the whole fit, at five times the cost
 SIGNAL_MARGIN = 1.1  # standard errors by which the constant must be beaten; noise does so about one time in twenty
+LEAST_FLATTERY = 0.125
 SHRUNK_MARGIN = 0.7  # likewise for a shrunk fit, whose left-out rows no search has seen
 MARGIN = 0.5  # likewise for any other candidate, where a wrong choice costs only a little accuracy
 ROWS_FOR_ONE_STEP = 5  # per parameter; with fewer, a fit moves too far without a row for one Newton step to follow
@@ -123,6 +132,16 @@ TALL_ROWS = 10  # per column, from which a search has too little freedom to flat
 DECISIVE = 2.0  # times its price that the weakest column must be worth for shrinkage not to be tried
 FEW_ROWS = 200  # below about this many, heavy tails let a search gain more from noise than its price assumes
 LEAST_ROWS_OF_EVIDENCE = 15  # that dependent rows are taken to be worth; fewer could select nothing
+
+# Very many rows
+
+SEARCHED_ROWS = 8000  # in a first sample; a search then sees whatever explains half a percent of the noise
+SEARCHED_ROWS_PER_COLUMN = 50  # so that a shrunk fit to all the rows has little need of its prior
+FAR_ROWS = 100  # of those whose y stands apart, added to a sample so that it can judge them
+FINISHING_STEPS = 6  # at most; one or two are usual
+FINISHED = 0.3  # per parameter; a further step that would gain less is small beside the sampling error
+LEAST_MISSED = 0.002  # of what the model explains; a smaller effect is not worth the search of a larger sample
+KERNEL_ROWS = 60_000  # with more, a kernel's error is that of its few centres, not of its rows
 
 # Rotation
 
@@ -148,14 +167,17 @@ MOST_AXES = 32  # columns in the kernel; on real tables the terms do as well for
 AXIS_KNOTS = 18
 BY_RANK = 0.6  # the share of an axis's first warp that follows its ranks
 BANDWIDTH = 1.5  # times the mean distance of a row from the middle; the kernel is then mostly of low orders
-CENTRES = 256  # half as many cost 0.004 of R² on real tables, and twice as many gain 0.001
-MORE_CENTRES = 3  # times as many, at most, for very many rows
+CENTRES = 384  # a third as many cost 0.005 of R² on real tables
+ROWS_FOR_CENTRES = 4000  # past which the centres grow as the root of the rows
+MORE_CENTRES = 2  # times as many, at most
 MOST_KERNEL_PARAMETERS = 1024  # over all outputs
-WIDTH_ROUNDS = 4  # at most; sharp thresholds need them all, and smooth tables stop after two
+WIDTH_ROUNDS = 5  # at most; sharp thresholds need them all, and smooth tables stop after two
+WIDTH_GAIN = 0.5  # per axis; a round that gains less evidence has only followed noise
 ROWS_FOR_WIDTHS = 4000
-GRADIENT_ROWS = 256
-FIRST_STRETCH = 0.35  # the power of an axis's share of the variance that gives its first width
-STRETCH = 0.45  # likewise of an interval's mean squared change; at a half, the prior would be that of total variation
+CENTRES_FOR_WIDTHS = 1 / 3  # of the centres; further rounds gain more than further centres do
+GRADIENT_ROWS = 128
+FIRST_STRETCH = 0.45  # the power of an axis's share of the variance that gives its first width
+STRETCH = 0.5  # likewise of an interval's mean squared change, which makes the prior that of total variation
 LEAST_STRETCH = 0.1  # of an axis's whole width, spread evenly so that no interval closes for good
 LEAST_IMPORTANCE = 0.05  # shared by all columns, so that one which acts only with others can show itself
 NEGLIGIBLE_LINK = 0.01  # of the noise variance; interactions that amount to less are not worth their indices

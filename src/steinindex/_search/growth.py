@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from steinindex._linalg import quadratic_sum
 from steinindex._search import constants
 from steinindex._search.constants import Effort
 from steinindex._search.low_rank import LowRank, develop_low_rank, low_rank_starts
@@ -60,7 +61,12 @@ def with_one_more_index(family: Family, fit: Fit, required: bool, efforts: Seque
             if best.standing > before.standing - 1:
                 break
         # First moments may find a weak index and miss a strong even one, unless little is left to explain.
-        if is_clear(best, fit) and (effort.beam or fit.criterion - best.criterion > fit.task.likelihood.n * np.log(2)):
+        # Several outputs will have further indices anyway.
+        is_most = fit.criterion - best.criterion > fit.task.likelihood.n * np.log(2) or fit.smooth.eta.shape[1] > 2
+        if is_clear(best, fit) and (effort.beam or is_most):
+            break
+        # The widest search is for a signal that first moments cannot see.
+        if effort.beam and effort is not efforts[-1] and _has_trend(best) and _is_convincing(best, fit):
             break
     if best is None:
         return fit
@@ -80,18 +86,28 @@ def with_product(fit: Fit, most_indices: int, is_thorough: bool) -> Fit:
     return larger if starts and _is_convincing(larger, fit) else fit
 
 
+def _has_trend(fit: Fit) -> bool:
+    return fit.k == 1 and fit.straightness > 0.5
+
+
 def _better(one: Fit | None, other: Fit) -> Fit:
     return other if one is None else min(one, other, key=lambda fit: (not are_distinct(fit), fit.standing))
 
 
 def is_clear(larger: Fit, smaller: Fit) -> bool:
     gain, price = _gain_and_price(larger, smaller)
-    return gain > 2 * price + constants.CLEAR_GAIN and are_distinct(larger)
+    return gain > 2 * price + constants.CLEAR_GAIN and _is_new(larger, smaller)
+
+
+def _is_new(larger: Fit, smaller: Fit) -> bool:
+    """An index that nearly repeats another only adds detail to the link, unless their slight difference explains much."""
+    explained = (smaller.smooth.deviance - larger.smooth.deviance) / larger.task.likelihood.null_deviance
+    return are_distinct(larger) or explained > constants.MORE_THAN_DETAIL
 
 
 def _is_convincing(larger: Fit, smaller: Fit) -> bool:
     gain, price = _gain_and_price(larger, smaller)
-    if gain <= price or not are_distinct(larger):
+    if gain <= price or not _is_new(larger, smaller):
         return False
     # Without this, a further index can earn its price by isolating a few extreme rows.
     likelihood, spent = (
@@ -109,10 +125,8 @@ def _gain_and_price(larger: Fit, smaller: Fit) -> tuple[float, float]:
     likelihood = larger.task.likelihood
     before, after = likelihood.cost(smaller.smooth.deviance), likelihood.cost(larger.smooth.deviance)
     change = larger.smooth.eta - smaller.smooth.eta
-    residuals, curvature = likelihood.derivatives(larger.smooth.eta)
+    residuals, curvature = likelihood.residuals(larger.smooth.eta), larger.smooth.curvature
     observed = likelihood.weights @ (residuals * change).sum(axis=1) ** 2
-    expected = likelihood.dispersion(larger.smooth.deviance) * np.einsum(
-        "i,ia,iab,ib->", likelihood.weights, change, curvature, change
-    )
+    expected = likelihood.dispersion(larger.smooth.deviance) * quadratic_sum(change, curvature)
     price = (larger.criterion - after) - (smaller.criterion - before)
     return float((before - after) / max(observed / (expected + 1e-300), 1)), max(price, 2 * constants.INDEX_PRICE)

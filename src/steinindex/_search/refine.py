@@ -1,12 +1,12 @@
 """The one refinement loop: Gauss–Newton on the directions, with the link profiled out."""
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 from scipy import linalg, optimize
 
-from steinindex._design.storage import spans
-from steinindex._linalg import ROWS_AT_ONCE, block_gram, block_spans, positive_part, regularised, weighted_covariance
+from steinindex._linalg import block_spans, positive_part, regularised, row_blocks, row_variances, weighted_covariance
 from steinindex._links import Basis, basis_for, fit_smooth
 from steinindex._search import constants
 from steinindex._search.task import Fit, Structure, Task, blur_of
@@ -31,30 +31,74 @@ class Linearised:
         return signs * optimize.nnls(lower.T * signs, target, maxiter=30 * len(signs))[0] - parameters
 
 
+class Derivatives(NamedTuple):
+    """Of half the deviance, in the coefficients of some features of the indices, with the link fixed."""
+
+    coupling: Array  # the mixed ones with the link's flat coefficients
+    information: Array
+    gradient: Array  # downhill
+
+
 def linearise(fit: Fit, features: list[Array], mixing: float) -> Linearised:
+    smooth, residuals, slopes = fit.smooth, fit.residuals, fit.sensitivity.slopes
+    if smooth.profile is None:
+        return profiled(fit, features, derivatives_of(smooth.values, features, residuals, smooth.curvature, slopes), mixing)
+    jacobian = _jacobian(fit, features, slice(None))[0]
+    bent = smooth.profile.curvature_times(jacobian)
+    return profiled(fit, features, Derivatives(smooth.values.T @ bent, jacobian.T @ bent, residuals[:, 0] @ jacobian), mixing)
+
+
+def profiled(fit: Fit, features: list[Array], derivatives: Derivatives, mixing: float) -> Linearised:
     """The link can undo a rescaling of an index, and often a mixing of indices, so the data say nothing of such moves.
 
     They get the information that they would have under a fixed link, times `mixing` for the second kind.
     """
     smooth, sensitivity, indices = fit.smooth, fit.sensitivity, fit.structure.indices
-    if smooth.profile is None:
-        coupling = block_gram([smooth.values] * smooth.eta.shape[1], sensitivity.coupling, features)
-        information = block_gram(features, sensitivity.curvature)
-    else:
-        jacobian = _jacobian(fit, features, slice(None))[0]
-        bent = smooth.profile.curvature_times(jacobian)
-        coupling, information = smooth.values.T @ bent, jacobian.T @ bent
+    coupling, information, gradient = derivatives
     absorbed = smooth.root @ coupling
     information = regularised(information) - absorbed.T @ absorbed
-    gradient = np.concatenate([own.T @ scores for own, scores in zip(features, sensitivity.scores.T, strict=True)])
     for a, (own, span) in enumerate(zip(features, block_spans(features), strict=True)):
         weighted = sensitivity.curvature[:, a, a, None] * indices
         overlaps = own.T @ weighted / np.sqrt(np.einsum("ij,ij->j", weighted, indices) + 1e-300)
         information[span, span] += overlaps * np.where(np.arange(fit.k) == a, 1.0, mixing) @ overlaps.T
     if (prior := fit.structure.prior()) is not None:
         information[np.diag_indices_from(information)] += fit.dispersion * prior[1]
-        gradient -= fit.dispersion * prior[1] * prior[0]
+        gradient = gradient - fit.dispersion * prior[1] * prior[0]
     return Linearised(information, gradient, absorbed)
+
+
+def derivatives_of(values: Array, features: list[Array], residuals: Array, curvature: Array, slopes: Array) -> Derivatives:
+    """From the link's functions, the likelihood's weighted derivatives and the link's slopes at some rows."""
+    (n, n_outputs), spans = residuals.shape, block_spans(features)
+    coupling, information = np.zeros((n_outputs, values.shape[1], spans[-1].stop)), np.zeros((spans[-1].stop,) * 2)
+    for rows in row_blocks(n):
+        functions, blocks = values[rows].T, [own[rows] for own in features]
+        if n_outputs == 1:
+            roots = np.sqrt(curvature[rows, 0])
+            rooted = _scaled(blocks, roots * slopes[rows, 0])
+            information += rooted.T @ rooted
+            coupling[0] += functions @ (roots * rooted)
+            continue
+        with_outputs = curvature[rows] @ slopes[rows]
+        among_indices = slopes[rows].mT @ with_outputs
+        for a, (own, span) in enumerate(zip(blocks, spans, strict=True)):
+            bent = np.ascontiguousarray(with_outputs[:, :, a].T)[:, None]
+            if len(functions) < own.shape[1]:  # the narrower of the two is scaled for each output
+                coupling[:, :, span] += (bent * functions) @ own
+            else:
+                coupling[:, :, span] += ((bent * np.ascontiguousarray(own.T)) @ functions.T).mT
+            information[span] += own.T @ _scaled(blocks, among_indices[:, a])
+    scores = np.einsum("io,ioa->ai", residuals, slopes)
+    gradient = np.concatenate([own @ feature for own, feature in zip(scores, features, strict=True)])
+    return Derivatives(coupling.reshape(-1, len(gradient)), information, gradient)
+
+
+def _scaled(features: list[Array], factors: Array) -> Array:
+    """Side by side, each with its rows multiplied by its column of `factors`."""
+    table = np.empty((len(factors), sum(own.shape[1] for own in features)), order="F")
+    for own, factor, span in zip(features, factors.T, block_spans(features), strict=True):
+        np.multiply(own, factor[:, None], out=table[:, span])
+    return table
 
 
 def left_out(fit: Fit, directions_too: bool = True) -> Array:
@@ -78,19 +122,24 @@ def left_out(fit: Fit, directions_too: bool = True) -> Array:
 def _own_pulls(fit: Fit, model: Linearised | None) -> Array:
     """How far one draw of each row moves its own η, if the rows are independent terms."""
     smooth, features, (n, n_outputs) = fit.smooth, fit.structure.features, fit.smooth.eta.shape
-    covariance = np.linalg.inv(model.information) if model else np.zeros(0)
-    variances = np.empty((n, n_outputs, n_outputs))
-    for rows in spans(n, ROWS_AT_ONCE):
-        whitened = np.stack([smooth.values[rows] @ root.T for root in np.hsplit(smooth.root, n_outputs)])
-        variances[rows] = np.einsum("aij,bij->iab", whitened, whitened)
-        if model:
-            jacobian = _jacobian(fit, features, rows) - whitened @ model.absorbed
-            variances[rows] += np.einsum("aij,bij->iab", jacobian @ covariance, jacobian)
-    residuals = fit.task.likelihood.weighted_derivatives(smooth.eta)[0]
+    variances = row_variances(smooth.values, smooth.root)
+    if model:
+        covariance, following = np.linalg.inv(model.information), smooth.root.T @ model.absorbed
+        for rows in row_blocks(n):
+            moves = _jacobian(fit, features, rows) - smooth.values[rows] @ following.reshape(n_outputs, -1, len(covariance))
+            variances[rows] += _row_products(moves @ covariance, moves)
+    residuals = fit.residuals
     variances /= fit.task.draws[:, None, None]
     remaining = 1.001 * np.eye(n_outputs) - smooth.curvature @ variances  # a row of leverage 1 must stay finite
     shifts = residuals[:, :, None] / remaining if n_outputs == 1 else np.linalg.solve(remaining, residuals[:, :, None])
     return (variances * shifts.mT).sum(axis=2)
+
+
+def _row_products(left: Array, right: Array) -> Array:
+    """From two arrays of shape (outputs, n, any), one of shape (n, outputs, outputs)."""
+    if len(left) == 1:
+        return np.einsum("aij,bij->iab", left, right)
+    return left.swapaxes(0, 1) @ right.transpose(1, 2, 0)
 
 
 def link_left_out(fit: Fit) -> Array:
@@ -100,13 +149,13 @@ def link_left_out(fit: Fit) -> Array:
 def refine(task: Task, structure: Structure, steps: int, eta: Array | None = None, blur: float = 0.0) -> Fit:
     """Alternate link fits and Gauss–Newton steps. `eta` is an earlier fit's link values, as a start.
 
-    `blur` says how vague the indices are, if no earlier fit tells.
+    The link has no finer detail than indices as vague as `blur` could show, or as vague as that fit says they are.
     """
     likelihood, monotone = task.likelihood, task.link == "monotone" and structure.indices.shape[1] == 1
     structure = _standardised(structure.one_signed() if task.positive else structure, likelihood.weights)
     if monotone:
         structure = _rising(task, structure)
-    blur = blur if eta is None else blur_of(likelihood, structure.df, eta)
+    blur = blur if eta is None else max(blur, blur_of(likelihood, structure.df, eta))
     basis = basis_for(structure.indices, likelihood.weights, task.link, len(likelihood.constant()), blur)
 
     def fitted(structure: Structure, eta: Array | None, penalties: Array | None) -> Fit:
@@ -129,9 +178,24 @@ def refine(task: Task, structure: Structure, steps: int, eta: Array | None = Non
             if (gain := _objective(fit) - _objective(trial)) > 0:
                 fit = trial
                 break
-        if not gain > tolerance:
+        if not gain > max(tolerance, constants.CRAWL * (structure.df + 1)):
             break
     return fit
+
+
+def search_blur(task: Task, structure: Structure) -> float:
+    """A link of several indices is costly, and the directions do not need its detail to find their place."""
+    return constants.SEARCH_BLUR if structure.indices.shape[1] > 1 and task.link == "auto" else 0.0
+
+
+def converged(task: Task, structure: Structure, eta: Array | None) -> Fit:
+    """With the whole link. The steps are taken under a coarse one, unless that leaves much more unexplained."""
+    fit = refine(task, structure, constants.FINAL_STEPS, eta, blur := search_blur(task, structure))
+    if not blur:
+        return fit
+    whole = refine(task, fit.structure, 0, fit.smooth.eta)
+    is_close = fit.smooth.cost - whole.smooth.cost < constants.COARSE_LOSS * task.likelihood.n_informative
+    return whole if is_close else refine(task, whole.structure, constants.FINAL_STEPS, whole.smooth.eta)
 
 
 def are_distinct(fit: Fit) -> bool:

@@ -10,6 +10,7 @@ import numpy as np
 from steinindex._columns import Columns
 from steinindex._design import Design
 from steinindex._likelihoods import Likelihood
+from steinindex._linalg import regularised, weighted_covariance
 from steinindex._links import NO_TERMS, Link, Smooth, TermBasis
 from steinindex._search import constants
 from steinindex._typing import Array
@@ -48,6 +49,9 @@ class Task:
         counts = None if self.counts is None else self.counts[rows]
         return replace(self, likelihood=self.likelihood.on_rows(rows), terms=self.terms.on_rows(rows), counts=counts)
 
+    def sampled(self, rows: Array) -> Self:
+        return replace(self.on_rows(rows), design=self.design.sampled(rows))
+
     @property
     def draws(self) -> Array:
         """How many independent draws each row stands for."""
@@ -66,6 +70,10 @@ class Task:
     def column_price(self) -> float:
         """What a column must gain to enter the model."""
         return float(chance_gain(self.n_varying) + 0.5 * np.log(max(self.likelihood.n, 8)))
+
+    def first_price(self, k: int) -> float:
+        """Likewise with k indices, any of which it might enter."""
+        return self.column_price + float(2 * np.log(max(k, 1)))
 
     def entry_price(self, k: int) -> float:
         """What a column in use must gain to enter another of k indices."""
@@ -172,9 +180,14 @@ class Fit:
         return self.criterion - constants.RIVAL_REBATE * self.structure.price(self.task)
 
     @cached_property
+    def residuals(self) -> Array:
+        """Weighted: minus the gradient of half the deviance in η."""
+        return self.task.likelihood.weighted_residuals(self.smooth.eta)
+
+    @cached_property
     def sensitivity(self) -> Sensitivity:
-        residuals, curvature = self.task.likelihood.weighted_derivatives(self.smooth.eta)[0], self.smooth.curvature
-        slopes = self.smooth.basis.gradients(self.structure.indices, self.smooth.coefficients)
+        residuals, curvature = self.residuals, self.smooth.curvature
+        slopes = self.smooth.basis.gradients(self.structure.indices, self.smooth.coefficients[: self.smooth.basis.size])
         if slopes.shape[1] == 1:  # the same as below, without a matrix product for every row
             coupling = curvature * slopes
             return Sensitivity(residuals * slopes[:, 0], slopes.mT * coupling, coupling, slopes)
@@ -196,6 +209,14 @@ class Fit:
     def unevenness(self) -> float:
         """How much more than usual a useless parameter gains, because noise is largest where the link is steepest."""
         return max(self.score_dispersion / self.task.likelihood.dispersion(self.smooth.deviance), 1.0)
+
+    @property
+    def straightness(self) -> float:
+        """The share of the link's variance that a line in the indices has."""
+        link, k = self.smooth.eta - self.smooth.term_eta, self.k
+        covariance = weighted_covariance(np.hstack([self.structure.indices, link]), self.task.likelihood.weights)
+        explained = covariance[k:, :k] @ np.linalg.solve(regularised(covariance[:k, :k]), covariance[:k, k:])
+        return float(explained.trace() / (covariance[k:, k:].trace() + 1e-300))
 
     @cached_property
     def moderated(self) -> Smooth:
