@@ -13,6 +13,7 @@ from steinindex._typing import Array
 
 SMALL = 40  # a problem with no more columns is solved whole
 SEEDS = 16, 50  # the least and the most columns, for each component, in the first working set
+COSTLY = 300  # columns; a smaller block is quicker to double than its dual is to improve
 ROUND_ITERATIONS = 100  # after so many, see whether the working set is worth more
 
 
@@ -53,23 +54,30 @@ def _grow(
     iterate: Iterate | None = None
     if warm_start is not None and warm_start._iterate is not None:
         iterate, columns = warm_start._iterate, np.union1d(columns, np.flatnonzero(warm_start.support))
-    n_iter, block_tol = 0, tol / 2
+    n_iter, block_tol, ceiling = 0, tol / 2, -np.inf
     while True:
         S = matrix.block(columns, columns)
         S = (S + S.T) / 2
         start = cold_start(columns, S, k, alpha) if iterate is None else iterate.on(columns, S, alpha)
         budget = min(max_iter - n_iter, max(ROUND_ITERATIONS, n_iter // 2))
         block = solve_block(S, k, alpha, start, block_tol * unit(value), budget)
+        # Once further columns gain nothing, it is the dual that falls short, and that is cheaper to mend than to grow.
+        has_settled = len(columns) >= COSTLY and block.bound <= ceiling + tol * unit(value)
+        ceiling = block.bound
         iterate, value, n_iter = block.iterate, block.value, n_iter + block.n_iter
         block_gap = max(block.bound - value, 0) / unit(value)
-        bound, pull = upper_bound(whole, S, block, k, 0.1 * max(tol, block_gap) * unit(value))
+        if has_settled and block_gap > tol / 2 and n_iter < max_iter:
+            block_tol = tol / 2
+            continue
+        goal = value + tol * unit(value) if has_settled else np.inf
+        bound, mass = upper_bound(whole, S, block, k, 0.1 * max(tol, block_gap) * unit(value), goal)
         gap = max(bound - value, 0) / unit(value)
         if gap <= tol or n_iter >= max_iter:
             break
         if gap > 1.5 * block_gap:  # the other columns account for much of the gap
             if len(columns) >= max_columns:
                 break
-            columns = np.union1d(columns, _wanted(pull, min(max(len(columns), SMALL), max_columns - len(columns))))
+            columns = np.union1d(columns, _wanted(mass, min(max(len(columns), SMALL), max_columns - len(columns))))
         # Precision on the block is wasted while the working set is still wrong.
         block_tol = max(tol / 2, (gap - block_gap) / 20)
 
@@ -89,11 +97,11 @@ def _seeds(vectors: Array, diagonal: Array, max_columns: int) -> Array:
     return np.union1d(np.argsort(-weight)[:count], np.argsort(-diagonal)[:k])
 
 
-def _wanted(pull: Array, most: int) -> Array:
-    """The columns that hold most of the pull, strongest first."""
-    order = np.argsort(-pull)[:most]
-    order = order[pull[order] > 0]
-    return order[: max(np.searchsorted(pull[order].cumsum(), 0.9 * pull.sum()) + 1, SEEDS[0] // 2)]
+def _wanted(mass: Array, most: int) -> Array:
+    """The columns that hold most of the eigenvectors' mass, strongest first."""
+    order = np.argsort(-mass)[:most]
+    order = order[mass[order] > 0]
+    return order[: max(np.searchsorted(mass[order].cumsum(), 0.9 * mass.sum()) + 1, SEEDS[0] // 2)]
 
 
 def _solution(
