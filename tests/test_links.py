@@ -40,8 +40,8 @@ def test_a_radial_term_is_a_natural_spline_whose_roughness_is_its_sum_of_squares
     rng = np.random.default_rng(0)
     knots, coefficients = np.sort(rng.normal(size=8)), rng.normal(size=6)
     radial, grid = Radial.at((0,), knots[:, None]), np.linspace(knots[0], knots[-1], 20_001)
-    spline = interpolate.CubicSpline(knots, radial.values(knots[:, None]) @ coefficients, bc_type="natural")
-    assert_allclose(radial.values(grid[:, None]) @ coefficients, spline(grid), atol=1e-8)
+    spline = interpolate.CubicSpline(knots, radial.values(knots[:, None]).T @ coefficients, bc_type="natural")
+    assert_allclose(radial.values(grid[:, None]).T @ coefficients, spline(grid), atol=1e-8)
     assert_allclose(integrate.trapezoid(spline(grid, 2) ** 2, grid), coefficients @ coefficients, rtol=1e-3)
 
 

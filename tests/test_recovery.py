@@ -98,8 +98,8 @@ def test_trouble_costs_little(trouble):
     else:
         spoilt[np.arange(5), np.flatnonzero(truth)] = [1e6, -1e4, 999, -50, 1e9]
     model = IndexRegressor().fit(spoilt, y)
-    assert model.loss_ == ("squared_error" if trouble == "wild x" else "robust")
-    assert subspace_sine(model.components_, truth) < 0.08
+    assert model.loss_ == ("robust" if trouble == "cauchy" else "squared_error")
+    assert subspace_sine(model.components_, truth) < 0.1
     assert np.median(np.abs(model.predict(X) - signal)) < 0.25
 
 

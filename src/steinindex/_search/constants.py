@@ -125,6 +125,7 @@ LEFTOVER_SIGNAL = 2.0  # likewise; more than this is worth a dense refinement
 PLAIN_INDICES = 2  # a fit that needs more may be following a link of many, however sure its columns are
 UNRELATED = 2.0  # the median χ² of the columns with an index; it is 0.45 for independent ones
 DF_PER_VARIANCE = 0.3  # what fitting the variance of a term, or the width of an axis, spends on real tables
+DF_OF_WARPS = 2.0  # likewise for the stretch within the few axes of a kernel that matter
 DF_PER_INDEX = 6.0  # likewise for choosing a further index and its columns
 PRIOR_DF = 0.5  # likewise for the prior of a shrunk fit
 LEAST_GAIN = 8.0  # on left-out rows, for an average; over a planted truth it gains that about one time in twenty

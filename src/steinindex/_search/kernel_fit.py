@@ -94,7 +94,7 @@ def kernel_fit(task: Task, structure: Structure, importances: Array) -> KernelFi
         if before.fit.smooth.cost - fit.fit.smooth.cost < constants.WIDTH_GAIN * len(knots):
             break
     fit = _fitted(task, axes, sample(constants.MOST_ENTRIES // 2 // count), knots, _restretched(fit, plain), count, fit)
-    return replace(fit, tuned=structure.df + constants.DF_PER_VARIANCE * len(knots))
+    return replace(fit, tuned=structure.df + constants.DF_OF_WARPS + constants.DF_PER_VARIANCE * len(knots))
 
 
 def centres_for(task: Task) -> int:

@@ -45,7 +45,9 @@ def outlying_rows(first: Callable[[], Fit], response: Response) -> Array:
     pilot = first()
     if response.exposure is None:
         whole = under(response.gaussian, pilot)
-        apart &= np.abs(y - _means(whole, left_out(whole))) > np.abs(y - centre) / 2
+        unexplained = apart & (np.abs(y - _means(whole, left_out(whole))) > np.abs(y - centre) / 2)
+        # Among many that nothing explains, a few will have explained each other by chance.
+        apart = apart if 2 * (weights @ unexplained) > weights @ apart else unexplained
     rest = response.reweighted(weights * ~apart)
     if not apart.any() or np.ptp(rest.y) == 0:
         return np.zeros(len(y), bool)
