@@ -9,7 +9,8 @@ from measuring import markdown_table, parser_of_parts, publish
 from scipy import optimize, special
 
 from steinindex import IndexClassifier, IndexRegressor, NoSignalWarning
-from steinindex._search import constants, sparse_starts
+from steinindex._search import constants
+from steinindex._search.structures import sparse_starts
 from steinindex.datasets import LINKS, make_index_model, subspace_sine
 
 TRIALS = 20

@@ -10,7 +10,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 
 from steinindex import FirstOrderStein, IndexClassifier, IndexRegressor, infer, selection_frequencies
-from steinindex._columns import Columns
+from steinindex._design.columns import Columns
 
 rng = np.random.default_rng(0)
 N, SITES = 400, np.array(["east", "north", "south", "west"])

@@ -14,8 +14,9 @@ from sklearn.metrics import log_loss, r2_score
 import steinindex
 from steinindex import IndexClassifier, IndexRegressor
 from steinindex._likelihoods import Gaussian
-from steinindex._links import Kernel, KernelBasis, along
-from steinindex._search import averaging, constants
+from steinindex._search import constants
+from steinindex._search.candidates import averaging
+from steinindex._smooths import Kernel, KernelBasis, along
 
 
 def table(n, seed=0):

@@ -10,11 +10,12 @@ from numpy.testing import assert_allclose
 from scipy import integrate, interpolate
 from sklearn.linear_model import LogisticRegression
 
+from steinindex._common.linalg import weighted_quantiles
 from steinindex._likelihoods import Gaussian, Multinomial
-from steinindex._linalg import weighted_quantiles
-from steinindex._links import Basis, Link, Radial, basis_for, fit_smooth
+from steinindex._predictor.link import Link
+from steinindex._smooths import Basis, Radial, basis_for, fit_smooth
 from steinindex._solvers.beam import beam_search
-from steinindex._solvers.stepwise import Market, Sweep, select
+from steinindex._solvers.stepwise import SubsetPenalty, Sweep, select
 from steinindex._solvers.varimax import varimax
 
 seeds = st.integers(0, 10_000)
@@ -96,7 +97,7 @@ def test_selection_escapes_a_decoy():
     X[:, 2] = X[:, 0] + X[:, 1] + 0.5 * X[:, 2]
     y, none = X[:, 0] + X[:, 1] + 0.1 * rng.normal(size=100), np.zeros(8, bool)
     sweep = Sweep(X.T @ X, X.T @ y, none)
-    select(sweep, Market(np.arange(8), 0.0, 0.0, none, 2, 2))
+    select(sweep, SubsetPenalty(np.arange(8), 0.0, 0.0, none, 2, 2))
     best = max(combinations(range(8), 2), key=lambda subset: explained(X, y, list(subset)))
     assert tuple(np.flatnonzero(sweep.active)) == best == (0, 1)
 

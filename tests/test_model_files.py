@@ -33,9 +33,9 @@ from steinindex import (
     load,
     save,
 )
+from steinindex._common.writing import write_together
 from steinindex._model_files.codec import Encoder, decode
 from steinindex._model_files.schema import SCHEMA, name_of
-from steinindex._writing import write_together
 
 VERSION_1 = Path(__file__).parent / "model_files" / "version_1"
 VERSION_2 = VERSION_1.with_name("version_2")

@@ -6,11 +6,11 @@ from scipy import special
 from sklearn.metrics import r2_score
 
 from steinindex import IndexClassifier, IndexRegressor
-from steinindex._columns import Columns
 from steinindex._design import Design
+from steinindex._design.columns import Columns
 from steinindex._likelihoods import Gaussian
-from steinindex._search.even import even_direction
-from steinindex._search.task import Task
+from steinindex._search.refinement.task import Task
+from steinindex._search.structures.even import even_direction
 from steinindex.datasets import subspace_sine
 
 

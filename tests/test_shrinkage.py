@@ -11,14 +11,14 @@ from sklearn.metrics import log_loss, r2_score
 from sklearn.model_selection import GroupKFold, KFold, TimeSeriesSplit, cross_val_score
 
 from steinindex import IndexClassifier, IndexRegressor
-from steinindex._columns import Columns
 from steinindex._design import Design
+from steinindex._design.columns import Columns
 from steinindex._likelihoods import Gaussian, Multinomial
 from steinindex._search import constants
-from steinindex._search.growth import SPARSE
-from steinindex._search.shrinkage import shrunk_fit
-from steinindex._search.spectral import Regression
-from steinindex._search.task import Task
+from steinindex._search.candidates.shrinkage import shrunk_fit
+from steinindex._search.candidates.spectral import Regression
+from steinindex._search.refinement.task import Task
+from steinindex._search.structures.growth import SPARSE
 from steinindex._solvers import mixture_prior
 from steinindex.datasets import LINKS, subspace_sine
 

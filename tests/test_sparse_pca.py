@@ -11,8 +11,8 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import estimator_checks
 
 from steinindex import RobustSparsePCA
+from steinindex._common.linalg import weighted_quantiles
 from steinindex._estimators import sparse_pca
-from steinindex._linalg import weighted_quantiles
 from steinindex.datasets import make_spiked, subspace_sine
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning", "error::sklearn.exceptions.ConvergenceWarning")

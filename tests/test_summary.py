@@ -9,7 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from steinindex import IndexClassifier, IndexRegressor, effects, infer, summary, write_report
-from steinindex._wording import number
+from steinindex._common.wording import number
 
 N = 500
 rng = np.random.default_rng(0)

@@ -17,7 +17,7 @@ import steinindex
 from steinindex import IndexRegressor, IndexSurvival, NoSignalWarning, effects, infer, plot
 from steinindex._cli import main
 from steinindex._estimators.survival_times import checked_times, cox_likelihood
-from steinindex._links.baseline import Baseline
+from steinindex._predictor.baseline import Baseline
 
 
 def cohort(n=300, d=3, seed=0, extras=(), link=lambda X: X[:, 0] - 0.7 * X[:, 1], ties=True):

@@ -1,4 +1,5 @@
 from . import datasets, densities, plot
+from ._common.warning_types import NoSignalWarning, OutlierWarning
 from ._estimators.classifier import IndexClassifier
 from ._estimators.first_order import FirstOrderStein
 from ._estimators.regressor import IndexRegressor
@@ -10,7 +11,6 @@ from ._model_files import load, save
 from ._report import write_report
 from ._solvers.fantope import solve_fantope
 from ._text.summaries import summary
-from ._warnings import NoSignalWarning, OutlierWarning
 
 __all__ = [
     "FirstOrderStein",

@@ -24,13 +24,13 @@ from sklearn.utils.validation import check_is_fitted
 
 from steinindex import _plots
 from steinindex._analysis.naming import outcome_of, target_name
+from steinindex._common.wording import quoted
 from steinindex._estimators.validation import require_count, require_share
 from steinindex._inference.band import Band
 from steinindex._inference.effects import Effects
 from steinindex._inference.training import Training, coefficient_labels, last_step
 from steinindex._plots import Display
 from steinindex._solvers.unfolding import square_unfolding
-from steinindex._wording import quoted
 
 __all__ = [
     "Display",

@@ -9,6 +9,8 @@ import pandas as pd
 
 from steinindex._analysis.naming import outcome_of, target_name
 from steinindex._analysis.shapes import link_shape, term_shape
+from steinindex._common.aliases import Array
+from steinindex._common.linalg import weighted_mean
 from steinindex._estimators.planning import named_columns
 from steinindex._inference.band import Band
 from steinindex._inference.contrasts import Scale
@@ -18,8 +20,6 @@ from steinindex._inference.index_effects import QUARTILES, index_table
 from steinindex._inference.responses import Trainings
 from steinindex._inference.table import adjusted, weights_table
 from steinindex._inference.training import Training
-from steinindex._linalg import weighted_mean
-from steinindex._typing import Array
 
 MOST_LISTED = 40  # coefficients; a longer table lists only those that are selected or significant
 NEAREST = 5  # listed if there are none such

@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 from scipy import special
 
-from steinindex._columns import NO_VALUE
-from steinindex._links import Term
-from steinindex._typing import Array
+from steinindex._common.aliases import Array
+from steinindex._design.columns import NO_VALUE
+from steinindex._smooths import Term
 
 GRID_POINTS = 41
 GRID_TAIL = 0.02  # the share of rows left out at each end, where a link rests on few of them

@@ -5,10 +5,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from steinindex._common.aliases import Array
+from steinindex._common.linalg import weighted_quantiles
 from steinindex._inference.training import Training
 from steinindex._likelihoods import Cox
-from steinindex._linalg import weighted_quantiles
-from steinindex._typing import Array
 
 POINTS = 200
 MOST_ROWS = 2000  # whose predicted curves are averaged

@@ -8,11 +8,11 @@ import numpy as np
 import pandas as pd
 from sklearn.base import is_classifier
 
+from steinindex._common.aliases import Array
 from steinindex._scoring.measures import Scores
 from steinindex._tables import Dataset
 from steinindex._text.findings import Findings, ResponseFindings
 from steinindex._text.methods import methods
-from steinindex._typing import Array
 
 
 def json_text(value: Any) -> str:

@@ -14,6 +14,7 @@ from steinindex._cli.fit_files import FILES, fit_files
 from steinindex._cli.inputs import read_beside, read_options, require_writable, roles_of
 from steinindex._cli.results import column_names, deliver, warnings_as_notes
 from steinindex._cli.text import fit_text
+from steinindex._common.wording import listed
 from steinindex._inference.responses import Trainings
 from steinindex._scoring.cross_validation import cross_validate
 from steinindex._scoring.dependence import blocked_in_time, grouped_by_identifier
@@ -26,7 +27,6 @@ from steinindex._tables.table import Table
 from steinindex._text.findings import Findings
 from steinindex._text.progress import progress
 from steinindex._text.scores import MEASURES
-from steinindex._wording import listed
 
 FORM_OPTIONS = ("n_components", "n_nonzero", "rank", "structure", "link", "positive")
 

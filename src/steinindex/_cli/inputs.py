@@ -6,9 +6,9 @@ from dataclasses import fields, replace
 from pathlib import Path
 
 from steinindex._cli.arguments import DECIMALS
+from steinindex._common.writing import require_free
 from steinindex._tables import ReadOptions, Roles, Spelling, read_table
 from steinindex._tables.table import Table
-from steinindex._writing import require_free
 
 
 def read_options(arguments: Namespace, expected: Iterable[str | None], verbatim: Iterable[str | None]) -> ReadOptions:

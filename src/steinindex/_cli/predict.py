@@ -12,6 +12,8 @@ from sklearn.pipeline import Pipeline
 from steinindex._cli.as_json import json_text
 from steinindex._cli.inputs import read_beside, read_options, require_writable
 from steinindex._cli.results import component_columns, csv_bytes, warnings_as_notes
+from steinindex._common.aliases import Array
+from steinindex._common.writing import write_together
 from steinindex._inference.training import last_step
 from steinindex._likelihoods import SCALING_LOSSES
 from steinindex._model_files import load
@@ -23,8 +25,6 @@ from steinindex._tables.table import Table
 from steinindex._tables.targets import per_row_values
 from steinindex._tables.values import level_key
 from steinindex._text.progress import progress
-from steinindex._typing import Array
-from steinindex._writing import write_together
 
 
 def run(arguments: Namespace) -> None:

@@ -12,11 +12,11 @@ import numpy as np
 import pandas as pd
 from sklearn.pipeline import Pipeline
 
+from steinindex._common.aliases import Array
+from steinindex._common.warning_types import NoSignalWarning
+from steinindex._common.writing import write_together
 from steinindex._model_files import model_bytes
 from steinindex._tables import Dataset, csv_text
-from steinindex._typing import Array
-from steinindex._warnings import NoSignalWarning
-from steinindex._writing import write_together
 
 
 @contextmanager

@@ -3,13 +3,13 @@
 import numpy as np
 import pandas as pd
 
+from steinindex._common.aliases import Array
+from steinindex._common.wording import counted, listed
 from steinindex._tables import Dataset
 from steinindex._text.findings import Findings
 from steinindex._text.layout import TextTable, paragraph_text, wrapped
 from steinindex._text.scores import scores_table
 from steinindex._text.summaries import heading, summary_of
-from steinindex._typing import Array
-from steinindex._wording import counted, listed
 
 MOST_ROWS = 30
 

@@ -8,10 +8,10 @@ from typing import Any, Self
 
 import numpy as np
 
+from steinindex._common.aliases import Array
 from steinindex._design.reading import Reading
 from steinindex._design.remote import storage_for
 from steinindex._design.storage import ALL, TILE_ENTRIES, Columns, Entrywise
-from steinindex._typing import Array
 
 
 @dataclass(frozen=True)

@@ -13,9 +13,9 @@ import dask
 import dask.array as da
 import numpy as np
 
+from steinindex._common.aliases import Array
+from steinindex._common.threads import SharedSetting
 from steinindex._design.storage import ALL, Columns, Entrywise, Storage, added, local_storage, spans, widest
-from steinindex._threads import SharedSetting
-from steinindex._typing import Array
 
 # Were it first imported under the setting below, undoing that would take all its default settings away too.
 with suppress(ImportError):

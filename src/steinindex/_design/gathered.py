@@ -2,8 +2,8 @@
 
 import numpy as np
 
+from steinindex._common.aliases import Array
 from steinindex._design.design import Design
-from steinindex._typing import Array
 
 MOST_ENTRIES = 2**24
 

@@ -6,9 +6,9 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
+from steinindex._common.aliases import Array
 from steinindex._design.design import Design
 from steinindex._design.reading import WHOLE, Reading
-from steinindex._typing import Array
 
 BULK = 0.8  # the share of the distinct values, nearest to their median, that sets the radius
 REACH = 10.0  # radii, beyond which a value is an outlier: 13 standard deviations of a normal column

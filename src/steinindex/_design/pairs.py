@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
+from steinindex._common.aliases import Array
 from steinindex._design.design import Design
 from steinindex._design.storage import ALL, COLUMN_ENTRIES, Columns, Entrywise, SparseStorage, spans
-from steinindex._typing import Array
 
 GRAM_ENTRIES = 2**22  # enough rows for a matrix product to run at full speed
 SPARSE_SHARE = 0.05  # a matrix with more nonzeros than this is quicker in dense blocks

@@ -5,8 +5,8 @@ from typing import Self
 
 import numpy as np
 
+from steinindex._common.aliases import Array
 from steinindex._design.storage import Columns
-from steinindex._typing import Array
 
 WHOLE = float(np.finfo(float).max)  # a reach that only infinity exceeds
 

@@ -4,9 +4,9 @@ from typing import TYPE_CHECKING, cast
 
 import numpy as np
 
+from steinindex._common.aliases import Array
 from steinindex._design.design import Design
 from steinindex._design.storage import PART_ENTRIES, added, spans
-from steinindex._typing import Array
 
 if TYPE_CHECKING:
     from steinindex._design.distributed import DaskStorage

@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from steinindex._threads import on_threads
-from steinindex._typing import Array
+from steinindex._common.aliases import Array
+from steinindex._common.threads import on_threads
 
 ALL = slice(None)
 Columns = slice | Array

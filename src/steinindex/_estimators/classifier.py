@@ -6,11 +6,11 @@ import numpy as np
 from sklearn.base import ClassifierMixin
 from sklearn.utils.multiclass import check_classification_targets
 
+from steinindex._common.aliases import Array
 from steinindex._estimators.index_model import IndexModel
 from steinindex._estimators.projection import all_or_nothing
 from steinindex._estimators.validation import checked_response, require_same_order
 from steinindex._likelihoods import Multinomial
-from steinindex._typing import Array
 
 MOST_CLASSES = 50
 

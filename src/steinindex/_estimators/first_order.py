@@ -1,16 +1,16 @@
-"""The estimators of §3."""
+"""The estimators of .3."""
 
 import warnings
 from typing import Any, Self
 
 import numpy as np
 
+from steinindex._common.threads import one_blas_thread
+from steinindex._common.warning_types import NoSignalWarning
 from steinindex._estimators.projection import all_or_nothing
 from steinindex._estimators.stein import Stein, checked_constants
 from steinindex._moments.low_rank import low_rank_estimate
 from steinindex._moments.sparse_vector import sparse_estimate
-from steinindex._threads import one_blas_thread
-from steinindex._warnings import NoSignalWarning
 
 
 class FirstOrderStein(Stein):

@@ -13,8 +13,12 @@ from sklearn.utils import Tags, check_random_state
 from sklearn.utils.validation import check_is_fitted
 from tqdm.auto import tqdm
 
-from steinindex._columns import Columns
+from steinindex._common.aliases import Array
+from steinindex._common.threads import one_blas_thread
+from steinindex._common.warning_types import NoSignalWarning, OutlierWarning
+from steinindex._common.wording import counted, listed
 from steinindex._design import Design
+from steinindex._design.columns import Columns
 from steinindex._design.gathered import Gathered
 from steinindex._design.outliers import Outliers, read_again
 from steinindex._design.reading import Reading
@@ -22,18 +26,14 @@ from steinindex._estimators.planning import adjusted_for, folds_for, forced_colu
 from steinindex._estimators.projection import Projection
 from steinindex._estimators.validation import as_evidence, encoded_design, require_rows
 from steinindex._likelihoods import Likelihood, Quasi, Response
-from steinindex._search.additive import adjusting_terms
+from steinindex._search.candidates.additive import adjusting_terms
 from steinindex._search.heldout import Folds
-from steinindex._search.sampled import search_by_samples
+from steinindex._search.refinement.task import Task
 from steinindex._search.search import Result
 from steinindex._search.spread import fitted_spread
-from steinindex._search.structured import Plan
-from steinindex._search.task import Task
+from steinindex._search.structures.structured import Plan
+from steinindex._search.tall.samples import search_by_samples
 from steinindex._solvers.unfolding import square_unfolding
-from steinindex._threads import one_blas_thread
-from steinindex._typing import Array
-from steinindex._warnings import NoSignalWarning, OutlierWarning
-from steinindex._wording import counted, listed
 
 LEAST_ROWS = 5
 LINK_PART = "(link)"  # its column in `predict_terms`

@@ -7,17 +7,17 @@ import numpy as np
 from sklearn.base import is_classifier
 from sklearn.model_selection import check_cv
 
-from steinindex._columns import Columns
+from steinindex._common.aliases import Array
+from steinindex._common.wording import quoted
 from steinindex._design import Design
+from steinindex._design.columns import Columns
 from steinindex._estimators.validation import checked_groups, require_choice, require_count
 from steinindex._search import constants
-from steinindex._search.growth import LOW_RANK, SPARSE, Family
 from steinindex._search.heldout import Folds, dealt_folds, given_folds
-from steinindex._search.structured import Plan
-from steinindex._search.task import Task
+from steinindex._search.refinement.task import Task
+from steinindex._search.structures.growth import LOW_RANK, SPARSE, Family
+from steinindex._search.structures.structured import Plan
 from steinindex._solvers.unfolding import square_unfolding
-from steinindex._typing import Array
-from steinindex._wording import quoted
 
 MOST_ADJUSTED = 2000  # coefficients; each refit of the link costs n times the square of this
 

@@ -9,9 +9,9 @@ from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, Transfo
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
+from steinindex._common.aliases import Array
 from steinindex._design import Design
 from steinindex._estimators.validation import checked_design
-from steinindex._typing import Array
 
 Arguments = ParamSpec("Arguments")
 Fitted = TypeVar("Fitted")

@@ -9,6 +9,7 @@ from sklearn.base import RegressorMixin
 from sklearn.metrics import r2_score
 from sklearn.utils import Tags
 
+from steinindex._common.aliases import Array
 from steinindex._design import Design
 from steinindex._estimators.index_model import IndexModel
 from steinindex._estimators.projection import all_or_nothing
@@ -22,7 +23,6 @@ from steinindex._estimators.validation import (
     require_varying,
 )
 from steinindex._likelihoods import LOSSES, SCALING_LOSSES, Response
-from steinindex._typing import Array
 
 
 class IndexRegressor(RegressorMixin, IndexModel):

@@ -9,18 +9,18 @@ import pandas as pd
 from scipy import sparse
 from sklearn.metrics import r2_score
 
-from steinindex._columns import as_frame
+from steinindex._common.aliases import Array
+from steinindex._common.warning_types import NoSignalWarning
+from steinindex._common.wording import counted, quoted
 from steinindex._design import Design
+from steinindex._design.columns import as_frame
 from steinindex._design.remote import is_dask, require_fixed_order
 from steinindex._estimators.index_model import LEAST_ROWS, IndexModel, Setting
 from steinindex._estimators.survival_times import is_survival
 from steinindex._estimators.validation import as_evidence, checked_weights, unmasked
 from steinindex._likelihoods import MOST_OUTPUTS, Combinations, Response
-from steinindex._links.several import Links
+from steinindex._predictor.several import Links
 from steinindex._search.shared import Shared, leaves_signal
-from steinindex._typing import Array
-from steinindex._warnings import NoSignalWarning
-from steinindex._wording import counted, quoted
 
 INHERITED = "n_features_in_", "feature_names_in_", "_columns"
 

@@ -1,4 +1,4 @@
-"""The estimators of §4.1 and §4.2."""
+"""The estimators of .4.1 and .4.2."""
 
 import warnings
 from functools import partial
@@ -6,13 +6,13 @@ from typing import Any, Self
 
 import numpy as np
 
+from steinindex._common.threads import one_blas_thread
+from steinindex._common.warning_types import NoSignalWarning
 from steinindex._estimators.projection import all_or_nothing
 from steinindex._estimators.stein import Stein, checked_constants, require_components, require_stopping_rule
 from steinindex._moments.subspace import Settings, default_subspace, penalised_subspace
 from steinindex._solvers.fantope import solve_fantope
 from steinindex._solvers.vectors import with_positive_peaks
-from steinindex._threads import one_blas_thread
-from steinindex._warnings import NoSignalWarning
 
 
 class SecondOrderStein(Stein):

@@ -1,4 +1,4 @@
-"""Sparse principal components of heavy-tailed data (§4.3.1)."""
+"""Sparse principal components of heavy-tailed data (.4.3.1)."""
 
 import warnings
 from typing import Any, Self
@@ -8,14 +8,14 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import check_array
 from sklearn.utils.validation import check_is_fitted
 
+from steinindex._common.aliases import Array
+from steinindex._common.threads import one_blas_thread
 from steinindex._estimators.projection import Projection, all_or_nothing
 from steinindex._estimators.stein import checked_constants, require_components, require_stopping_rule
 from steinindex._estimators.validation import checked_design, require_count, require_rows
 from steinindex._moments.covariance import TruncatedCovariance
 from steinindex._solvers.fantope import DenseMatrix, TiledMatrix, solve_fantope
 from steinindex._solvers.sparse_components import Covariance, ordered, rotated, sparse_components
-from steinindex._threads import one_blas_thread
-from steinindex._typing import Array
 from steinindex.densities._base import counting_every_row
 
 MOST_DENSE_COLUMNS = 4000  # the covariance of more columns is computed in tiles, and never held whole

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from sklearn.utils import Tags
 
+from steinindex._common.aliases import Array
 from steinindex._design import Design
 from steinindex._estimators.projection import Projection
 from steinindex._estimators.validation import (
@@ -16,7 +17,6 @@ from steinindex._estimators.validation import (
     require_varying,
 )
 from steinindex._solvers.fantope.solve import require_tolerance
-from steinindex._typing import Array
 from steinindex.densities._base import counting_every_row
 
 LEAST_ROWS = 3

@@ -5,6 +5,8 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
+from steinindex._common.aliases import Array
+from steinindex._common.wording import quoted
 from steinindex._design import Design
 from steinindex._estimators.index_model import IndexModel
 from steinindex._estimators.projection import all_or_nothing
@@ -17,10 +19,8 @@ from steinindex._estimators.survival_times import (
 )
 from steinindex._estimators.validation import checked_weights, require_same_order
 from steinindex._likelihoods import Cox, Likelihood
-from steinindex._links.baseline import Baseline
+from steinindex._predictor.baseline import Baseline
 from steinindex._search.search import Result
-from steinindex._typing import Array
-from steinindex._wording import quoted
 
 
 class IndexSurvival(IndexModel):

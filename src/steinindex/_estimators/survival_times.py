@@ -5,11 +5,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from steinindex._columns import as_frame
+from steinindex._common.aliases import Array
+from steinindex._common.wording import quoted
 from steinindex._design import Design
+from steinindex._design.columns import as_frame
 from steinindex._likelihoods import Cox
-from steinindex._typing import Array
-from steinindex._wording import quoted
 
 FIELDS = ("event", "time", "entry", "stratum")
 FORMS = (

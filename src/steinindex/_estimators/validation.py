@@ -11,12 +11,12 @@ from sklearn.base import BaseEstimator
 from sklearn.utils import check_array, column_or_1d
 from sklearn.utils.validation import validate_data
 
-from steinindex._columns import Columns, as_frame
+from steinindex._common.aliases import Array
+from steinindex._common.wording import counted
 from steinindex._design import Design
+from steinindex._design.columns import Columns, as_frame
 from steinindex._design.remote import as_dask_array, is_dask, require_fixed_order
 from steinindex._estimators.survival_times import is_survival
-from steinindex._typing import Array
-from steinindex._wording import counted
 
 CHECKS = {"accept_sparse": ("csr", "csc"), "dtype": "numeric", "allow_nd": True, "ensure_all_finite": False}
 

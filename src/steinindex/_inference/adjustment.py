@@ -7,11 +7,11 @@ that correlate with any selected or suspicious one are adjusted for too.
 import numpy as np
 from scipy import stats
 
+from steinindex._common.aliases import Array
+from steinindex._common.linalg import weighted_covariance
 from steinindex._design import Design
-from steinindex._linalg import weighted_covariance
-from steinindex._search.sparse import as_sparse, largest, score_statistics
-from steinindex._search.task import Fit
-from steinindex._typing import Array
+from steinindex._search.refinement.task import Fit
+from steinindex._search.structures.sparse import as_sparse, largest, score_statistics
 
 ROWS_PER_PARAMETER = 8  # adjusting for more would widen every interval noticeably
 ROWS_IN_DOUBT = 3  # per parameter

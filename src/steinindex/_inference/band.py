@@ -9,6 +9,9 @@ import pandas as pd
 from scipy import special, stats
 from sklearn.base import is_classifier
 
+from steinindex._common.aliases import Array
+from steinindex._common.linalg import block_spans, weighted_covariance, weighted_mean
+from steinindex._common.threads import one_blas_thread
 from steinindex._estimators.validation import require_share
 from steinindex._inference.method import FEW_GROUPS, FEW_ROWS, KERNEL, SPARE_INDEX, obstacle, supported_fit
 from steinindex._inference.one_step import Regression, Tangent
@@ -16,17 +19,14 @@ from steinindex._inference.responses import Trainings
 from steinindex._inference.sandwich import MOST_LEVERAGE, Units, Whitened, row_spans
 from steinindex._inference.training import Training
 from steinindex._likelihoods import class_contrasts
-from steinindex._linalg import block_spans, weighted_covariance, weighted_mean
-from steinindex._links import NO_TERMS
-from steinindex._search.dense import dense_fit, has_room_for_dense
-from steinindex._search.growth import SPARSE
-from steinindex._search.refine import linearise, refine
-from steinindex._search.shrinkage import shrunk_fit
-from steinindex._search.sparse import Sparse, as_sparse, has_few_values
-from steinindex._search.task import Fit
+from steinindex._search.candidates.shrinkage import shrunk_fit
+from steinindex._search.refinement.refine import linearise, refine
+from steinindex._search.refinement.task import Fit
+from steinindex._search.structures.dense import dense_fit, has_room_for_dense
+from steinindex._search.structures.growth import SPARSE
+from steinindex._search.structures.sparse import Sparse, as_sparse, has_few_values
+from steinindex._smooths import NO_TERMS
 from steinindex._solvers.vectors import with_positive_peaks
-from steinindex._threads import one_blas_thread
-from steinindex._typing import Array
 
 GRID_POINTS = 100
 MOST_SPENT = 0.05  # parameters per row, beyond which an index looks better on its own rows than it is

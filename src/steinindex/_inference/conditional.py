@@ -11,9 +11,9 @@ from functools import cached_property
 import numpy as np
 from scipy import stats
 
+from steinindex._common.aliases import Array
+from steinindex._common.linalg import positive_part, weighted_mean
 from steinindex._inference.training import Training
-from steinindex._linalg import positive_part, weighted_mean
-from steinindex._typing import Array
 
 UNITS_PER_SCORE = 15  # with fewer, a sandwich variance of many scores leaves a test no power
 MOST_PARTNERS = 12  # the most important other columns, with which an interaction is tested

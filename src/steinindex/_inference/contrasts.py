@@ -8,6 +8,7 @@ import numpy as np
 from scipy import special, stats
 from sklearn.base import is_classifier
 
+from steinindex._common.aliases import Array
 from steinindex._estimators.validation import require_choice
 from steinindex._inference.estimates import NEGLIGIBLE
 from steinindex._inference.features import MOST_ENTRIES, Features
@@ -15,7 +16,6 @@ from steinindex._inference.method import FEW_GROUPS, FEW_ROWS
 from steinindex._inference.refit import Moved, Refit
 from steinindex._inference.training import Training
 from steinindex._likelihoods import INVERSE_LINKS, class_contrasts
-from steinindex._typing import Array
 
 FEW_BEHIND = 10  # rows; a sandwich that rests on about so few is raised towards the pooled variance
 LEAST_DF = 3

@@ -7,6 +7,8 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
+from steinindex._common.aliases import Array
+from steinindex._common.threads import one_blas_thread
 from steinindex._estimators.validation import require_share
 from steinindex._inference.conditional import Conditional
 from steinindex._inference.responses import Trainings
@@ -14,10 +16,8 @@ from steinindex._inference.second_test import Moments, Selection
 from steinindex._inference.training import Training, progress
 from steinindex._inference.working import Working
 from steinindex._search.constants import ROUGH_STEPS
-from steinindex._search.refine import refine
-from steinindex._search.sparse import as_sparse, largest
-from steinindex._threads import one_blas_thread
-from steinindex._typing import Array
+from steinindex._search.refinement.refine import refine
+from steinindex._search.structures.sparse import as_sparse, largest
 
 SPARE_EFFECTS = 2  # beyond those that forward selection finds
 EFFECT_SIZES = np.geomspace(1e-4, 1, 9)  # prior variances, as shares of the response's

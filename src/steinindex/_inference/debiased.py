@@ -9,6 +9,8 @@ from typing import Self
 
 import numpy as np
 
+from steinindex._common.aliases import Array
+from steinindex._common.linalg import weighted_covariance
 from steinindex._design import Design
 from steinindex._design.row_kernel import row_kernel
 from steinindex._inference.adjustment import COLLINEAR, independent
@@ -19,8 +21,6 @@ from steinindex._inference.second_test import second_test
 from steinindex._inference.structured import ALIASED
 from steinindex._inference.training import Training
 from steinindex._inference.working import is_wide
-from steinindex._linalg import weighted_covariance
-from steinindex._typing import Array
 
 MOST_ROWS = 5000  # the work is an n × n eigenproblem
 SHARES = np.linspace(0.005, 0.995, 100)  # of the variance that the random effects may explain

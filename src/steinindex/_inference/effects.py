@@ -9,6 +9,9 @@ import numpy as np
 import pandas as pd
 from scipy import stats
 
+from steinindex._common.aliases import Array
+from steinindex._common.linalg import weighted_mean, winsorised
+from steinindex._common.threads import one_blas_thread
 from steinindex._estimators.validation import require_share
 from steinindex._inference import debiased
 from steinindex._inference.contrasts import Contrasts, Mean, Scale, with_intervals
@@ -21,9 +24,6 @@ from steinindex._inference.structured import ALIASED, MOST_OVERLAPS, TOO_LARGE
 from steinindex._inference.table import NOTABLE, adjusted, constant_note
 from steinindex._inference.training import Training, progress
 from steinindex._inference.working import is_wide
-from steinindex._linalg import weighted_mean, winsorised
-from steinindex._threads import one_blas_thread
-from steinindex._typing import Array
 
 # Standard deviations. A kernel link has kinks at the data, so its slope over a shorter step would be mostly noise.
 KERNEL_STEP = 0.5

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy import stats
 
-from steinindex._typing import Array
+from steinindex._common.aliases import Array
 
 NEGLIGIBLE = 1e-12  # a p-value
 

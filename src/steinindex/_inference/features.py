@@ -7,14 +7,14 @@ from typing import Self
 
 import numpy as np
 
+from steinindex._common.aliases import Array
+from steinindex._common.linalg import in_row_blocks, weighted_mean
 from steinindex._inference.adjustment import independent, neighbours, suspects
 from steinindex._inference.sandwich import row_spans
 from steinindex._inference.training import Training
-from steinindex._linalg import in_row_blocks, weighted_mean
-from steinindex._links import Term
-from steinindex._search.sparse import Sparse, as_sparse
-from steinindex._search.task import Fit
-from steinindex._typing import Array
+from steinindex._search.refinement.task import Fit
+from steinindex._search.structures.sparse import Sparse, as_sparse
+from steinindex._smooths import Term
 
 LEADING = 4  # indices whose link and directions are refitted; the others matter less, and keep their lines
 MOST_MOVES = 150  # of directions; more belong to a dense fit, each of whose coefficients matters little

@@ -10,12 +10,12 @@ from typing import Self
 
 import numpy as np
 
+from steinindex._common.aliases import Array
 from steinindex._design import Design
 from steinindex._design.storage import spans
 from steinindex._inference.adjustment import COLLINEAR
 from steinindex._inference.one_step import Regression
 from steinindex._inference.sandwich import ENTRIES_AT_ONCE, Units, row_spans, through
-from steinindex._typing import Array
 
 MOST_FACTORS = 2**23  # entries, by which one pass multiplies X
 

@@ -6,6 +6,9 @@ import numpy as np
 import pandas as pd
 from scipy import stats
 
+from steinindex._common.aliases import Array
+from steinindex._common.linalg import weighted_mean, weighted_quantiles
+from steinindex._common.threads import one_blas_thread
 from steinindex._estimators.validation import require_share
 from steinindex._inference.contrasts import Contrasts, Mean, Scale, with_intervals
 from steinindex._inference.effects import STRAIGHT, Effects
@@ -16,9 +19,6 @@ from steinindex._inference.responses import Trainings
 from steinindex._inference.structured import trend_estimates
 from steinindex._inference.table import adjusted, weights_table
 from steinindex._inference.training import Training
-from steinindex._linalg import weighted_mean, weighted_quantiles
-from steinindex._threads import one_blas_thread
-from steinindex._typing import Array
 
 QUARTILES = 0.25, 0.75
 TOO_WIDE = "A shrunk index of this many columns looks better on its own rows than it is; link_band holds it out."

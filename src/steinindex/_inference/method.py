@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from steinindex._common.aliases import Array
 from steinindex._inference import debiased
 from steinindex._inference.adjustment import independent, is_separated
 from steinindex._inference.estimates import Estimates
@@ -9,12 +10,11 @@ from steinindex._inference.sandwich import FEWEST_GROUPS
 from steinindex._inference.structured import structured_estimates, trend_estimates
 from steinindex._inference.training import Training
 from steinindex._search import constants
-from steinindex._search.growth import SPARSE
-from steinindex._search.low_rank import LowRank, Matrices
-from steinindex._search.sparse import Mixture
-from steinindex._search.structured import without_spare_indices
-from steinindex._search.task import Fit
-from steinindex._typing import Array
+from steinindex._search.refinement.task import Fit
+from steinindex._search.structures.growth import SPARSE
+from steinindex._search.structures.low_rank import LowRank, Matrices
+from steinindex._search.structures.sparse import Mixture
+from steinindex._search.structures.structured import without_spare_indices
 
 ROWS_PER_PARAMETER = 3  # with fewer, an unshrunk fit is too far from normal
 ROWS_FOR_A_CURVE = 15  # per parameter; with fewer, free directions and a wiggly link memorise rows together

@@ -7,11 +7,11 @@ from typing import Self
 import numpy as np
 from scipy import linalg
 
+from steinindex._common.aliases import Array
+from steinindex._common.linalg import block_spans
 from steinindex._inference.adjustment import COLLINEAR
 from steinindex._inference.sandwich import Units, Whitened, row_spans, through
-from steinindex._linalg import block_spans
-from steinindex._search.task import Fit
-from steinindex._typing import Array
+from steinindex._search.refinement.task import Fit
 
 LEAST_SHARE = 0.02  # a function of the link's basis that its penalty shrinks below this is not a nuisance
 MOST_MIXING = 2.0  # times the standard error that one mixing of indices would have on its own

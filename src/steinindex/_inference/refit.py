@@ -13,12 +13,12 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
+from steinindex._common.aliases import Array
+from steinindex._common.linalg import regularised
 from steinindex._inference.features import Features
 from steinindex._inference.one_step import Regression
 from steinindex._inference.sandwich import Whitened, flat_information, row_spans, whitening
 from steinindex._likelihoods import Likelihood
-from steinindex._linalg import regularised
-from steinindex._typing import Array
 
 SEPARATED = 100.0  # a variance of η that only a coefficient on its way to infinity has
 MOST_STEPS = 30

@@ -8,14 +8,14 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
+from steinindex._common.aliases import Array
 from steinindex._estimators.responses import leaders, responses_like, responses_of
 from steinindex._estimators.validation import require_same_order
 from steinindex._inference.training import Training, last_step, progress, require_index_model
 from steinindex._likelihoods import Combinations
-from steinindex._search.refine import link_left_out, refine
-from steinindex._search.sparse import Sparse, as_sparse
-from steinindex._search.structured import with_simplest_link
-from steinindex._typing import Array
+from steinindex._search.refinement.refine import link_left_out, refine
+from steinindex._search.structures.sparse import Sparse, as_sparse
+from steinindex._search.structures.structured import with_simplest_link
 
 
 @dataclass(frozen=True, eq=False)

@@ -8,11 +8,11 @@ from typing import Self
 import numpy as np
 from scipy import sparse
 
+from steinindex._common.aliases import Array
+from steinindex._common.linalg import kronecker_gram
 from steinindex._design.storage import ALL, added, spans
 from steinindex._likelihoods import HeavyTailed, Likelihood, Profile
-from steinindex._linalg import kronecker_gram
-from steinindex._search.task import Fit
-from steinindex._typing import Array
+from steinindex._search.refinement.task import Fit
 
 MOST_LEVERAGE = 0.9  # beyond it a residual holds too little to be scaled back up
 FEWEST_GROUPS = 6

@@ -10,10 +10,10 @@ from functools import cached_property
 import numpy as np
 from scipy import stats
 
+from steinindex._common.aliases import Array
 from steinindex._inference.training import Training
 from steinindex._inference.working import Working
-from steinindex._search.task import chance_gain
-from steinindex._typing import Array
+from steinindex._search.refinement.task import chance_gain
 
 BACKGROUNDS = (0.0, 0.1, 0.3, 1.0, 3.0, 10.0, 30.0)  # variances, over that of the noise
 MOST_STEPS = 100

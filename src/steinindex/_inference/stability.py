@@ -11,6 +11,10 @@ from sklearn.base import clone, is_regressor
 from sklearn.utils import check_random_state
 from sklearn.utils.parallel import Parallel, delayed
 
+from steinindex._common.aliases import Array
+from steinindex._common.linalg import weighted_covariance
+from steinindex._common.threads import SharedSetting, one_blas_thread
+from steinindex._common.warning_types import NoSignalWarning
 from steinindex._design import Design
 from steinindex._design.remote import is_dask
 from steinindex._estimators.planning import folds_for, plan_for
@@ -19,14 +23,10 @@ from steinindex._inference.responses import Trainings
 from steinindex._inference.sandwich import Units
 from steinindex._inference.training import Training, last_step, progress, require_index_model
 from steinindex._likelihoods import Response
-from steinindex._linalg import weighted_covariance
 from steinindex._search.noise import with_best_likelihood
-from steinindex._search.sparse import as_sparse
-from steinindex._search.structured import Plan, first_index, grown
-from steinindex._search.task import Fit, Task
-from steinindex._threads import SharedSetting, one_blas_thread
-from steinindex._typing import Array
-from steinindex._warnings import NoSignalWarning
+from steinindex._search.refinement.task import Fit, Task
+from steinindex._search.structures.sparse import as_sparse
+from steinindex._search.structures.structured import Plan, first_index, grown
 
 LEAST_CORRELATION = 0.5  # for one column to stand in for another
 MOST_COMPARED = 500  # of the most frequent columns

@@ -4,18 +4,18 @@ from typing import Any
 
 import numpy as np
 
+from steinindex._common.aliases import Array
+from steinindex._common.wording import quoted
 from steinindex._inference.adjustment import adjusted_columns
 from steinindex._inference.estimates import Estimates, Ratios, Shares, wald_statistics
 from steinindex._inference.freed import Freed, free_each_column
 from steinindex._inference.one_step import Regression, Tangent
 from steinindex._inference.sandwich import Units
 from steinindex._search.constants import FINAL_STEPS
-from steinindex._search.low_rank import LowRank
-from steinindex._search.refine import refine
-from steinindex._search.sparse import Sparse, as_sparse, has_few_values
-from steinindex._search.task import Fit
-from steinindex._typing import Array
-from steinindex._wording import quoted
+from steinindex._search.refinement.refine import refine
+from steinindex._search.refinement.task import Fit
+from steinindex._search.structures.low_rank import LowRank
+from steinindex._search.structures.sparse import Sparse, as_sparse, has_few_values
 
 ALIASED = "Collinear with other columns, so its own effect cannot be told from theirs."
 UNIDENTIFIED = "The data do not determine this coefficient: the link could make up for a change in it."

@@ -7,6 +7,8 @@ import numpy as np
 import pandas as pd
 from scipy import stats
 
+from steinindex._common.aliases import Array
+from steinindex._common.threads import one_blas_thread
 from steinindex._estimators.validation import require_share
 from steinindex._inference.conditional import for_kernel
 from steinindex._inference.estimates import Estimates
@@ -15,8 +17,6 @@ from steinindex._inference.responses import Trainings
 from steinindex._inference.second_test import second_test
 from steinindex._inference.terms import whole_column_p_values
 from steinindex._inference.training import Training
-from steinindex._threads import one_blas_thread
-from steinindex._typing import Array
 
 NOTABLE = 0.25  # an adjusted p-value above this is no discovery, and is not worth a second search
 CONSTANT = "The column is constant."

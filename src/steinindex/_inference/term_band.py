@@ -6,7 +6,11 @@ import numpy as np
 import pandas as pd
 from sklearn.base import is_classifier
 
-from steinindex._columns import NO_VALUE, as_numbers, level_codes
+from steinindex._common.aliases import Array
+from steinindex._common.linalg import weighted_mean
+from steinindex._common.threads import one_blas_thread
+from steinindex._common.wording import quoted
+from steinindex._design.columns import NO_VALUE, as_numbers, level_codes
 from steinindex._design.storage import spans
 from steinindex._estimators.validation import require_share
 from steinindex._inference.band import OUTSIDE
@@ -15,10 +19,6 @@ from steinindex._inference.effects import Effects
 from steinindex._inference.responses import Trainings
 from steinindex._inference.sandwich import ENTRIES_AT_ONCE
 from steinindex._inference.training import Training
-from steinindex._linalg import weighted_mean
-from steinindex._threads import one_blas_thread
-from steinindex._typing import Array
-from steinindex._wording import quoted
 
 POINTS = 60
 TOO_WIDE = "A shrunk fit to this many columns has no band for its terms."

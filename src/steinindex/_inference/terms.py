@@ -3,11 +3,11 @@
 import numpy as np
 from scipy import stats
 
+from steinindex._common.aliases import Array
+from steinindex._common.linalg import block_spans, inverse_cholesky, regularised
 from steinindex._inference.method import ROWS_PER_PARAMETER
 from steinindex._inference.sandwich import Whitened, orthonormalising, row_spans
 from steinindex._inference.training import Training
-from steinindex._linalg import block_spans, inverse_cholesky, regularised
-from steinindex._typing import Array
 
 MOST_LEVELS = 1000  # times indices, that are fitted at once
 

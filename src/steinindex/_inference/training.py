@@ -10,6 +10,9 @@ from sklearn.base import is_classifier, is_regressor
 from sklearn.pipeline import Pipeline
 from tqdm.auto import tqdm
 
+from steinindex._common.aliases import Array
+from steinindex._common.linalg import weighted_covariance
+from steinindex._common.wording import listed, quoted
 from steinindex._design import Design
 from steinindex._design.outliers import read_again
 from steinindex._estimators.index_model import LEAST_ROWS, IndexModel
@@ -26,16 +29,13 @@ from steinindex._estimators.validation import (
 )
 from steinindex._inference.sandwich import Units
 from steinindex._likelihoods import Cox, HeavyTailed, Likelihood, Multinomial, Quasi, Response
-from steinindex._linalg import weighted_covariance
-from steinindex._links import Term, TermBasis, pieces_of
 from steinindex._search import constants
-from steinindex._search.additive import knots_for
+from steinindex._search.candidates.additive import knots_for
 from steinindex._search.noise import outlying_rows
-from steinindex._search.refine import left_out, refine
-from steinindex._search.sparse import Sparse
-from steinindex._search.task import Fit, Structure, Task
-from steinindex._typing import Array
-from steinindex._wording import listed, quoted
+from steinindex._search.refinement.refine import left_out, refine
+from steinindex._search.refinement.task import Fit, Structure, Task
+from steinindex._search.structures.sparse import Sparse
+from steinindex._smooths import Term, TermBasis, pieces_of
 
 Step = TypeVar("Step")
 Result = TypeVar("Result")

@@ -6,15 +6,15 @@ from typing import Self
 import numpy as np
 from scipy import stats
 
+from steinindex._common.aliases import Array
 from steinindex._design.row_kernel import row_kernel
 from steinindex._inference.adjustment import is_separated
 from steinindex._inference.sandwich import Units, Whitened, orthonormalising
 from steinindex._inference.training import Training
-from steinindex._links import Term
 from steinindex._search import constants
-from steinindex._search.sparse import largest
-from steinindex._search.task import Task
-from steinindex._typing import Array
+from steinindex._search.refinement.task import Task
+from steinindex._search.structures.sparse import largest
+from steinindex._smooths import Term
 
 POOL = 150  # columns that enter for each reason: their trend, what the fit leaves of it, and likeness to one in use
 MOST_POOL_ENTRIES = 2**24
@@ -151,7 +151,7 @@ class _Screen:
         count, dispersion = task.n_varying * k, np.sum(scores[1] ** 2) / (np.sum(rows.whitened.slopes**2) + 1e-300)
         excess = abs(left.sum() / (dispersion + 1e-300) - count)
         is_noise = excess < constants.LEFTOVER_LIMIT * np.sqrt(2 * k * count) + len(selected)
-        is_short = len(selected) * task.column_price < constants.CHEAP_PRICE * task.likelihood.n_informative
+        is_short = len(selected) * task.column_penalty < constants.PARSIMONIOUS * task.likelihood.n_informative
         size = int(np.clip(MOST_POOL_ENTRIES // (4 * rows.whitened.slopes.size), 10, POOL))
         if task.n_varying <= 4 * size:
             pool = np.flatnonzero(design.statistics.varies)

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, ClassVar, Self
 
 import numpy as np
 
-from steinindex._typing import Array
+from steinindex._common.aliases import Array
 
 if TYPE_CHECKING:
     from steinindex._likelihoods.cox import Profile

@@ -6,8 +6,8 @@ from functools import cached_property
 import numpy as np
 from scipy import linalg
 
+from steinindex._common.aliases import Array
 from steinindex._likelihoods.base import Likelihood
-from steinindex._typing import Array
 
 
 def class_contrasts(n_classes: int) -> Array:

@@ -11,10 +11,10 @@ from typing import NamedTuple, Self
 import numpy as np
 from scipy import sparse, special
 
+from steinindex._common.aliases import Array
+from steinindex._common.linalg import weighted_mean
 from steinindex._likelihoods.base import Likelihood
 from steinindex._likelihoods.risk_sets import RiskSets
-from steinindex._linalg import weighted_mean
-from steinindex._typing import Array
 
 LARGEST_LOG = 80.0  # of a hazard ratio against the average row; its sixth power is still finite
 SPARE_STEPS = 64  # for ties that frequency weights stand for; the midpoint rule takes any further ones

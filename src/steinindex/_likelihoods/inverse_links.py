@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import special
 
-from steinindex._typing import Array
+from steinindex._common.aliases import Array
 
 LARGEST_LOG = 300.0  # its exponential can still be squared
 

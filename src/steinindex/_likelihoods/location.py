@@ -5,9 +5,9 @@ from typing import Self
 
 import numpy as np
 
+from steinindex._common.aliases import Array
+from steinindex._common.linalg import weighted_mean, weighted_quantiles, winsorised
 from steinindex._likelihoods.base import Likelihood
-from steinindex._linalg import weighted_mean, weighted_quantiles, winsorised
-from steinindex._typing import Array
 
 
 @dataclass(frozen=True, eq=False)

@@ -12,10 +12,10 @@ from typing import Self
 
 import numpy as np
 
+from steinindex._common.aliases import Array
+from steinindex._common.linalg import weighted_mean
 from steinindex._likelihoods.base import Likelihood
 from steinindex._likelihoods.response import Response
-from steinindex._linalg import weighted_mean
-from steinindex._typing import Array
 
 MOST_OUTPUTS = 6  # a link's cost grows as their cube
 ROWS_PER_OUTPUT = 10

@@ -8,10 +8,10 @@ from typing import ClassVar, Self
 import numpy as np
 from scipy import special
 
+from steinindex._common.aliases import Array
+from steinindex._common.linalg import weighted_mean, weighted_quantiles
 from steinindex._likelihoods.base import Likelihood
 from steinindex._likelihoods.inverse_links import INVERSE_LINKS
-from steinindex._linalg import weighted_mean, weighted_quantiles
-from steinindex._typing import Array
 
 LEAST_MEAN = 0.05  # of the average. Lower predictions are all alike to a user, but one may cost any deviance.
 

@@ -5,11 +5,11 @@ from functools import cached_property
 
 import numpy as np
 
+from steinindex._common.aliases import Array
+from steinindex._common.linalg import weighted_mean, winsorised
 from steinindex._likelihoods.base import Likelihood
 from steinindex._likelihoods.location import Gaussian
 from steinindex._likelihoods.quasi import Amounts, Counts, Proportions, Quasi
-from steinindex._linalg import weighted_mean, winsorised
-from steinindex._typing import Array
 
 SCALING_LOSSES = ("poisson", "negative_binomial", "tweedie")  # their means grow with an exposure
 LOSSES = ("auto", "squared_error", "robust", *SCALING_LOSSES, "binomial")

@@ -7,8 +7,8 @@ from typing import Self
 import numpy as np
 from scipy import sparse
 
-from steinindex._linalg import ROWS_AT_ONCE
-from steinindex._typing import Array
+from steinindex._common.aliases import Array
+from steinindex._common.linalg import ROWS_AT_ONCE
 
 
 @dataclass(frozen=True, eq=False)

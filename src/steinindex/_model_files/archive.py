@@ -15,9 +15,9 @@ import psutil
 from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
 
+from steinindex._common.aliases import Array
+from steinindex._common.writing import write_together
 from steinindex._model_files.codec import Encoder, UnreadableError, decode
-from steinindex._typing import Array
-from steinindex._writing import write_together
 
 FORMAT, FORMAT_VERSION = "steinindex model", 2
 MANIFEST = "manifest.json"

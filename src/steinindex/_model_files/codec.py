@@ -12,10 +12,10 @@ import numpy as np
 import pandas as pd
 from scipy import stats
 
+from steinindex._common.aliases import Array
 from steinindex._model_files.records import built, fields_of
 from steinindex._model_files.schema import SCHEMA, name_of
 from steinindex._model_files.version_1 import migrated
-from steinindex._typing import Array
 from steinindex.densities import SciPy, as_density
 
 

@@ -75,22 +75,24 @@ _SPLITTERS = (
 SCHEMA: dict[str, Kind] = {
     **{name: Kind("steinindex", name, listing) for name, listing in _ESTIMATORS.items()},
     "link": Kind(
-        "steinindex._links",
+        "steinindex._predictor.link",
         "Link",
         "basis coefficients mixing low high trend bend_range inverse_link shift scale support ceiling has_terms "
         "kernel?",
     ),
-    "links": Kind("steinindex._links.several", "Links", "links inputs width"),
-    "kernel": Kind("steinindex._links", "Kernel", "mixing knots warps centres coefficients main_effects"),
-    "basis": Kind("steinindex._links", "Basis", "n_indices quadratic radials cubic?"),
-    "radial": Kind("steinindex._links", "Radial", "axes centres mixing"),
-    "term": Kind("steinindex._links", "Term", "knots values gap known levels"),
+    "links": Kind("steinindex._predictor.several", "Links", "links inputs width"),
+    "kernel": Kind("steinindex._smooths", "Kernel", "mixing knots warps centres coefficients main_effects"),
+    "basis": Kind("steinindex._smooths", "Basis", "n_indices quadratic radials cubic?"),
+    "radial": Kind("steinindex._smooths", "Radial", "axes centres mixing"),
+    "term": Kind("steinindex._smooths", "Term", "knots values gap known levels"),
     "spread": Kind(
-        "steinindex._links.spread", "Spread", "variance of_mean terms limits means logits quantiles is_whole is_binary"
+        "steinindex._predictor.spread",
+        "Spread",
+        "variance of_mean terms limits means logits quantiles is_whole is_binary",
     ),
-    "baseline": Kind("steinindex._links.baseline", "Baseline", "times before after"),
-    "variance": Kind("steinindex._links.spread", "Variance", "power quadratic origin unit least"),
-    "columns": Kind("steinindex._columns", "Columns", "count names levels baselines"),
+    "baseline": Kind("steinindex._predictor.baseline", "Baseline", "times before after"),
+    "variance": Kind("steinindex._predictor.spread", "Variance", "power quadratic origin unit least"),
+    "columns": Kind("steinindex._design.columns", "Columns", "count names levels baselines"),
     "reading": Kind("steinindex._design.reading", "Reading", "centre clip gap applies"),
     "table": Kind(
         "steinindex._tables",

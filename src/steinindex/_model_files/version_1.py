@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from steinindex._columns import Columns
+from steinindex._design.columns import Columns
 from steinindex._design.reading import WHOLE, Reading
 
 FIRST_YEAR = 1977  # version 1 read two digits as within fifty years of the day's date, which was in 2027

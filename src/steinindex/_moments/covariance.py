@@ -6,11 +6,11 @@ from typing import Self
 
 import numpy as np
 
+from steinindex._common.aliases import Array
+from steinindex._common.linalg import weighted_quantiles
 from steinindex._design import Design
 from steinindex._design.pairs import column_statistics, gram
 from steinindex._design.storage import Columns
-from steinindex._linalg import weighted_quantiles
-from steinindex._typing import Array
 
 NORMAL_MAD = 0.6745  # the median absolute deviation of a standard normal
 LEAST_REACH = 2.5  # in spreads; a normal column keeps 98% of its variance

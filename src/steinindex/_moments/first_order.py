@@ -5,23 +5,13 @@ from typing import Any
 
 import numpy as np
 
+from steinindex._common.aliases import Array
+from steinindex._common.linalg import weighted_mean
 from steinindex._design import Design
 from steinindex._design.storage import ALL, Columns
-from steinindex._linalg import weighted_mean
 from steinindex._moments.levels import truncation_level
-from steinindex._typing import Array
 from steinindex.densities import Density, Marginal
 from steinindex.densities._base import ROW_BLOCK_ENTRIES
-from steinindex.densities._resolve import resolve
-
-
-def score_moments(design: Design, density: Any, responses: Array) -> tuple[Array, Array]:
-    """Estimates of E[response · S(x)] and their standard errors, both (d, m), for centred responses of shape (n, m).
-
-    `density` is whatever a user passed. To learn it once for several calls, pass it through `resolve` first.
-    """
-    density = resolve(density, design)
-    return moments_with_errors(design, density, responses, score_limits(design, density, None))
 
 
 def score_limits(design: Design, density: Density, truncation: float | None) -> Any:

@@ -3,9 +3,9 @@
 import numpy as np
 from scipy import special
 
+from steinindex._common.aliases import Array
+from steinindex._common.linalg import weighted_mean, weighted_quantiles
 from steinindex._design import Design
-from steinindex._linalg import weighted_mean, weighted_quantiles
-from steinindex._typing import Array
 
 FALSE_ALARMS = 0.1  # the chance that pure noise passes anywhere
 LEAST_LEVEL = 3.0  # in root mean squares; hardly bites on normal data

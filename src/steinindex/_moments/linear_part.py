@@ -9,13 +9,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from steinindex._common.aliases import Array
+from steinindex._common.linalg import weighted_covariance, weighted_mean
 from steinindex._design import Design
-from steinindex._linalg import weighted_covariance, weighted_mean
 from steinindex._moments.first_order import correlation_strengths
 from steinindex._moments.levels import Truncation, chance_level, root_mean_square
-from steinindex._solvers.stepwise import Market, Sweep, select
+from steinindex._solvers.stepwise import SubsetPenalty, Sweep, select
 from steinindex._solvers.vectors import strongest
-from steinindex._typing import Array
 
 MOST_ROUNDS = 8  # each is one pass
 MOST_COLUMNS = 500
@@ -50,7 +50,7 @@ def linear_part(design: Design, y: Array) -> LinearPart:
         covariance = weighted_covariance(np.column_stack([Z, y]), weights)
         sweep = Sweep(covariance[:-1, :-1], covariance[:-1, -1], np.isin(candidates, support))
         penalty, count = (level * noise) ** 2 / design.total_weight, len(candidates)
-        select(sweep, Market(np.arange(count), penalty, penalty, np.zeros(count, dtype=bool), 0, most))
+        select(sweep, SubsetPenalty(np.arange(count), penalty, penalty, np.zeros(count, dtype=bool), 0, most))
         previous, support, coefficients = support, candidates[sweep.active], sweep.solution[sweep.active]
         residual = y - Z[:, sweep.active] @ coefficients
         if np.array_equal(support, previous):

@@ -1,14 +1,14 @@
-"""§3.2 and §3.3: the minimiser of (3.3) under the nuclear norm, with Catoni's truncation."""
+""".3.2 and .3.3: the minimiser of (3.3) under the nuclear norm, with Catoni's truncation."""
 
 from typing import Any
 
 import numpy as np
 
+from steinindex._common.aliases import Array
 from steinindex._design import Design
 from steinindex._design.storage import ALL
 from steinindex._moments.levels import Truncation, root_mean_square
 from steinindex._solvers.unfolding import square_unfolding
-from steinindex._typing import Array
 from steinindex.densities._base import ROW_BLOCK_ENTRIES, Marginal
 from steinindex.densities._resolve import resolve
 

@@ -10,14 +10,14 @@ from itertools import combinations
 
 import numpy as np
 
+from steinindex._common.aliases import Array
+from steinindex._common.linalg import regularised, weighted_covariance, weighted_mean
 from steinindex._design import Design
-from steinindex._linalg import regularised, weighted_covariance, weighted_mean
 from steinindex._moments.first_order import correlation_strengths
 from steinindex._moments.levels import Truncation, chance_level
 from steinindex._moments.linear_part import ROUNDING
-from steinindex._solvers.stepwise import Market, Sweep, select
+from steinindex._solvers.stepwise import SubsetPenalty, Sweep, select
 from steinindex._solvers.vectors import strongest
-from steinindex._typing import Array
 from steinindex.densities._precision import later_copies
 
 MOST_ROUNDS = 12  # each is one pass
@@ -105,7 +105,8 @@ def _step(
     level = chance_level(design.n_columns, k) ** 2
     penalty = float(level * noise / max(n - linear - sweep.active.sum(), n / 2))
     select(
-        sweep, Market(np.arange(size).repeat(k), penalty, FURTHER * penalty, np.zeros(size * k, dtype=bool), k, most)
+        sweep,
+        SubsetPenalty(np.arange(size).repeat(k), penalty, FURTHER * penalty, np.zeros(size * k, dtype=bool), k, most),
     )
     (residual, squares), kept = fitted(sweep), np.count_nonzero(sweep.active.reshape(size, k), axis=1) > 0
     half = vectors[kept] @ sweep.solution.reshape(size, k)[kept].T

@@ -4,11 +4,11 @@ from functools import partial
 
 import numpy as np
 
+from steinindex._common.aliases import Array
 from steinindex._design import Design
 from steinindex._moments.levels import root_mean_square, truncation_level
 from steinindex._moments.second_order import Tile, tile_entries, weighted_products
 from steinindex._solvers.fantope.matrices import upper_tiles
-from steinindex._typing import Array
 
 SIDE = 2048
 

@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
+from steinindex._common.aliases import Array
 from steinindex._design import Design
 from steinindex._design.storage import ALL, Columns, spans
 from steinindex._moments.levels import truncation_level
-from steinindex._typing import Array
 from steinindex.densities import Density, Marginal
 from steinindex.densities._base import ROW_BLOCK_ENTRIES, SecondScore
 

@@ -1,16 +1,16 @@
-"""§3.1: the minimiser of (3.3) under the ℓ₁ penalty, which is the moment soft-thresholded at λ/2."""
+""".3.1: the minimiser of (3.3) under the ℓ₁ penalty, which is the moment soft-thresholded at λ/2."""
 
 from typing import Any
 
 import numpy as np
 
+from steinindex._common.aliases import Array
 from steinindex._design import Design
 from steinindex._moments.first_order import moment_and_centre, moments_with_errors, score_limits
 from steinindex._moments.levels import Truncation, chance_level, root_mean_square
 from steinindex._moments.linear_part import linear_part
 from steinindex._moments.working_set import working_set
 from steinindex._solvers.vectors import soft_threshold, strongest
-from steinindex._typing import Array
 from steinindex.densities._resolve import is_auto, resolve, resolve_given
 from steinindex.densities._univariate import Univariate
 

@@ -1,4 +1,4 @@
-"""§4.1 and §4.2: directions from the second-order moment."""
+""".4.1 and .4.2: directions from the second-order moment."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from scipy import linalg
 
+from steinindex._common.aliases import Array
 from steinindex._design import Design
 from steinindex._moments.levels import Truncation, chance_level, root_mean_square
 from steinindex._moments.linear_part import linear_part
@@ -17,7 +18,6 @@ from steinindex._moments.second_order import SecondMoment
 from steinindex._moments.working_set import WorkingSet, working_set
 from steinindex._solvers.fantope import DenseMatrix, FantopeSolution, SymmetricMatrix, TiledMatrix
 from steinindex._solvers.vectors import strongest
-from steinindex._typing import Array
 from steinindex.densities import Marginal
 from steinindex.densities._estimated import normal_scores
 from steinindex.densities._resolve import is_auto, resolve, resolve_given

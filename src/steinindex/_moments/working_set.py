@@ -9,9 +9,9 @@ from typing import Any
 
 import numpy as np
 
+from steinindex._common.aliases import Array
 from steinindex._design import Design
 from steinindex._design.gathered import Gathered
-from steinindex._typing import Array
 from steinindex.densities import Density, Marginal
 from steinindex.densities._resolve import is_auto, resolve
 

@@ -5,10 +5,10 @@ from matplotlib.axes import Axes
 from sklearn.base import is_classifier
 
 from steinindex._analysis.survival_curves import curves_by_risk
+from steinindex._common.wording import shortened
 from steinindex._inference.training import Training
 from steinindex._plots.drawing import DOTS, Display, class_colour, label, legend, shown_classes
 from steinindex._plots.points import binned, curvature, some_rows
-from steinindex._wording import shortened
 
 
 def residuals(training: Training, outcome: str, ax: Axes) -> Display:

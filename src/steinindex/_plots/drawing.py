@@ -7,8 +7,8 @@ import numpy as np
 from matplotlib import colormaps
 from matplotlib.axes import Axes
 
-from steinindex._typing import Array
-from steinindex._wording import shortened
+from steinindex._common.aliases import Array
+from steinindex._common.wording import shortened
 
 DOTS: dict[str, Any] = {"s": 10, "linewidths": 0, "rasterized": True}
 

@@ -10,12 +10,12 @@ from matplotlib.lines import Line2D
 from scipy.spatial import KDTree
 from sklearn.base import is_classifier
 
+from steinindex._common.aliases import Array
+from steinindex._common.wording import shortened
 from steinindex._inference.band import Band
 from steinindex._inference.training import Training
 from steinindex._plots.drawing import DOTS, Display, class_colour, label, legend, shown_classes
 from steinindex._plots.points import binned, curvature, some_rows
-from steinindex._typing import Array
-from steinindex._wording import shortened
 
 SURFACE_POINTS = 400  # more would hide the surface under them
 SURFACE_REACH = 0.6  # standard deviations from the nearest row; further off, the link is a guess

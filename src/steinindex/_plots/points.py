@@ -2,8 +2,8 @@
 
 import numpy as np
 
+from steinindex._common.aliases import Array
 from steinindex._inference.training import Training
-from steinindex._typing import Array
 
 MOST_POINTS = 4000  # more only blot the picture
 BINS = 12

@@ -5,11 +5,11 @@ from typing import Any
 import numpy as np
 from matplotlib.axes import Axes
 
+from steinindex._common.wording import shortened
 from steinindex._inference.effects import Effects
 from steinindex._inference.term_band import seen_numbers, term_table
 from steinindex._plots.drawing import Display, class_colour, label, legend
 from steinindex._plots.points import BINS, some_rows
-from steinindex._wording import shortened
 
 
 def term(effects: Effects, key: Any, target: str, level: float | None, ax: Axes) -> Display:

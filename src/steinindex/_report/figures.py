@@ -16,8 +16,8 @@ from sklearn.base import is_classifier
 
 from steinindex import _plots, plot
 from steinindex._analysis.analysis import Analysis
+from steinindex._common.wording import counted
 from steinindex._inference.debiased import ON_AVERAGE
-from steinindex._wording import counted
 
 # Text stays text, so that the browser finds fonts for any script. The salt makes the file the same on every run.
 STYLE: Any = [

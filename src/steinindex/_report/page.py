@@ -6,6 +6,7 @@ from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
+from steinindex._common.wording import listed
 from steinindex._report import figures
 from steinindex._tables import Dataset
 from steinindex._text.description import members_of, of_lesser_parts, of_model
@@ -14,7 +15,6 @@ from steinindex._text.methods import methods
 from steinindex._text.scores import against_linear, scores_table
 from steinindex._text.summaries import MOST_SETS
 from steinindex._text.tables import effects_table, shares_table
-from steinindex._wording import listed
 
 ADVICE = re.compile(r" \([^()]*--[a-z][^()]* overrides?\)")  # for whoever typed the command, and not for a reader
 

@@ -12,7 +12,8 @@ from sklearn.pipeline import Pipeline
 
 from steinindex._analysis.analysis import Analysis
 from steinindex._analysis.naming import target_name
-from steinindex._columns import as_frame
+from steinindex._common.writing import require_free, write_together
+from steinindex._design.columns import as_frame
 from steinindex._design.remote import as_dask_array, is_dask
 from steinindex._estimators.responses import responses_like
 from steinindex._inference.responses import Trainings
@@ -23,7 +24,6 @@ from steinindex._scoring.memory import require_room_for_folds
 from steinindex._tables import Dataset, TablePreparer
 from steinindex._text.findings import Findings
 from steinindex._text.progress import progress
-from steinindex._writing import require_free, write_together
 
 
 def write_report(

@@ -9,11 +9,11 @@ import numpy as np
 import pandas as pd
 from sklearn.base import clone
 
+from steinindex._common.aliases import Array
 from steinindex._scoring.folds import folds_of, independent_units
 from steinindex._scoring.linear import is_shrunk_line, linear_like
 from steinindex._scoring.measures import Amounts, Classes, HeldOut, Scores, Times
 from steinindex._tables import Dataset
-from steinindex._typing import Array
 
 FOLDS = 5
 PRECISE = 0.005  # a standard error of the headline measure that leaves its second decimal in little doubt

@@ -9,12 +9,12 @@ import numpy as np
 import pandas as pd
 from scipy import sparse, stats
 
+from steinindex._common.aliases import Array
+from steinindex._common.wording import quoted
 from steinindex._tables import Dataset
 from steinindex._tables.planning import SUBJECT
 from steinindex._tables.table import Table
 from steinindex._tables.values import as_days, as_labels, holds_dates
-from steinindex._typing import Array
-from steinindex._wording import quoted
 
 FEWEST_SUBJECTS, FEWEST_OTHERS = 3, 5  # below these, an "id" is the code of a treatment or a site
 FEWEST_OUTER = 10  # of the groups, such as families, that take the place of those inside them

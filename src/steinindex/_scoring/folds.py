@@ -6,8 +6,8 @@ from dataclasses import replace
 import numpy as np
 from sklearn.model_selection import GroupKFold, KFold, StratifiedGroupKFold, StratifiedKFold
 
+from steinindex._common.aliases import Array
 from steinindex._tables import Dataset
-from steinindex._typing import Array
 
 
 def folds_of(dataset: Dataset, folds: int, seed: int) -> Iterator[tuple[Dataset, Dataset]]:

@@ -9,11 +9,11 @@ import numpy as np
 from scipy import special
 from sklearn.metrics import roc_auc_score
 
+from steinindex._common.aliases import Array
 from steinindex._estimators.survival_times import cox_likelihood
 from steinindex._likelihoods.risk_sets import RiskSets
 from steinindex._scoring.folds import jackknife_weights
 from steinindex._tables import Dataset
-from steinindex._typing import Array
 
 BATCHES = 20  # of the jackknife, which then knows a standard error to about a sixth
 LEAST_PROBABILITY = float(np.finfo(float).eps)  # as in scikit-learn's log loss

@@ -1,6 +1,6 @@
 """Every tuning constant of the search, with its reason.
 
-Costs and prices are in units of twice a log likelihood, where a useless parameter gains 1 on average.
+Costs and penalties are in units of twice a log likelihood, where a useless parameter gains 1 on average.
 """
 
 from dataclasses import dataclass
@@ -12,8 +12,8 @@ CRAWL = 0.05  # per parameter; after a step that gains less, the rest would be n
 STEP_LENGTHS = (1.0, 0.4, 0.1)  # a direction that fails all three is not worth more link fits
 ROUGH_STEPS = 2  # between changes of support, where precision would be wasted
 FINAL_STEPS = 20  # ample: most fits converge in five
-START_BLUR = 0.25  # gives a start 12 knots; with more, a link on clustered indices turns into a staircase and stalls
-SEARCH_BLUR = 0.25  # likewise while the columns of several indices come and go, which makes each step far cheaper
+START_ERROR = 0.25  # gives a start 12 knots; with more, a link on clustered indices turns into a staircase and stalls
+COARSE_ERROR = 0.25  # likewise while the columns of several indices come and go, which makes each step far cheaper
 COARSE_LOSS = 0.1  # per row, against the whole link; a coarse one that loses more may misplace or hide a column
 MIXING_DAMPING = 0.01  # keeps indices from drifting into each other where the link cannot tell their rotation
 
@@ -25,20 +25,20 @@ ROWS_PER_COLUMN = 3  # the fewest that a short list needs; with fewer it would i
 STALL = 0.05  # per parameter; a round that gains less only trades columns at the margin
 MOST_PARAMETERS = 1200  # a step costs n times the square of this; larger supports are left to shrinkage
 MOST_INDICES = 8  # the limit of n_components="auto"; no smooth link can be learnt in more
-INDEX_PRICE = 4.0  # beyond its columns and link: pays for the choice among starts
+INDEX_PENALTY = 4.0  # beyond its columns and link: pays for the choice among starts
 LEAST_PROMISE = 12.0  # a further index and its link cost about twice this, so weaker starts are not refined
 LEAST_INDEX_SPREAD = 0.005  # least eigenvalue of the indices' correlation; below it one index repeats others
 MORE_THAN_DETAIL = 0.1  # of the null deviance; a finer link in the same indices could not explain so much
 RANK_MARGIN = 1.5  # noise has singular values up to √rows + √columns, give or take less than this
-RANK_PROMISE = 0.8  # of a rank's price: about what noise shows, so a smaller singular value is not tried
-POOR_RANK_FIT = 6.0  # times its price; a low-rank fit that gains less may hide its next rank behind a blurred link
-SPARE_RANK = 10.0  # times its price; a rank that seems worth more is kept without a refit, even on correlated entries
+RANK_PROMISE = 0.8  # of a rank's penalty: about what noise shows, so a smaller singular value is not tried
+POOR_RANK_FIT = 6.0  # times its penalty; a low-rank fit that gains less may hide its next rank behind a blurred link
+SPARE_RANK = 10.0  # times its penalty; a rank that seems worth more is kept without a refit, even on correlated entries
 MOST_RANK_SHARE = 0.6  # parameters per row, past which a low-rank fit is too loosely held to refine
 PLAIN_CURVE = 0.25  # per row; a curve that gains so much needs no closer comparison with a line
-CURVE_PRICE = 4.0  # a straight link gains as much from a curve about one time in fifty
-RIVAL_REBATE = 0.3  # the share of a price that is a margin of safety, beyond what noise typically gains
+CURVE_PENALTY = 4.0  # a straight link gains as much from a curve about one time in fifty
+SAFETY_SHARE = 0.3  # the share of a penalty that is a margin of safety, beyond what noise typically gains
 HOPELESS = 100.0  # a start this far behind the best after a round is dropped
-CLEAR_GAIN = 25.0  # beyond twice the price; a fit that gains so much is not a near miss, so the search stops looking
+CLEAR_GAIN = 25.0  # beyond twice the penalty; a fit that gains so much is not a near miss, so the search stops looking
 
 
 @dataclass(frozen=True)
@@ -48,24 +48,26 @@ class Effort:
     columns: int  # in the second moment, which costs n times the square of this
     beam: int  # supports kept at each size
     starts: int  # refined side by side
-    discounts: tuple[float, ...]  # on a column's price in the first rounds, while the direction is still vague
+    leniencies: tuple[
+        float, ...
+    ]  # factors on a column's penalty in the first rounds, while the direction is still vague
     restarts: int  # rounds of trying single further columns while the fit is poor
 
 
 EFFORTS = (
-    Effort(columns=0, beam=0, starts=2, discounts=(), restarts=0),
-    Effort(columns=256, beam=64, starts=4, discounts=(0.5, 0.7), restarts=1),
-    Effort(columns=1024, beam=700, starts=48, discounts=(0.7, 0.7), restarts=3),
+    Effort(columns=0, beam=0, starts=2, leniencies=(), restarts=0),
+    Effort(columns=256, beam=64, starts=4, leniencies=(0.5, 0.7), restarts=1),
+    Effort(columns=1024, beam=700, starts=48, leniencies=(0.7, 0.7), restarts=3),
 )
 START_ROWS = 20_000  # starts times rows; with more rows the statistics rank the starts well, and each costs more
 FEW_COLUMNS = 24  # up to this many, a score test sees every column at once, and harder search finds nothing more
-FEW_COLUMNS_EFFORTS = (EFFORTS[0], Effort(columns=FEW_COLUMNS, beam=32, starts=2, discounts=(0.5,), restarts=0))
+FEW_COLUMNS_EFFORTS = (EFFORTS[0], Effort(columns=FEW_COLUMNS, beam=32, starts=2, leniencies=(0.5,), restarts=0))
 SECOND_ORDER_PROBES = 3  # combinations of several outputs in whose second moments a start is sought
 PROBE_ENTRIES = 2**15  # of the second moments from which those are chosen
 NEIGHBOURS = 8  # tried in each round of restarts
 KEPT_PER_SIZE = 64  # from the beam; the rest are variations on these
 LARGEST_START = 10  # columns; refinement finds the rest from there
-START_DISCOUNT = 0.5  # on a column's price: a moment understates its gain, and false ones are dropped later
+START_LENIENCY = 0.5  # on a column's penalty: a moment understates its gain, and false ones are dropped later
 DISCRIMINANT_COLUMNS = 200  # with the largest trends, among which a start for many outputs selects
 START_RANK = 4  # the most that a start has; the search raises it from there
 WHITENING_RIDGE = 0.02  # so that nearly collinear columns do not make an eigenvector of noise
@@ -95,7 +97,7 @@ STRATA = (
     0.85,
     0.95,
 )  # quantiles of the fitted values; close at the ends, where noise differs most
-LIKELIHOOD_PRICE = 2.0  # what a less usual variance function or inverse link must gain
+LIKELIHOOD_PENALTY = 2.0  # what a less usual variance function or inverse link must gain
 CAP = 3.0  # times its mean, which an exponential amount exceeds one time in twenty
 LEAST_KURTOSIS = 4.0  # normal noise has 3; below this a heavy-tailed likelihood could save little, and is not fitted
 NEGLIGIBLE_NOISE = 1e-4  # as a share of the variance of y; below it residuals are the spline's own error
@@ -113,13 +115,13 @@ MOST_KNOTS = 20  # more add time, and no accuracy on real tables
 
 FOLDS = 5  # each trains on enough rows to resemble the whole fit, at five times the cost
 SIGNAL_MARGIN = 1.1  # standard errors by which the constant must be beaten; noise does so about one time in twenty
-LEAST_OPTIMISM = 0.125  # times the root of its price; on real tables a search overstates its lead by more than this
+LEAST_OPTIMISM = 0.125  # times the root of its penalty; on real tables a search overstates its lead by more than this
 SHRUNK_MARGIN = 0.7  # likewise for a shrunk fit, whose left-out rows no search has seen
 MARGIN = 0.5  # likewise for any other candidate, where a wrong choice costs only a little accuracy
 ROWS_FOR_ONE_STEP = 5  # per parameter; with fewer, a fit moves too far without a row for one Newton step to follow
 ROWS_PER_LEVEL = 5  # a test set's own level is shrunk as by this many rows, so that one of a single row still tests
 GAIN_CAPS = (0.99, 0.9, 0.7, 0.4)  # quantiles of the rows' gains
-CHEAP_PRICE = 0.5  # per row; a search that costs less cannot have explained much of the noise
+PARSIMONIOUS = 0.5  # per row; a search that costs less cannot have explained much of the noise
 LEFTOVER_LIMIT = 4.0  # standard deviations; wide, because even mild correlation widens the spread
 LEFTOVER_SIGNAL = 2.0  # likewise; more than this is worth a dense refinement
 PLAIN_INDICES = 2  # a fit that needs more may be following a link of many, however sure its columns are
@@ -131,8 +133,8 @@ PRIOR_DF = 0.5  # likewise for the prior of a shrunk fit
 LEAST_GAIN = 8.0  # on left-out rows, for an average; over a planted truth it gains that about one time in twenty
 FEW_ERRORS = 0.01  # of the rows; a short list that classifies all the others rightly leaves nothing to gain
 TALL_ROWS = 10  # per column, from which a search has too little freedom to flatter the left-out rows much
-DECISIVE = 2.0  # times its price that the weakest column must be worth for shrinkage not to be tried
-FEW_ROWS = 200  # below about this many, heavy tails let a search gain more from noise than its price assumes
+DECISIVE = 2.0  # times its penalty that the weakest column must be worth for shrinkage not to be tried
+FEW_ROWS = 200  # below about this many, heavy tails let a search gain more from noise than its penalty assumes
 LEAST_ROWS_OF_EVIDENCE = 15  # that dependent rows are taken to be worth; fewer could select nothing
 
 # Very many rows

@@ -7,12 +7,12 @@ from functools import cached_property
 import numpy as np
 from scipy import stats
 
+from steinindex._common.aliases import Array
+from steinindex._common.linalg import weighted_mean, weighted_quantiles
 from steinindex._design import Design
-from steinindex._linalg import weighted_mean, weighted_quantiles
 from steinindex._search import constants
+from steinindex._search.refinement.task import Task
 from steinindex._search.sampling import fingerprints
-from steinindex._search.task import Task
-from steinindex._typing import Array
 
 
 @dataclass(frozen=True, eq=False)

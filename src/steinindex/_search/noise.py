@@ -6,13 +6,13 @@ from typing import Self
 
 import numpy as np
 
+from steinindex._common.aliases import Array
+from steinindex._common.linalg import weighted_mean, weighted_quantiles
 from steinindex._design.outliers import REACH, spread_of
 from steinindex._likelihoods import INVERSE_LINKS, Gaussian, HeavyTailed, Likelihood, Quasi, Response
-from steinindex._linalg import weighted_mean, weighted_quantiles
 from steinindex._search import constants
-from steinindex._search.refine import left_out, refine
-from steinindex._search.task import Fit
-from steinindex._typing import Array
+from steinindex._search.refinement.refine import left_out, refine
+from steinindex._search.refinement.task import Fit
 
 
 def with_best_likelihood(fit: Fit, response: Response) -> Fit:
@@ -108,7 +108,7 @@ def _variance_function(fit: Fit, response: Response) -> Quasi | None:
     # The further the noise is from normal, the more a wrong variance gains by chance.
     scaled = squares / variances(options[costs.argmin()])
     inflation = max((weighted_mean(scaled**2, weights) / weighted_mean(scaled, weights) ** 2 - 1) / 2, 1)
-    best = options[np.argmax(costs <= costs.min() + constants.LIKELIHOOD_PRICE * inflation)]
+    best = options[np.argmax(costs <= costs.min() + constants.LIKELIHOOD_PENALTY * inflation)]
     if not response.may_be_gaussian:
         return best
     gain = (cost(np.ones(len(weights))) - costs.min()) / inflation
@@ -147,8 +147,8 @@ def with_best_inverse_link(fit_under: Callable[[Likelihood], Fit], own: Likeliho
         return fit_under(own)
     adding, multiplying = (fit_under(replace(own, inverse_link=link)) for link in ("softplus", "exp"))
     # Where zeros are common a mean tends to level off, and a wrong exponential does far more harm than a line.
-    price = constants.LIKELIHOOD_PRICE * (1 if response.has_mass_at_a_bound else -1)
-    return multiplying if adding.criterion - multiplying.criterion > price * adding.unevenness else adding
+    penalty = constants.LIKELIHOOD_PENALTY * (1 if response.has_mass_at_a_bound else -1)
+    return multiplying if adding.criterion - multiplying.criterion > penalty * adding.unevenness else adding
 
 
 def _with_quasi(fit: Fit, quasi: Quasi, response: Response) -> Fit:
@@ -172,7 +172,7 @@ def under(likelihood: Likelihood, fit: Fit, steps: int = constants.ROUGH_STEPS) 
         return refine(
             task, fit.structure, steps, (_means(fit, fit.smooth.eta)[:, None] - likelihood.shift) / likelihood.scale
         )
-    return refine(task, fit.structure, steps, blur=fit.blur)
+    return refine(task, fit.structure, steps, index_error=fit.index_error)
 
 
 def _robust(fit: Fit, response: Response) -> Fit:

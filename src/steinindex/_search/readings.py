@@ -4,13 +4,13 @@ from dataclasses import replace
 
 import numpy as np
 
+from steinindex._common.aliases import Array
 from steinindex._design.gathered import Gathered
 from steinindex._design.reading import WHOLE, Reading
 from steinindex._search import constants
-from steinindex._search.refine import refine
-from steinindex._search.sparse import Sparse, as_sparse, largest
-from steinindex._search.task import Fit, Task
-from steinindex._typing import Array
+from steinindex._search.refinement.refine import refine
+from steinindex._search.refinement.task import Fit, Task
+from steinindex._search.structures.sparse import Sparse, as_sparse, largest
 
 
 def with_best_readings(fit: Fit) -> Fit:
@@ -19,9 +19,10 @@ def with_best_readings(fit: Fit) -> Fit:
     if reading is None or not len(columns := np.flatnonzero(np.isfinite(reading.clip) & design.statistics.varies)):
         return fit
     best, used = fit, as_sparse(fit).columns
-    statistics = _statistics(fit, reading, columns) + fit.task.column_price * np.isin(columns, used)
+    statistics = _statistics(fit, reading, columns) + fit.task.column_penalty * np.isin(columns, used)
     for place in sorted(
-        largest(statistics * (statistics >= fit.task.column_price), constants.CANDIDATES), key=lambda j: -statistics[j]
+        largest(statistics * (statistics >= fit.task.column_penalty), constants.CANDIDATES),
+        key=lambda j: -statistics[j],
     ):
         column = int(columns[place])
         clip, gap = reading.clip[column], reading.gap[column]

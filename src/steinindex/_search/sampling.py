@@ -2,8 +2,8 @@
 
 import numpy as np
 
+from steinindex._common.aliases import Array
 from steinindex._design import Design
-from steinindex._typing import Array
 
 
 def fingerprints(rows: Array | Design, seed: int = 0) -> Array:

@@ -6,26 +6,26 @@ from functools import partial
 
 import numpy as np
 
+from steinindex._common.aliases import Array
 from steinindex._design.outliers import Outliers
 from steinindex._design.reading import Reading
 from steinindex._likelihoods import Likelihood, Response
-from steinindex._links import Link
+from steinindex._predictor.link import Link
 from steinindex._search import constants
-from steinindex._search.additive import Offer
-from steinindex._search.averaging import Predictor
-from steinindex._search.candidates import Fits
-from steinindex._search.choice import Choice
-from steinindex._search.dense import even_fit
-from steinindex._search.growth import SPARSE
+from steinindex._search.candidates.additive import TermPool
+from steinindex._search.candidates.averaging import Predictor
+from steinindex._search.candidates.fits import Fits
+from steinindex._search.candidates.model import Model
+from steinindex._search.choice.contest import Choice
 from steinindex._search.heldout import Folds
-from steinindex._search.low_rank import LowRank
-from steinindex._search.model import Model
 from steinindex._search.noise import outlying_rows, under, with_best_likelihood
 from steinindex._search.readings import with_best_readings
-from steinindex._search.sparse import Sparse
-from steinindex._search.structured import Plan, carried_over, first_index, grown
-from steinindex._search.task import Fit, Task
-from steinindex._typing import Array
+from steinindex._search.refinement.task import Fit, Task
+from steinindex._search.structures.dense import even_fit
+from steinindex._search.structures.growth import SPARSE
+from steinindex._search.structures.low_rank import LowRank
+from steinindex._search.structures.sparse import Sparse
+from steinindex._search.structures.structured import Plan, carried_over, first_index, grown
 
 
 @dataclass(frozen=True, eq=False)
@@ -116,7 +116,11 @@ def _settled(
     task = replace(structured.task, link=task.link)
     assert task.design.reading is not None
     fits = Fits(
-        task, plan, pilot, Offer(task, outliers.for_new_rows(task.design.reading, task.link != "linear"), {}), response
+        task,
+        plan,
+        pilot,
+        TermPool(task, outliers.for_new_rows(task.design.reading, task.link != "linear"), {}),
+        response,
     )
     fits.structured, fits.even = structured, even and carried_over(even, task.likelihood)
     return fits, response, aside

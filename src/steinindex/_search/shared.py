@@ -7,24 +7,24 @@ from typing import Self
 
 import numpy as np
 
+from steinindex._common.aliases import Array
+from steinindex._common.linalg import weighted_covariance
 from steinindex._design.outliers import Outliers
 from steinindex._likelihoods import Combinations, Response
-from steinindex._linalg import weighted_covariance
 from steinindex._search import constants
-from steinindex._search.averaging import Predictor
-from steinindex._search.global_test import LEVEL, has_trends
+from steinindex._search.candidates.averaging import Predictor
+from steinindex._search.candidates.model import Model
+from steinindex._search.candidates.plain import Plain
+from steinindex._search.candidates.shrinkage import Shrunk
+from steinindex._search.choice.global_test import LEVEL, has_trends
 from steinindex._search.heldout import Folds
-from steinindex._search.model import Model
 from steinindex._search.noise import outlying_rows, under, with_best_likelihood
-from steinindex._search.plain import Plain
-from steinindex._search.probes import residuals
-from steinindex._search.refine import link_left_out, refine
+from steinindex._search.refinement.refine import link_left_out, refine
+from steinindex._search.refinement.task import Fit, Task, chance_gain
 from steinindex._search.search import Result, finished_link, search
-from steinindex._search.shrinkage import Shrunk
-from steinindex._search.sparse import Sparse, as_sparse
-from steinindex._search.structured import Plan, with_simplest_link
-from steinindex._search.task import Fit, Task, chance_gain
-from steinindex._typing import Array
+from steinindex._search.structures.probes import residuals
+from steinindex._search.structures.sparse import Sparse, as_sparse
+from steinindex._search.structures.structured import Plan, with_simplest_link
 
 UNEQUAL = 2.0  # the ratio of the combinations' noise variances from which weighting them is worth a second search
 
@@ -126,9 +126,9 @@ class Shared:
         gain = task.likelihood.n * np.log(totals[0] / totals[1])
         if not self.is_short:  # weights on every column are no simpler for being shared
             return bool(gain > 0)
-        # Two fits that nearly agree differ by many standard errors, however little. A further index has a price.
-        price = task.column_price + constants.INDEX_PRICE
-        return bool(gain > price and self.folds.lead(before - after, task) > constants.SIGNAL_MARGIN)
+        # Two fits that nearly agree differ by many standard errors, however little. A further index has a penalty.
+        penalty = task.column_penalty + constants.INDEX_PENALTY
+        return bool(gain > penalty and self.folds.lead(before - after, task) > constants.SIGNAL_MARGIN)
 
     def _model(self, fit: Fit) -> Model:
         """With the very directions of the combinations' model, whatever order and signs this link would prefer."""

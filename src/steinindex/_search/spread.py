@@ -5,22 +5,22 @@ from dataclasses import replace
 import numpy as np
 from scipy import special
 
-from steinindex._columns import Columns
+from steinindex._common.aliases import Array
+from steinindex._common.linalg import weighted_mean, weighted_quantiles
 from steinindex._design import Design
+from steinindex._design.columns import Columns
 from steinindex._design.reading import WHOLE, Reading
 from steinindex._likelihoods import Amounts, Counts, Likelihood, Quasi, Response
-from steinindex._linalg import weighted_mean, weighted_quantiles
-from steinindex._links import Piece, Term, TermBasis, pieces_of
-from steinindex._links.spread import Spread, Variance
+from steinindex._predictor.spread import Spread, Variance
 from steinindex._search import constants
-from steinindex._search.growth import SPARSE
 from steinindex._search.heldout import Folds
-from steinindex._search.refine import link_left_out
+from steinindex._search.refinement.refine import link_left_out
+from steinindex._search.refinement.task import Fit, Task, chance_gain
 from steinindex._search.search import Result
-from steinindex._search.sparse import largest
-from steinindex._search.task import Fit, Task, chance_gain
-from steinindex._solvers.stepwise import Market, Sweep, select
-from steinindex._typing import Array
+from steinindex._search.structures.growth import SPARSE
+from steinindex._search.structures.sparse import largest
+from steinindex._smooths import Piece, Term, TermBasis, pieces_of
+from steinindex._solvers.stepwise import SubsetPenalty, Sweep, select
 
 KNOTS = 9  # a spread is known too roughly for more
 MOST_COLUMNS = 10  # that move the spread
@@ -112,18 +112,18 @@ def _columns_that_matter(fit: Fit) -> Array:
     residuals = task.likelihood.residuals(fit.smooth.eta)
     residuals = residuals - weighted_mean(residuals, weights)
     residuals /= np.sqrt(weighted_mean(residuals**2, weights)) + 1e-12
-    price = chance_gain(2 * task.n_varying) + MARGIN
+    penalty = chance_gain(2 * task.n_varying) + MARGIN
     trends, bends = (own[:, 0] ** 2 / task.likelihood.n for own in task.design.transpose_dot(residuals, residuals))
     # The square of a normal column has variance 2, and that of a uniform one 0.8.
     statistics = np.maximum(trends, bends)
-    if not len(pool := largest(statistics * (statistics > price / 2), 2 * constants.CANDIDATES)):
+    if not len(pool := largest(statistics * (statistics > penalty / 2), 2 * constants.CANDIDATES)):
         return pool
     values = task.design.columns(pool).clip(-constants.MOMENT_CLIP, constants.MOMENT_CLIP)
     values = np.hstack([values, values**2])
     values -= weighted_mean(values, weights)
     weighted, none = weights[:, None] * values, np.zeros(2 * len(pool), bool)
     sweep = Sweep(weighted.T @ values, residuals[:, 0] @ weighted, none)
-    select(sweep, Market(np.arange(len(none)), price, price, none, 0, MOST_COLUMNS))
+    select(sweep, SubsetPenalty(np.arange(len(none)), penalty, penalty, none, 0, MOST_COLUMNS))
     return np.unique(task.columns.owners[np.tile(pool, 2)[sweep.active]])
 
 

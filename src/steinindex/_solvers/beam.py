@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from steinindex._typing import Array
+from steinindex._common.aliases import Array
 
 
 def beam_search(

@@ -7,8 +7,8 @@ from typing import NamedTuple
 import numpy as np
 from scipy import linalg
 
-from steinindex._linalg import inverse_cholesky
-from steinindex._typing import Array
+from steinindex._common.aliases import Array
+from steinindex._common.linalg import inverse_cholesky
 
 MOST_USED = 0.97  # of the rows, as a ridge fit's degrees of freedom; the evidence can be tempted to interpolate
 VARIANCE_STEP = 3.0  # between the mixture's components
@@ -90,17 +90,18 @@ def mixture(problem: Spectral, start: Posterior, sites: Sites | None = None) -> 
     total = (problem.outside + np.sum(problem.response**2)) / problem.response.shape[1]
     prior = _Mixture.about(usual, max(2 * usual, total / problem.spectrum.sum()), d)
     means, variances = sites or (np.zeros_like(start.mean), np.full(d, usual))
-    fit, seen, blur = _given_sites(problem, squares, means, variances, noise)
+    fit, seen, cavity = _given_sites(problem, squares, means, variances, noise)
     for _ in range(WARM_SWEEPS if sites else MOST_SWEEPS):
-        prior, gains, slopes = prior.learnt(seen, blur)
-        wanted = _pooled(blur * slopes / (1 - slopes))
+        prior, gains, slopes = prior.learnt(seen, cavity)
+        wanted = _pooled(cavity * slopes / (1 - slopes))
         pulls = (
-            DAMPING * seen * (gains / wanted + (gains - 1) / blur)[:, None] + (1 - DAMPING) * means / variances[:, None]
+            DAMPING * seen * (gains / wanted + (gains - 1) / cavity)[:, None]
+            + (1 - DAMPING) * means / variances[:, None]
         )
         damped = 1 / (DAMPING / wanted + (1 - DAMPING) / variances)
         means, variances = pulls * damped[:, None], _pooled(damped)
-        means += (means - seen) * ((variances - damped) / (damped + blur))[:, None]  # the same posterior mean
-        before, (fit, seen, blur) = fit, _given_sites(problem, squares, means, variances, noise)
+        means += (means - seen) * ((variances - damped) / (damped + cavity))[:, None]  # the same posterior mean
+        before, (fit, seen, cavity) = fit, _given_sites(problem, squares, means, variances, noise)
         latest = problem.noise(fit.mean, fit.df)
         noise = max(np.sqrt(noise * latest), LEAST_NOISE * latest / max(1 - fit.df / problem.n, 1 - MOST_USED))
         step = fit.mean - before.mean
@@ -124,9 +125,9 @@ class _Mixture:
         shares = np.minimum(1, 1 / scales) / np.minimum(1, 1 / scales).sum()
         return cls(usual * scales, shares, shares, most)
 
-    def learnt(self, seen: Array, blur: Array) -> tuple["_Mixture", Array, Array]:
-        """From each coefficient `seen` with variance `blur`. Also returns its posterior mean's gain and slope."""
-        (d, n_outputs), totals, sizes = seen.shape, self.variances[:, None] + blur, (seen**2).sum(axis=1)
+    def learnt(self, seen: Array, cavity: Array) -> tuple["_Mixture", Array, Array]:
+        """From each coefficient `seen` with variance `cavity`. Also returns its posterior mean's gain and slope."""
+        (d, n_outputs), totals, sizes = seen.shape, self.variances[:, None] + cavity, (seen**2).sum(axis=1)
         densities = -0.5 * (n_outputs * np.log(totals) + sizes / totals)
         densities, shares = np.exp(densities - densities.max(axis=0)), self.shares
         for _ in range(EM_STEPS):
@@ -135,7 +136,7 @@ class _Mixture:
         shares = shares * np.where(self.variances > self.most, min(self.most / (shares @ self.variances), 1), 1)
         chances, kept = shares[:, None] * densities / (shares @ densities), self.variances[:, None] / totals
         gains = (chances * kept).sum(axis=0)
-        slopes = gains + ((chances * kept**2).sum(axis=0) - gains**2) * sizes / n_outputs / blur
+        slopes = gains + ((chances * kept**2).sum(axis=0) - gains**2) * sizes / n_outputs / cavity
         slopes = np.maximum(slopes.clip(max=MOST_SLOPE), gains).clip(1e-12, 1 - 1e-12)
         return replace(self, shares=shares / shares.sum()), gains, slopes
 

@@ -10,12 +10,12 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import linalg
 
+from steinindex._common.aliases import Array
 from steinindex._solvers.fantope import FantopeSolution, SymmetricMatrix, TiledMatrix, maximise
 from steinindex._solvers.fantope.certificate import Thresholded
 from steinindex._solvers.fantope.lanczos import leading_eigenpairs
 from steinindex._solvers.varimax import varimax
 from steinindex._solvers.vectors import with_positive_peaks
-from steinindex._typing import Array
 
 PATH_RATIO = 0.7
 PATH_STEPS = 25  # if the noise level is further down than this, the steps widen

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from steinindex._typing import Array
+from steinindex._common.aliases import Array
 
 
 class Sweep:
@@ -56,45 +56,45 @@ class Sweep:
 
 
 @dataclass(frozen=True, eq=False)
-class Market:
-    """What parameters cost. Each belongs to a column, and the first in a column pays more than further ones."""
+class SubsetPenalty:
+    """Each parameter belongs to a column, and the first in a column has a larger penalty than further ones."""
 
     columns: Array  # for each parameter, numbered from 0
-    first_price: float
-    further_price: float
+    first_penalty: float
+    further_penalty: float
     kept: Array  # mask of the parameters that may not be dropped
     fewest: int  # columns in use
     most: int
 
-    def prices(self, active: Array) -> tuple[Array, Array, int]:
-        """Each parameter's price, whether it is or would be alone in its column, and the number of columns in use."""
+    def penalties(self, active: Array) -> tuple[Array, Array, int]:
+        """Each parameter's penalty, whether it is or would be alone in its column, and the number of columns in use."""
         counts = np.bincount(self.columns, active)
         alone = counts[self.columns] == active
-        return np.where(alone, self.first_price, self.further_price), alone, int(np.count_nonzero(counts))
+        return np.where(alone, self.first_penalty, self.further_penalty), alone, int(np.count_nonzero(counts))
 
 
-def select(sweep: Sweep, market: Market) -> None:
-    """Drop parameters worth less than their price, add those worth more, and exchange a column for a better one."""
-    for which in np.flatnonzero(market.kept & ~sweep.active).tolist():
+def select(sweep: Sweep, subset: SubsetPenalty) -> None:
+    """Drop parameters worth less than their penalty, add those worth more, and exchange a column for a better one."""
+    for which in np.flatnonzero(subset.kept & ~sweep.active).tolist():
         sweep.toggle(which)
-    for _ in range(4 * len(market.columns) + 4):
-        worth, (prices, alone, count) = sweep.worth(), market.prices(sweep.active)
+    for _ in range(4 * len(subset.columns) + 4):
+        worth, (penalties, alone, count) = sweep.worth(), subset.penalties(sweep.active)
         active, unused = sweep.active, alone & ~sweep.active
-        if count > market.most:
-            totals = np.bincount(market.columns, np.where(market.kept, np.inf, worth * active))
-            weakest = np.where(np.bincount(market.columns, active) > 0, totals, np.inf).argmin()
+        if count > subset.most:
+            totals = np.bincount(subset.columns, np.where(subset.kept, np.inf, worth * active))
+            weakest = np.where(np.bincount(subset.columns, active) > 0, totals, np.inf).argmin()
             if np.isinf(totals[weakest]):
                 return
-            moves = np.flatnonzero(active & (market.columns == weakest)).tolist()
-        elif count < market.fewest:
+            moves = np.flatnonzero(active & (subset.columns == weakest)).tolist()
+        elif count < subset.fewest:
             moves = _best(worth, unused, -1.0)
         else:
-            droppable = active & ~market.kept & (~alone | (count > market.fewest))
-            addable = ~active & (~alone | (count < market.most))
-            moves = _best(prices - worth, droppable, 0.0) or _best(worth - 1.000001 * prices, addable, 0.0)
+            droppable = active & ~subset.kept & (~alone | (count > subset.fewest))
+            addable = ~active & (~alone | (count < subset.most))
+            moves = _best(penalties - worth, droppable, 0.0) or _best(worth - 1.000001 * penalties, addable, 0.0)
         for which in moves:
             sweep.toggle(which)
-        if not moves and not _exchange(sweep, market, _best(worth, unused, 0.0)):
+        if not moves and not _exchange(sweep, subset, _best(worth, unused, 0.0)):
             return
 
 
@@ -105,11 +105,11 @@ def _best(values: Array, allowed: Array, above: float) -> list[int]:
     return [int(np.argmax(values >= top - 1e-7 * abs(top)))] if top > above else []
 
 
-def _exchange(sweep: Sweep, market: Market, entering: list[int]) -> bool:
+def _exchange(sweep: Sweep, subset: SubsetPenalty, entering: list[int]) -> bool:
     if not entering:
         return False
     sweep.toggle(entering[0])
-    worth, (_, alone, _) = sweep.worth(), market.prices(sweep.active)
-    leaving = _best(0.999 * worth[entering[0]] - worth, sweep.active & alone & ~market.kept, 0.0) or entering
+    worth, (_, alone, _) = sweep.worth(), subset.penalties(sweep.active)
+    leaving = _best(0.999 * worth[entering[0]] - worth, sweep.active & alone & ~subset.kept, 0.0) or entering
     sweep.toggle(leaving[0])
     return leaving != entering

@@ -1,4 +1,4 @@
-"""The square unfolding of §3.3, for any order and unequal sides."""
+"""The square unfolding of .3.3, for any order and unequal sides."""
 
 from dataclasses import dataclass
 from itertools import combinations
@@ -6,7 +6,7 @@ from math import prod
 
 import numpy as np
 
-from steinindex._typing import Array
+from steinindex._common.aliases import Array
 
 
 @dataclass(frozen=True)

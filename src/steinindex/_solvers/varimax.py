@@ -4,7 +4,7 @@ from itertools import combinations
 
 import numpy as np
 
-from steinindex._typing import Array
+from steinindex._common.aliases import Array
 
 
 def varimax(loadings: Array) -> Array:

@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from steinindex._common.wording import counted, listed, quoted
 from steinindex._tables.cells import cell_text
 from steinindex._tables.layout import HEAD_COLUMNS, Layout
 from steinindex._tables.names import expand, match_names, name_by_position, suggestion, unique_names
 from steinindex._tables.table import ReadOptions, Table
 from steinindex._tables.values import number_unit, place
-from steinindex._wording import counted, listed, quoted
 
 LEAST_SUMMANDS = 8  # with fewer, a row of small counts may equal their sum by chance
 

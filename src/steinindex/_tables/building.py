@@ -5,6 +5,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from steinindex._common.aliases import Array
+from steinindex._common.wording import counted, quoted
 from steinindex._tables.dataset import Dataset
 from steinindex._tables.events import status_hint
 from steinindex._tables.formats import NO_CALL
@@ -23,8 +25,6 @@ from steinindex._tables.targets import (
     several_targets,
     survival_times,
 )
-from steinindex._typing import Array
-from steinindex._wording import counted, quoted
 
 
 def dataset_from(table: Table, roles: Roles, target_table: Table | None = None) -> Dataset:

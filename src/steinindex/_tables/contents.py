@@ -7,13 +7,13 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
+from steinindex._common.wording import quoted
 from steinindex._tables.assembling import assemble, named
 from steinindex._tables.formats import NAMES, ROW_NAMES, Contents
 from steinindex._tables.layout import Layout
 from steinindex._tables.memory import require_memory
 from steinindex._tables.names import require_name, unique_names
 from steinindex._tables.table import ReadOptions, Table
-from steinindex._wording import quoted
 
 
 def table_in(contents: Contents, path: Path, options: ReadOptions) -> Table:

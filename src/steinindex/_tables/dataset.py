@@ -7,9 +7,9 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
+from steinindex._common.aliases import Array
+from steinindex._common.wording import counted
 from steinindex._tables.preparer import TablePreparer
-from steinindex._typing import Array
-from steinindex._wording import counted
 
 
 @dataclass(frozen=True)

@@ -17,6 +17,7 @@ import clevercsv
 import numpy as np
 import pandas as pd
 
+from steinindex._common.wording import counted, quoted
 from steinindex._tables.assembling import assemble
 from steinindex._tables.cells import readings
 from steinindex._tables.layout import HEAD_COLUMNS, HEAD_ROWS, filled_width, find_layout
@@ -25,7 +26,6 @@ from steinindex._tables.names import expand, find_name, unique_names
 from steinindex._tables.parsing import parsed
 from steinindex._tables.records import Record, cells_of, records_in
 from steinindex._tables.table import ReadOptions, Table
-from steinindex._wording import counted, quoted
 
 # A few accents among many numbers cannot tell single-byte code pages apart, so only the commonest is on offer.
 ENCODINGS = ("ascii", "utf-8", "utf-8-sig", "utf-16", "cp1252")

@@ -2,11 +2,11 @@
 
 import numpy as np
 
+from steinindex._common.aliases import Array
+from steinindex._common.wording import quoted
 from steinindex._tables.names import find_name
 from steinindex._tables.table import Table
 from steinindex._tables.values import as_labels, level_key
-from steinindex._typing import Array
-from steinindex._wording import quoted
 
 # Pairs of codes that need no explaining: the censored, and the event. R and SPSS often count from 1.
 CODINGS = (("0", "1"), ("false", "true"), ("no", "yes"), ("1", "2"))

@@ -5,11 +5,11 @@ from os.path import commonprefix
 
 import pandas as pd
 
+from steinindex._common.wording import counted, quoted
 from steinindex._tables.cells import cell_text
 from steinindex._tables.names import find_name
 from steinindex._tables.table import Table
 from steinindex._tables.values import as_texts, level_key, number_unit, place, plain_numbers
-from steinindex._wording import counted, quoted
 
 
 def join_target(table: Table, other: Table, target: str | None, identifier: str | None) -> tuple[str, str | None]:

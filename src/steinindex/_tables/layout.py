@@ -9,10 +9,10 @@ from typing import Any
 
 import numpy as np
 
+from steinindex._common.wording import counted, quoted
 from steinindex._tables.cells import MISSING, Spelling, cell_text, decimal_mark, is_doubtful, is_missing, readings
 from steinindex._tables.names import name_key
 from steinindex._tables.table import ReadOptions
-from steinindex._wording import counted, quoted
 
 # The corner of a table that is enough to tell its layout.
 HEAD_ROWS, HEAD_COLUMNS = 200, 300

@@ -7,8 +7,8 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from fnmatch import fnmatchcase
 
+from steinindex._common.wording import quoted
 from steinindex._tables.cells import cell_text
-from steinindex._wording import quoted
 
 
 def name_key(name: str) -> str:

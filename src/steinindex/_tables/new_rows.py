@@ -5,6 +5,7 @@ from typing import Any
 import pandas as pd
 from sklearn.pipeline import Pipeline
 
+from steinindex._common.wording import counted, quoted
 from steinindex._tables.building import with_calls_filled
 from steinindex._tables.cells import cell_text
 from steinindex._tables.joining import as_covariates
@@ -12,7 +13,6 @@ from steinindex._tables.names import match_names
 from steinindex._tables.preparer import TablePreparer, positions_of
 from steinindex._tables.table import Table
 from steinindex._tables.values import holds_dates
-from steinindex._wording import counted, quoted
 
 
 def name_by_order(table: Table, preparer: TablePreparer) -> None:

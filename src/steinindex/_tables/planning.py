@@ -8,11 +8,11 @@ from dataclasses import dataclass, field
 import numpy as np
 import pandas as pd
 
+from steinindex._common.aliases import Array
+from steinindex._common.wording import quoted
 from steinindex._tables import values
 from steinindex._tables.cells import Spelling, quantity
 from steinindex._tables.names import name_by_position, suggestion
-from steinindex._typing import Array
-from steinindex._wording import quoted
 
 _SUBJECTS = "patient|u?subj(ect)?|participant|person|individual|respondent|donor|animal|mouse|sample"
 SUBJECT = re.compile(rf"({_SUBJECTS})[ _.-]?(id|no|nr|num(ber)?|code|name)?|[fip]id|seqn|mrn", re.I)

@@ -10,13 +10,13 @@ from scipy import sparse
 from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.utils.validation import check_is_fitted
 
-from steinindex._columns import Columns, as_frame
+from steinindex._common.aliases import Array
+from steinindex._common.wording import counted, listed, quoted
+from steinindex._design.columns import Columns, as_frame
 from steinindex._tables.cells import Spelling
 from steinindex._tables.memory import require_memory
 from steinindex._tables.names import did_you_mean, match_names, name_by_position, unique_names
 from steinindex._tables.values import as_days, as_numbers, as_texts, level_key, missing_codes, number_unit
-from steinindex._typing import Array
-from steinindex._wording import counted, listed, quoted
 
 
 @dataclass(eq=False, repr=False)

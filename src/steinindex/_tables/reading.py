@@ -9,6 +9,7 @@ from pathlib import Path
 import pandas as pd
 import python_calamine as calamine
 
+from steinindex._common.wording import quoted
 from steinindex._tables.assembling import assemble
 from steinindex._tables.contents import table_in
 from steinindex._tables.delimited import REMARK, read_delimited
@@ -17,7 +18,6 @@ from steinindex._tables.layout import HEAD_ROWS, filled_width, find_layout
 from steinindex._tables.memory import require_memory
 from steinindex._tables.names import did_you_mean, require_name
 from steinindex._tables.table import ReadOptions, Table
-from steinindex._wording import quoted
 
 WORKBOOKS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
 DAMAGE = (EOFError, OSError, lzma.LZMAError, zipfile.BadZipFile, zlib.error, pd.errors.ParserError)

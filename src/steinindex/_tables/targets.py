@@ -6,14 +6,14 @@ from dataclasses import replace
 
 import numpy as np
 
+from steinindex._common.aliases import Array
+from steinindex._common.wording import counted, listed, quoted
 from steinindex._estimators.survival_times import structured
 from steinindex._tables.events import events_of
 from steinindex._tables.planning import ColumnPlan
 from steinindex._tables.roles import Roles
 from steinindex._tables.table import Table
 from steinindex._tables.values import as_labels, as_numbers, holds_dates, number_unit, place, refuse
-from steinindex._typing import Array
-from steinindex._wording import counted, listed, quoted
 
 _CODE = re.compile(r"-?(9+[678]?|77+|88+)(\.9+|\.0)|-?[\d.]+e\+\d+|-32768\.0")  # as repr writes it
 

@@ -10,9 +10,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from steinindex._common.aliases import Array
+from steinindex._common.wording import quoted
 from steinindex._tables.cells import MISSING_AMONG_NUMBERS, Spelling, cell_text, is_missing, quantity, readings
-from steinindex._typing import Array
-from steinindex._wording import quoted
 
 FIRST_YEAR = 1940  # two-digit years are centred on one of the hundred from here
 _MONTH = r"(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"

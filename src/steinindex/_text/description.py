@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 
 from steinindex._analysis.analysis import Analysis
+from steinindex._common.wording import counted, listed
 from steinindex._text.grammar import has
-from steinindex._wording import counted, listed
 
 
 def what_was_found(model: Any) -> str:

@@ -8,11 +8,11 @@ from typing import Any, Self
 import numpy as np
 
 from steinindex._analysis.analysis import Analysis
+from steinindex._common.aliases import Array
 from steinindex._scoring.measures import Scores
 from steinindex._tables import Dataset
 from steinindex._text import sentences
 from steinindex._text.description import sharing, what_was_found
-from steinindex._typing import Array
 
 
 @dataclass(frozen=True, eq=False)

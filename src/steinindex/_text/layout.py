@@ -5,7 +5,7 @@ import textwrap
 from dataclasses import dataclass, field
 from typing import Any
 
-from steinindex._wording import shortened
+from steinindex._common.wording import shortened
 
 WIDTH = 100  # of wrapped text
 

@@ -5,10 +5,10 @@ from importlib.metadata import version
 import numpy as np
 
 from steinindex._analysis.analysis import Analysis
+from steinindex._common.aliases import Array
+from steinindex._common.wording import counted, listed
 from steinindex._likelihoods import Cox, Likelihood
 from steinindex._text.grammar import feature_noun
-from steinindex._typing import Array
-from steinindex._wording import counted, listed
 
 SCALES = {
     "identity": "The mean of {}",

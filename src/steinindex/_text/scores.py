@@ -1,8 +1,8 @@
 """Held-out scores as a table and as a sentence."""
 
+from steinindex._common.wording import counted, number
 from steinindex._scoring.measures import Scores
 from steinindex._text.layout import TextTable
-from steinindex._wording import counted, number
 
 MEASURES = {
     "r2": "R²",

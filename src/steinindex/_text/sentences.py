@@ -6,9 +6,9 @@ import numpy as np
 from sklearn.base import is_classifier
 
 from steinindex._analysis.analysis import LEADING, Analysis
-from steinindex._columns import NO_VALUE
+from steinindex._common.wording import counted, listed, number, p_text
+from steinindex._design.columns import NO_VALUE
 from steinindex._text.grammar import feature_noun, has
-from steinindex._wording import counted, listed, number, p_text
 
 MOST_SENTENCES = 4  # on single effects
 

@@ -8,6 +8,7 @@ import pandas as pd
 
 from steinindex._analysis.analysis import Analysis
 from steinindex._analysis.naming import target_name
+from steinindex._common.wording import listed
 from steinindex._estimators.validation import require_share
 from steinindex._inference.responses import Trainings, stacked
 from steinindex._text import sentences
@@ -15,7 +16,6 @@ from steinindex._text.description import members_of, of_lesser_parts, of_model, 
 from steinindex._text.layout import TextTable, paragraph_html, paragraph_text
 from steinindex._text.methods import methods
 from steinindex._text.tables import effects_table, shares_table
-from steinindex._wording import listed
 
 MOST_MEMBERS, MOST_SETS = 6, 8
 

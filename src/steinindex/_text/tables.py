@@ -5,9 +5,9 @@ from typing import Any
 import numpy as np
 
 from steinindex._analysis.analysis import MOST_LISTED, Analysis
+from steinindex._common.wording import counted, number, p_text
 from steinindex._text.layout import TextTable
 from steinindex._text.sentences import comparison, measure
-from steinindex._wording import counted, number, p_text
 
 MOST_LEVELS = 10  # of one factor, in a table that cannot show every row
 MOST_CELLS = 12  # of a matrix in a table; a heat map tells more

@@ -13,10 +13,10 @@ import numpy as np
 from sklearn.exceptions import NotFittedError
 from sklearn.utils import check_array
 
+from steinindex._common.aliases import Array
 from steinindex._design import Design
 from steinindex._design.remote import as_dask_array, is_dask
 from steinindex._design.storage import ALL, Columns
-from steinindex._typing import Array
 
 ROW_BLOCK_ENTRIES = 2**20  # enough rows for a product with a d × d matrix to run at full speed
 

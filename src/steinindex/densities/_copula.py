@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 from scipy import special
 
+from steinindex._common.aliases import Array
+from steinindex._common.linalg import weighted_quantiles
 from steinindex._design import Design
 from steinindex._design.storage import ALL, Columns
-from steinindex._linalg import weighted_quantiles
-from steinindex._typing import Array
 from steinindex.densities._base import Joint, SecondScore
 from steinindex.densities._estimated import Curves, ScoreMatching, terms_at
 from steinindex.densities._precision import precision_of, require_method, second_moments

@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 from scipy import optimize, special
 
+from steinindex._common.aliases import Array
 from steinindex._design import Design
 from steinindex._design.storage import Columns
-from steinindex._typing import Array
 from steinindex.densities._base import ROW_BLOCK_ENTRIES, Joint, SecondScore
 from steinindex.densities._precision import checked_precision, precision_of, require_method, second_moments
 

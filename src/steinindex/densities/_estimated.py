@@ -11,9 +11,9 @@ from typing import Any
 
 import numpy as np
 
+from steinindex._common.aliases import Array
 from steinindex._design import Design
 from steinindex._design.storage import Columns
-from steinindex._typing import Array
 from steinindex.densities._base import Marginal
 
 # The basis is z, the standardised column, and powers of t = tanh(z / WIDTH), which heavy tails cannot blow up.

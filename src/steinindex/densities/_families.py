@@ -7,8 +7,8 @@ import numpy as np
 from scipy import special, stats
 from sklearn import mixture
 
+from steinindex._common.aliases import Array
 from steinindex._design import Design
-from steinindex._typing import Array
 from steinindex.densities._univariate import Family, Univariate, midpoints, pooled_values
 
 POSITIVE = (0.0, np.inf)

@@ -1,4 +1,4 @@
-"""Rows that come from several normal populations (§1.2)."""
+"""Rows that come from several normal populations (.1.2)."""
 
 from dataclasses import dataclass, field
 from numbers import Integral
@@ -8,9 +8,9 @@ import numpy as np
 from scipy import special
 from sklearn.cluster import KMeans
 
+from steinindex._common.aliases import Array
 from steinindex._design import Design
 from steinindex._design.storage import Columns
-from steinindex._typing import Array
 from steinindex.densities._base import ROW_BLOCK_ENTRIES, Joint, SecondScore
 from steinindex.densities._elliptical import MultivariateNormal
 from steinindex.densities._precision import require_method

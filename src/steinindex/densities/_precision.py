@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
+from steinindex._common.aliases import Array
 from steinindex._design import Design
 from steinindex._design.storage import spans
-from steinindex._typing import Array
 from steinindex.densities._base import ROW_BLOCK_ENTRIES
 
 MOST_JOINT_COLUMNS = 5000  # a joint density holds a few d × d arrays, of 200 MB each at this size

@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
+from steinindex._common.aliases import Array
 from steinindex._design import Design
 from steinindex._design.gathered import Gathered
 from steinindex._design.storage import Columns
-from steinindex._typing import Array
 from steinindex.densities._base import Density, Marginal, design_of
 from steinindex.densities._copula import GaussianCopula
 from steinindex.densities._estimated import ScoreMatching

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 from scipy import stats
 
+from steinindex._common.aliases import Array
 from steinindex._design import Design
-from steinindex._typing import Array
 from steinindex.densities._base import Density
 from steinindex.densities._elliptical import MultivariateNormal, MultivariateT
 from steinindex.densities._families import FAMILIES, Normal

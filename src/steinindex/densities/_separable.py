@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
+from steinindex._common.aliases import Array
 from steinindex._design import Design
 from steinindex._design.storage import Columns
-from steinindex._typing import Array
 from steinindex.densities._base import ROW_BLOCK_ENTRIES, Joint, SecondScore
 from steinindex.densities._precision import are_dependent, precision_of, require_joint_size
 

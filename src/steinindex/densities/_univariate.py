@@ -6,10 +6,10 @@ from typing import Any, ClassVar
 
 import numpy as np
 
+from steinindex._common.aliases import Array
+from steinindex._common.linalg import weighted_quantiles
 from steinindex._design import Design
 from steinindex._design.storage import Columns
-from steinindex._linalg import weighted_quantiles
-from steinindex._typing import Array
 from steinindex.densities._base import Density, Marginal
 
 POOLED_VALUES = 20_000  # pins a few parameters to about 1%, and far better as quantiles of more

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import linalg
 
-from steinindex._typing import Array
+from steinindex._common.aliases import Array
 
 RELAXATION = 1.7  # over-relaxation; measured to save as many iterations as Anderson acceleration does
 CHECK_EVERY = 5  # a check costs about two iterations

@@ -15,12 +15,12 @@ from typing import Any, Self
 import numpy as np
 from scipy import sparse
 
+from steinindex._common.aliases import Array
 from steinindex._design.storage import spans
 from steinindex._solvers.fantope.admm import BlockSolution, Iterate
 from steinindex._solvers.fantope.lanczos import leading_eigenpairs
 from steinindex._solvers.fantope.matrices import SymmetricMatrix
 from steinindex._solvers.vectors import soft_threshold
-from steinindex._typing import Array
 
 MAX_PROJECTIONS = 100
 MAX_DESCENTS = 10

@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from steinindex._typing import Array
+from steinindex._common.aliases import Array
 
 MIN_STEPS = 5  # a random start barely touches a sparse eigenvector, so its first residuals look too good
 MAX_STEPS = 200

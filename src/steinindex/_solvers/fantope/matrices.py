@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
+from steinindex._common.aliases import Array
 from steinindex._design.storage import spans
 from steinindex._solvers.vectors import soft_threshold
-from steinindex._typing import Array
 
 CACHED_SIDE = 256  # a tile of this side and its temporaries stay in a core's cache
 ROWS_OF_A_PATTERN = 64  # few enough that their entries lie in a small share of the columns

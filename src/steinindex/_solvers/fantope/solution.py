@@ -4,8 +4,8 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from steinindex._common.aliases import Array
 from steinindex._solvers.fantope.admm import Iterate
-from steinindex._typing import Array
 
 
 @dataclass(frozen=True)

@@ -2,14 +2,14 @@
 
 import numpy as np
 
+from steinindex._common.aliases import Array
+from steinindex._common.threads import one_blas_thread
 from steinindex._solvers.fantope.admm import Iterate, cold_start, solve_block
 from steinindex._solvers.fantope.certificate import Thresholded, upper_bound
 from steinindex._solvers.fantope.lanczos import leading_eigenpairs
 from steinindex._solvers.fantope.matrices import SymmetricMatrix
 from steinindex._solvers.fantope.solution import FantopeSolution
 from steinindex._solvers.vectors import with_positive_peaks
-from steinindex._threads import one_blas_thread
-from steinindex._typing import Array
 
 SMALL = 40  # a problem with no more columns is solved whole
 SEEDS = 16, 50  # the least and the most columns, for each component, in the first working set

@@ -1,0 +1,1 @@
+"""The kinds of fit that compete, and the model that each becomes."""

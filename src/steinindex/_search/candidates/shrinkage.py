@@ -1,0 +1,162 @@
+"""Directions on all the columns under a learnt prior, fitted through the link and the likelihood."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from steinindex._common.aliases import Array
+from steinindex._common.linalg import weighted_covariance
+from steinindex._search import constants
+from steinindex._search.candidates.model import Model
+from steinindex._search.candidates.plain import Plain
+from steinindex._search.candidates.spectral import Regression, Solution
+from steinindex._search.refinement.refine import link_left_out, refine
+from steinindex._search.refinement.task import Fit, Task
+from steinindex._search.structures.growth import SPARSE
+from steinindex._search.structures.sparse import Sparse, as_sparse
+from steinindex._search.structures.structured import with_simplest_link
+from steinindex._solvers.mixture_prior import Sites, mixture, ridge
+
+
+@dataclass(frozen=True, eq=False)
+class Shrunk:
+    fit: Fit  # of the link alone
+    coefficients: Array  # for Z, (d, k)
+    shifts: Array  # from the indices of `fit` to those with each row left out
+    df: float  # of the coefficients
+    regression: Regression  # that gave them
+    sites: Sites | None  # its solution, unless ridge was all that it had room for
+    mixing: Array  # from its outputs to the indices
+
+    def on_shares(self, shares: Array) -> "Shrunk | Plain":
+        task = self.task.on_shares(shares)
+        return self.for_task(replace(task, link=self.regression.task.link), self.fit.k) or Plain(SPARSE.null_fit(task))
+
+    def for_task(self, task: Task, fewest: int) -> "Shrunk | None":
+        """On a fold's rows. To first order the last regression does not depend on the fit that it was taken about."""
+        return _with_link(self.regression.for_task(task), self.sites, fewest, self.fit.k)
+
+    @property
+    def task(self) -> Task:
+        return self.fit.task
+
+    @cached_property
+    def left_out(self) -> Array:
+        eta = link_left_out(self.fit) + (self.fit.sensitivity.slopes @ self.shifts[:, :, None])[:, :, 0]
+        return self.task.likelihood.without_tuning(eta, constants.PRIOR_DF, self.task.draws)
+
+    @property
+    def is_near_separation(self) -> bool:
+        """Few rows are then left in doubt, and they set each other's weights, so a left-out row would still be seen."""
+        return self.task.likelihood.is_of_classes and 4 * np.einsum("iaa->", self.fit.smooth.curvature) < 2 * self.df
+
+    def predicted(self, rows: Array | slice) -> Array:
+        link = self.fit.link()
+        return link.damped(link.of_indices(self._indices[rows]) + self.fit.moderated.term_eta[rows])
+
+    def model(self) -> Model:
+        support = np.count_nonzero(self.coefficients, axis=1) > 0
+        support[self.task.forced] = True
+        return replace(Model.build("dense", self.fit, self.coefficients, support), eta=self.predicted(slice(None)))
+
+    @cached_property
+    def _indices(self) -> Array:
+        return self.task.design.dot(self.coefficients)
+
+
+def shrunk_fit(null: Fit, fewest: int, most: int) -> Shrunk | None:
+    """From a fit without indices, one with from `fewest` to `most`. None if the data have not that many to offer.
+
+    Least squares gives the first directions. Each further round takes the link and the likelihood to be linear about
+    the last round's indices.
+    """
+    task, best, sites = null.task, None, None
+    regression = _least_squares(null)
+    for _ in range(constants.SHRINKAGE_ROUNDS):
+        if (latest := _with_link(regression, sites, fewest, most)) is None:
+            break
+        if best is not None and latest.is_near_separation:
+            break
+        gain = np.inf if best is None else _loss(best) - _loss(latest)
+        best = latest if gain > 0 else best
+        is_plain = latest.task.link == "linear" and task.likelihood.is_quadratic
+        if is_plain or gain < constants.CURVE_PENALTY * latest.fit.dispersion:
+            break
+        regression, sites = _linearised(latest.fit.expected), latest.sites and latest.sites.mixed(latest.mixing)
+    return best
+
+
+def _loss(shrunk: Shrunk) -> float:
+    return float(shrunk.task.likelihood.weights @ shrunk.task.likelihood.losses(shrunk.left_out))
+
+
+def _least_squares(null: Fit) -> Regression:
+    responses, weights = null.task.likelihood.linear_problem()
+    roots = np.sqrt(weights / weights.sum() * null.smooth.curvature[:, 0, 0].sum())
+    return Regression(null.task, roots, roots[:, None] * responses, *_fixed(null, roots))
+
+
+def _linearised(fit: Fit) -> Regression:
+    """With several outputs, each row's curvature is taken to be the same in every direction."""
+    sensitivity, outer = fit.sensitivity, np.sqrt(np.einsum("iaa->i", fit.smooth.curvature) / fit.smooth.eta.shape[1])
+    roots = np.sqrt(np.einsum("iaa->i", sensitivity.curvature) / fit.k)
+    roots *= np.sign(sensitivity.slopes[:, 0, 0]) if sensitivity.slopes[0].size == 1 else 1
+    response = roots[:, None] * fit.structure.indices + sensitivity.scores / np.where(roots, roots, np.inf)[:, None]
+    return Regression(fit.task, roots, response, *_fixed(fit, outer))
+
+
+def _fixed(fit: Fit, roots: Array) -> tuple[Array, Array]:
+    """The constant and the terms, with the penalties that the fit gave them."""
+    smooth = fit.smooth
+    own = np.r_[0, smooth.basis.size : smooth.values.shape[1]]
+    return roots[:, None] * smooth.values[:, own], smooth.precisions[own] * (own > 0)
+
+
+def _solved(regression: Regression, sites: Sites | None) -> tuple[Solution, Sites | None]:
+    """Few rows cannot tell a sparse prior from a dense one, so the mixture's fit is averaged with ridge's."""
+    problem = regression.spectral
+    found = regression.completed(start := ridge(problem))
+    if problem.density is not None or len(problem.spectrum) < 2:
+        return found, None
+    posterior, sites = mixture(problem, start, sites)
+    other = regression.completed(posterior)
+    share = _share(found.residuals, other.residuals - found.residuals, regression.task.draws, problem.n)
+    return Solution(*(own + share * (theirs - own) for own, theirs in zip(found, other, strict=True))), sites
+
+
+def _share(errors: Array, changes: Array, draws: Array, n: float) -> float:
+    """How much of `changes` to add to the errors. A prior draws it towards a half."""
+    pull, size = -np.sum(errors * changes), np.sum(changes**2) + 1e-300
+    squares = (errors + np.clip(pull / size, 0, 1) * changes) ** 2
+    # The noise is measured where the fits differ, since a few extreme rows often decide the share.
+    noise = max(np.vdot(squares / draws[:, None], changes**2) / size, squares.sum() / n / errors.shape[1])
+    stiffness = noise / constants.SHARE_SPREAD**2
+    return float(np.clip((pull + stiffness / 2) / (size + stiffness), 0, 1))
+
+
+def _with_link(regression: Regression, sites: Sites | None, fewest: int, most: int) -> Shrunk | None:
+    task, roots = regression.task, regression.roots
+    (coefficients, indices, left_out, residuals, df), sites = _solved(regression, sites)
+    k, errors = indices.shape[1], residuals / np.where(roots, roots, np.inf)[:, None]
+    covariance = weighted_covariance(np.hstack([left_out, errors]), roots**2)
+    # With several outputs, the combinations of them that are predicted best come first.
+    strengths, axes = (own[..., ::-1] for own in np.linalg.eigh(covariance[:k, :k]))
+    available = min(
+        int((strengths > 1e-12 * max(strengths[0], 1e-20)).sum()), np.linalg.matrix_rank(coefficients), most
+    )
+    shared, noise = (np.einsum("ak,ab,bk->k", axes, block, axes) for block in (covariance[:k, k:], covariance[k:, k:]))
+    correlations = (strengths + shared) / np.sqrt((strengths * (strengths + 2 * shared + noise)).clip(1e-300))
+    # A link could turn round an index that points the wrong way on left-out rows, which is no signal.
+    is_useful = np.sqrt(task.likelihood.n) * correlations > constants.USEFUL_AXIS * (np.arange(k) > 0)
+    count = min(max(int(np.cumprod(is_useful).sum()), fewest), available)
+    if count < max(fewest, 1):
+        return None
+    # An index of many parameters looks too good on its own rows. One of few may have few values, and then a link
+    # could read a row's own y from how its left-out index differs from them.
+    used = indices if df * constants.TALL_ROWS < task.likelihood.n_informative else left_out
+    straight = refine(replace(task, link="linear"), Sparse.of_indices(used @ axes[:, :count]), 0)
+    fit = with_simplest_link(refine(task, straight.structure, 0, straight.smooth.eta), 0)
+    mixing = axes[:, :count] @ as_sparse(fit).coefficients
+    # A copy of the regression, so that its rotated design is not kept.
+    return Shrunk(fit, coefficients @ mixing, (left_out - used) @ mixing, float(df), replace(regression), sites, mixing)

@@ -1,0 +1,65 @@
+"""A candidate, and the rule by which held-out loss decides between two."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from steinindex._common.aliases import Array
+from steinindex._search import constants
+from steinindex._search.candidates.averaging import Predictor
+from steinindex._search.candidates.fits import Fits
+from steinindex._search.candidates.plain import Plain
+from steinindex._search.heldout import Folds
+
+
+@dataclass(frozen=True, eq=False)
+class Candidate:
+    """A way to fit, for all the rows and for each fold."""
+
+    fit: Predictor  # on all the rows
+    pick: Callable[[Fits], Predictor]  # repeats its search
+    in_folds: Callable[[], list[Predictor]]
+    folds: Folds
+    selected: Array  # its short list, as input columns
+    is_small: bool  # whether it has few enough parameters for one step to tell how it would fit without a row
+    penalty: float  # about the most that the search can have gained from noise
+
+    @cached_property
+    def losses(self) -> Array:
+        """Of each row when it alone is left out. They overlook the search."""
+        return self.fit.task.likelihood.losses(self.fit.left_out)
+
+    @cached_property
+    def by_folds(self) -> Array:
+        """η at the folds' stacked rows."""
+        return np.vstack([own.predicted(test) for own, test in zip(self.in_folds(), self.folds.tests, strict=True)])
+
+    def lead_over(self, other: "Candidate") -> float:
+        """In standard errors, with single rows left out."""
+        return self.folds.lead(other.losses - self.losses, self.fit.task)
+
+    def lead_in_folds(self, other: "Candidate") -> float:
+        before, after = (self.folds.losses(own.fit.task, own.by_folds) for own in (other, self))
+        return self.folds.lead(before - after, self.fit.task)
+
+
+def early_verdict(richer: Candidate, simpler: Candidate, margin: float) -> bool | None:
+    """Whether the richer leads by the margin, if that is so or not so whatever either search has gained from noise.
+
+    A search that gains G from noise seems to lead by about √G / 2 standard errors. Left-out rows that depend on fitted
+    ones favour the richer by more, so they can only speak against it.
+    """
+    lead, excess, are_independent = (
+        richer.lead_over(simpler),
+        richer.penalty - simpler.penalty,
+        not richer.folds.dependent,
+    )
+    if are_independent and richer.is_small and lead > margin + np.sqrt(richer.penalty) / 2:
+        return True
+    if excess > 0:  # an average's left-out rows already allow for its tuning
+        least = constants.LEAST_OPTIMISM * np.sqrt(excess) * isinstance(richer.fit, Plain)
+    else:
+        least = -np.sqrt(-excess) / 2 if are_independent else -np.inf
+    return False if simpler.is_small and lead < margin + least else None

@@ -1,0 +1,1 @@
+"""What is to be fitted, and the one loop that maximises the penalised likelihood."""

@@ -1,0 +1,1 @@
+"""Which directions are allowed, their penalties, their starts and their local search."""

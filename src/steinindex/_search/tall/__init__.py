@@ -1,0 +1,1 @@
+"""Very many rows: search a sample, and finish on all of them."""

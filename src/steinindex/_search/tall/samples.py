@@ -1,0 +1,130 @@
+"""Very many rows: search a sample, finish on all the rows, and search a larger sample if they show more."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from steinindex._common.aliases import Array
+from steinindex._design.outliers import Outliers, spread_of
+from steinindex._likelihoods import HeavyTailed, Likelihood, Response
+from steinindex._search import constants
+from steinindex._search.candidates.averaging import Average
+from steinindex._search.heldout import Folds
+from steinindex._search.refinement.task import Task, chance_gain
+from steinindex._search.sampling import evenly, fingerprints
+from steinindex._search.search import Result, finished_link, search
+from steinindex._search.structures.sparse import largest
+from steinindex._search.structures.structured import Plan
+from steinindex._search.tall.carry_over import on_all_rows
+
+
+def search_by_samples(
+    task: Task, response: Response | None, outliers: Outliers, plan: Plan, folds: Folds, announce: Callable[[str], None]
+) -> Result:
+    """As `search`, which it is if a sample would save little."""
+    size = max(constants.SEARCHED_ROWS, constants.SEARCHED_ROWS_PER_COLUMN * task.n_varying)
+    rows, share = _AllRows(task, response, folds), size / task.likelihood.n_informative
+    while share <= 0.5 and task.design.fits_in_memory(share) and len(task.design.sample_shape) == 1:
+        sample = rows.sample(share)
+        part, own = task.sampled(sample), response and response.on_rows(sample)
+        part = replace(part, likelihood=own.pilot()) if own else part
+        found = search(part, own, outliers, plan, folds.sampled(sample), announce)
+        announce("finishing on all rows")
+        result, whole = rows.finished(found, sample, not plan.size)
+        # An average has terms and interactions for every column already. And what a search was large enough to see,
+        # it has turned down or was not allowed to fit.
+        if isinstance(result.predictor, Average) or (needed := _share_to_see_more(whole, result.model.eta)) <= share:
+            return result
+        share = max(2 * share, needed)
+    return search(task, response, outliers, plan, folds, announce)
+
+
+@dataclass(frozen=True, eq=False)
+class _AllRows:
+    task: Task
+    response: Response | None
+    folds: Folds
+
+    def sample(self, share: float) -> Array:
+        return np.union1d(evenly(self._ordered, int(share * len(self._ordered))), evenly(self._far, constants.FAR_ROWS))
+
+    def finished(self, found: Result, sample: Array, may_select: bool) -> tuple[Result, Task]:
+        """From the result for a sample, that for all the rows; and their task."""
+        aside = np.zeros(self.task.design.n_rows, bool)
+        aside[self._far] = 2 * found.set_aside.sum() > np.isin(sample, self._far).sum()
+        aside[sample] = found.set_aside
+        kept = self.response and self.response.reweighted(self.response.weights * ~aside)
+        whole = self._task_like(found.predictor.task, sample, kept)
+        predictor, eta = on_all_rows(found.predictor, whole, self._ordered[~aside[self._ordered]], may_select)
+        model = replace(predictor.model(), eta=eta)
+        model = replace(model, link=model.link.reaching(eta[whole.likelihood.weights > 0]))
+        model = replace(model, link=finished_link(model, kept, self.task.link))
+
+        def held_out() -> tuple[Array, Array, Array]:
+            """Among so many independent rows, one has next to no pull on its own η."""
+            places, weights, unseen = found.held_out()
+            return sample[places], weights, unseen if self.folds.dependent else eta[sample[places]]
+
+        selected = np.flatnonzero(model.support) if model.structure == "sparse" else found.selected
+        result = replace(found, model=model, selected=selected, set_aside=aside, held_out=held_out, predictor=predictor)
+        return result, whole
+
+    def _task_like(self, part: Task, sample: Array, response: Response | None) -> Task:
+        """With the reading of X and the likelihood that the search of a sample settled on."""
+        likelihood = _for_all_rows(part.likelihood, response) if response else self.task.likelihood
+        whole = replace(self.task, design=self.task.design.standardised_as(part.design), likelihood=likelihood)
+        # A row's worth falls with the number of others in its cluster, and the sample had only a share of those.
+        excess = max(likelihood.weights[sample].sum() / part.likelihood.n - 1, 0) if self.folds.dependent else 0
+        return whole.reweighted(likelihood.weights / (1 + excess * len(self._ordered) / len(sample)))
+
+    @cached_property
+    def _ordered(self) -> Array:
+        """The rows that have weight, by y and then by their own values, so that every m-th is a stratified sample."""
+        y = self.task.likelihood.y if self.response is None else self.response.gaussian.y
+        rows = np.flatnonzero(self.task.likelihood.weights)
+        return rows[np.argsort((y + 1e-4 * fingerprints(self.task.design))[rows])]
+
+    @cached_property
+    def _far(self) -> Array:
+        """The rows whose y stands apart. Each could spoil the finish, so the search must judge some of them."""
+        if self.response is None:
+            return self._ordered[:0]
+        centre, _, void, _ = spread_of((y := self.response.y[self._ordered])[None])
+        return self._ordered[np.abs(y - centre) > void]
+
+
+def _for_all_rows(own: Likelihood, response: Response) -> Likelihood:
+    found = response.as_fitted(own.name, getattr(own, "shape", 0.0), own.inverse_link, own.shift, own.scale)
+    if isinstance(own, HeavyTailed):
+        return replace(own, y=found.y, weights=found.weights)
+    return replace(found, excess=own.excess)
+
+
+def _share_to_see_more(whole: Task, eta: Array) -> float:
+    """Of the rows, at which a search should see what this η lacks; or 0 if it lacks nothing that matters."""
+    likelihood, (gain, count) = whole.likelihood, _largest_moment(whole, eta)
+    explained = likelihood.cost(likelihood.null_deviance) - likelihood.cost_at(eta)
+    if gain < max(chance_gain(count) + constants.LEAST_PROMISE, constants.LEAST_MISSED * explained):
+        return 0.0
+    # Two columns are then clear.
+    return 2 * (2 * whole.column_penalty + constants.CLEAR_GAIN) / gain
+
+
+def _largest_moment(task: Task, eta: Array) -> tuple[float, int]:
+    """The largest χ² of the residuals with a column, a square or a product of two columns; and how many there are."""
+    design, residuals = task.design.unweighted(), task.likelihood.weighted_residuals(eta)
+    pool = np.flatnonzero(design.statistics.varies)
+    if len(pool) > (most := int(np.sqrt(constants.PROBE_ENTRIES / residuals.shape[1]))):
+        linear, squares = design.transpose_dot(residuals, residuals)
+        pool = largest((linear**2 + squares**2 / 2).sum(axis=1), most)
+
+    def moments(block: Array, residuals: Array, repeats: Array) -> list[Array]:
+        values = np.ones((len(pool) + 1, len(block)))
+        values[1:] = design.standardise(block, pool).clip(-constants.MOMENT_CLIP, constants.MOMENT_CLIP).T
+        squares, factors = values * values, residuals.T[:, None]
+        return [factors * values @ values.T, factors**2 / repeats * squares @ squares.T]
+
+    sums, variances = design.sum_rows(moments, residuals, task.draws, columns=pool)
+    return float((sums**2 / (variances + 1e-300)).max()), residuals.shape[1] * (len(pool) + 1) * (len(pool) + 2) // 2
