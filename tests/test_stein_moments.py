@@ -11,12 +11,13 @@ from scipy import sparse, stats
 from steinindex import FirstOrderStein, SecondOrderStein, densities, solve_fantope
 from steinindex._design import Design
 from steinindex._moments import screening, subspace
-from steinindex._moments.first_order import score_moments
+from steinindex._moments.first_order import moments_with_errors, score_limits
 from steinindex._moments.low_rank import catoni
 from steinindex._moments.second_order import SecondMoment, truncated_products
 from steinindex._moments.sparse_vector import sparse_estimate
 from steinindex._solvers.unfolding import square_unfolding
 from steinindex.datasets import subspace_sine
+from steinindex.densities._resolve import resolve
 
 quick = settings(max_examples=30, derandomize=True, deadline=None)
 GAMMA = stats.gamma(5)
@@ -137,7 +138,9 @@ def test_score_moments_and_their_standard_errors(density):
     rng = np.random.default_rng(0)
     X = rng.standard_t(5, (4000, 200))
     responses = np.column_stack([2 * X[:, 0], rng.standard_normal(4000)])
-    means, errors = score_moments(Design(sparse.csr_array(X)), density, responses - responses.mean(axis=0))
+    density = resolve(density, design := Design(sparse.csr_array(X)))
+    limits = score_limits(design, density, None)
+    means, errors = moments_with_errors(design, density, responses - responses.mean(axis=0), limits)
     assert means[0, 0] == pytest.approx(2, rel=0.06)
     assert (means[:, 1] / errors[:, 1]).std() == pytest.approx(1, abs=0.15)
 
