@@ -143,7 +143,7 @@ SEARCHED_ROWS = 8000  # in a first sample; a search then sees whatever explains 
 SEARCHED_ROWS_PER_COLUMN = 50  # so that a shrunk fit to all the rows has little need of its prior
 FAR_ROWS = 100  # of those whose y stands apart, added to a sample so that it can judge them
 FINISHING_STEPS = 6  # at most; one or two are usual
-FINISHED = 0.3  # per parameter; a further step that would gain less is small beside the sampling error
+FINISHED = 0.1  # per parameter; a further step that would gain less is small beside the sampling error
 LEAST_MISSED = 0.002  # of what the model explains; a smaller effect is not worth the search of a larger sample
 KERNEL_ROWS = 60_000  # with more, a kernel's error is that of its few centres, not of its rows
 

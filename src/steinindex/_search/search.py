@@ -46,7 +46,7 @@ def search(
 ) -> Result:
     """Without a `response` the task's likelihood is settled, as for classes. `announce` is told of each stage."""
     announce("searching for directions")
-    share = _worth_of_a_row(SPARSE.null_fit(task), folds, task) if folds.dependent else 1.0
+    share = _first_worth(task, plan, folds) if folds.dependent else 1.0
     fits, kept, aside = _settled(task, response, outliers, plan, share)
     # The signal itself makes the rows of a cluster alike. What it leaves of y may be far less so.
     if share < 1 and (again := _worth_of_a_row(fits.structured, folds, task)) > 2 * share:
@@ -78,6 +78,13 @@ def _balanced(link: Link, model: Model, response: Response) -> Link:
         return link
     weights, exposure = response.weights, 1.0 if response.exposure is None else response.exposure
     return replace(link, scale=link.scale * float(weights @ response.y / (weights @ (exposure * link.mean(model.eta)))))
+
+
+def _first_worth(task: Task, plan: Plan, folds: Folds) -> float:
+    """A signal within the clusters hides how alike their noise is, so what a line leaves of y is judged as well."""
+    share = _worth_of_a_row(SPARSE.null_fit(task), folds, task)
+    straight = replace(task.reweighted(share * task.likelihood.weights), link="linear")
+    return min(share, _worth_of_a_row(first_index(straight, replace(plan, most_indices=1)), folds, task))
 
 
 def _worth_of_a_row(fit: Fit, folds: Folds, task: Task) -> float:
