@@ -1,36 +1,35 @@
-"""Which columns drive a response, and through what curve? One real table, and one simulation with a known answer."""
+"""Fit a real table with the command, and predict five rows that the fit did not see. Results go to build/demo."""
 
-import tempfile
+import sys
 from pathlib import Path
 from subprocess import run
-from sys import executable
 
-import numpy as np
-import pandas as pd
 from sklearn.datasets import load_diabetes
 
-from steinindex import IndexRegressor
-from steinindex.datasets import LINKS, make_index_model, subspace_sine
+FOLDER = Path(__file__).parent.parent / "build" / "demo"
+NAMES = {
+    "s1": "cholesterol",
+    "s2": "ldl",
+    "s3": "hdl",
+    "s4": "cholesterol_ratio",
+    "s5": "log_triglycerides",
+    "s6": "glucose",
+    "target": "progression",
+}
 
-print("1. Real data: the progress of diabetes in 442 patients (Efron et al., 2004; it ships with scikit-learn)\n")
-print("$ steinindex fit diabetes.csv --target target", flush=True)
-with tempfile.TemporaryDirectory() as folder:
-    load_diabetes(as_frame=True, scaled=False).frame.to_csv(Path(folder) / "diabetes.csv", index=False)
-    run([executable, "-m", "steinindex", "fit", "diabetes.csv", "--target", "target"], cwd=folder, check=True)
 
-print("\n2. Simulated: 300 rows of 2,000 skewed columns, and y = 3u + 10 sin(u) + noise for an index u of five\n")
-X, y, truth = make_index_model(300, 2000, link="f1", design="gamma")
-model = IndexRegressor().fit(X, y)
-estimate = model.components_[0] * np.sign(model.components_[0] @ truth[0])
-columns = np.flatnonzero(model.support_ | (truth[0] != 0))
-print(
-    pd.DataFrame({"column": columns, "truth": truth[0, columns], "estimate": estimate[columns]})
-    .round(3)
-    .to_string(index=False)
-)
-print(f"\nSine of the angle between them: {subspace_sine(model.components_, truth):.3f}\n")
+def steinindex(arguments: str) -> None:
+    print(f"\n$ steinindex {arguments}", flush=True)
+    run([sys.executable, "-m", "steinindex", *arguments.split()], cwd=FOLDER, check=True)
 
-grid = np.linspace(-4, 4, 9)
-points = model.mean_ + grid[:, None] * truth[0]
-curve = {"u": points @ truth[0], "true link": LINKS["f1"](points @ truth[0]), "fitted link": model.predict(points)}
-print(pd.DataFrame(curve).round(2).to_string(index=False))
+
+print("The progression of diabetes in 442 patients (Efron et al., 2004). The data come with scikit-learn.")
+table = load_diabetes(as_frame=True, scaled=False).frame.rename(columns=NAMES)
+FOLDER.mkdir(parents=True, exist_ok=True)
+table[:-5].to_csv(FOLDER / "diabetes.csv", index=False)
+table[-5:].drop(columns="progression").to_csv(FOLDER / "new.csv", index=False)
+
+steinindex("fit diabetes.csv --target progression --out model --overwrite")
+steinindex("predict model new.csv --interval 0.9")
+print(f"\nThe observed values were {', '.join(f'{value:.0f}' for value in table.progression[-5:])}.")
+print(f"The report, with pictures, is {FOLDER / 'model' / 'report.html'}")
