@@ -13,7 +13,9 @@ from sklearn.preprocessing import StandardScaler
 
 import steinindex
 from steinindex import IndexClassifier, IndexRegressor, NoSignalWarning, infer, link_band, selection_frequencies
+from steinindex._inference import debiased, freed, sandwich, stability
 from steinindex._inference.estimates import Ratios
+from steinindex._inference.training import Training
 from steinindex.datasets import make_index_model
 
 NUMBERS = ["estimate", "std_error", "lower", "upper", "p_value", "p_adjusted", "p_feature"]
@@ -302,19 +304,37 @@ def test_frequencies_show_columns_that_stand_in_for_each_other():
 
 
 def test_subsamples_keep_groups_whole_and_classes_in_proportion():
-    seen = []
+    X, noise, rng = plain(100, 3)
+    y, groups = X[:, 0] + noise > np.quantile(X[:, 0] + noise, 0.9), np.arange(100) // 5
+    model = IndexClassifier(1).fit(X, y)
+    by_rows, by_groups = (
+        next(stability._subsamples(own.units, stability._strata(own), 0.5, 1, rng))
+        for own in (Training.of(model, X, y), Training.of(model, X, y, groups=groups))
+    )
+    assert np.bincount(y, by_rows).tolist() == [45, 5]
+    assert sorted(np.bincount(groups, by_groups)) == [0] * 10 + [5] * 10
 
-    class Spy(IndexClassifier):
-        def fit(self, X, y, sample_weight=None, groups=None):
-            seen.append(sample_weight)
-            return super().fit(X, y, sample_weight, groups)
 
-    X, noise, _ = plain(100, 3)
-    y, groups = noise > np.quantile(noise, 0.9), np.arange(100) // 5
-    selection_frequencies(Spy(), X, y, n_subsamples=1)
-    selection_frequencies(Spy(), X, y, n_subsamples=1, groups=groups)
-    assert np.bincount(y, seen[0]).tolist() == [45, 5]
-    assert sorted(np.bincount(groups, seen[1])) == [0] * 10 + [5] * 10
+def test_subsamples_find_a_column_without_a_trend_and_no_noise_that_groups_share():
+    rng, groups = np.random.default_rng(0), np.arange(600) // 10
+    X = rng.standard_normal((600, 40))
+    X[:, 2:] = rng.standard_normal((60, 38))[groups]
+    y = 2 * (X[:, 0] - X[:, 1]) ** 2 + rng.standard_normal(60)[groups] + 0.3 * rng.standard_normal(600)
+    model = IndexRegressor(1, structure="sparse").fit(X, y, groups=groups)
+    frequencies = selection_frequencies(model, X, y, groups=groups, n_subsamples=6)["frequency"]
+    assert frequencies[:2].tolist() == [1, 1]
+    assert frequencies[2:].sum() < 1
+
+
+def test_subsamples_of_dependent_rows_count_as_fewer():
+    X, noise, rng = plain(600, 40)
+    groups = np.arange(600) // 15
+    X[:, 1:] = X[groups, 1:]
+    y = 3 * X[:, 0] + rng.standard_normal(40)[groups] + 0.3 * noise
+    model = IndexRegressor(1, structure="sparse", link="linear", loss="squared_error").fit(X, y, groups=groups)
+    frequencies = selection_frequencies(model, X, y, groups=groups, n_subsamples=10)["frequency"]
+    assert frequencies[0] == 1
+    assert frequencies[1:].sum() < 2
 
 
 def test_few_rows_get_a_pointwise_band_but_no_simultaneous_one():
@@ -324,3 +344,47 @@ def test_few_rows_get_a_pointwise_band_but_no_simultaneous_one():
     assert pointwise["lower"].notna().all()
     assert whole["lower"].isna().all()
     assert "needs 200 rows" in whole["note"][0]
+
+
+def test_the_size_of_row_blocks_changes_nothing(monkeypatch):
+    X, noise, _ = plain(1300, 170)
+    y = 2 * np.tanh(X[:, 1] - X[:, 2]) + np.cos(2 * X[:, 0]) + 0.5 * noise
+    model = IndexRegressor(1, structure="sparse", adjust_for=[0, 5, 6, 7, 8]).fit(X, y)
+    reports = infer, steinindex.effects, link_band, lambda *data: steinindex.term_band(*data, 0)
+    monkeypatch.setattr(sandwich, "CACHED_ENTRIES", 10**9)
+    whole = [report(model, X, y) for report in reports]
+    monkeypatch.setattr(sandwich, "CACHED_ENTRIES", 1)
+    monkeypatch.setattr(freed, "MOST_FACTORS", 1)
+    for report, expected in zip(reports, whole, strict=True):
+        pd.testing.assert_frame_equal(report(model, X, y), expected, rtol=1e-5, atol=1e-7)
+
+
+def test_a_shrunk_fit_covers_columns_that_the_search_replaced_by_a_correlate():
+    covered = []
+    for seed in range(8):
+        X, noise, rng = plain(150, 90, seed)
+        X = stats.zscore(np.cumsum(X, axis=1) + 60 * rng.standard_normal((150, 1)))  # much alike, as spectra are
+        y = 2 * X[:, [20, 45, 70]].sum(axis=1) / np.sqrt(3) + noise
+        model = IndexRegressor(1, structure="dense", link="linear", loss="squared_error").fit(X, y)
+        assert model.selected_.any()
+        assert not len(debiased.unshrunk_columns(Training.of(model, X, y)))
+        table = infer(model, X, y).iloc[[20, 45, 70]]
+        covered.extend((table["lower"] <= 3**-0.5) & (table["upper"] >= 3**-0.5))
+    assert np.mean(covered) > 0.85
+
+
+def test_the_band_of_a_factor_in_an_index_is_as_wide_as_the_interval_of_a_mean():
+    rng, codes = np.random.default_rng(0), np.arange(1200) % 30
+    frame, y = pd.DataFrame({"site": pd.Categorical(codes)}), 3 * rng.standard_normal(30)[codes] + rng.normal(size=1200)
+    model = IndexRegressor(1, structure="sparse", link="linear", loss="squared_error").fit(frame, y)
+    band = link_band(model, frame, y, np.sort(model.transform(frame[:30])[:, 0])[1:-1])
+    assert np.median(band["upper"] - band["lower"]) == pytest.approx(2 * 1.96 / np.sqrt(40), rel=0.15)
+
+
+def test_a_verbose_model_shows_progress_and_another_is_silent(capsys):
+    model, X, y, _ = fitted()
+    for report, words in (infer, "intervals"), (steinindex.effects, "effects of columns"):
+        report(model, X, y)
+        assert not capsys.readouterr().err
+        report(copy.copy(model).set_params(verbose=True), X, y)
+        assert words in capsys.readouterr().err

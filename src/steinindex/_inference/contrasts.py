@@ -21,7 +21,7 @@ FEW_BEHIND = 10  # rows; a sandwich that rests on about so few is raised towards
 LEAST_DF = 3
 FELT = 0.1  # the share by which a prior must shrink a coefficient to be worth a note
 TOO_LARGE = "The rows, classes and terms are too many to refit in memory."
-WEAK_PRIOR = "Some rows are fitted perfectly, as when a level has no events, so this rests on a weak prior."
+RESTS_ON_PRIOR = "Some rows are fitted perfectly, as when a level has no events, so this rests on a weak prior."
 
 
 @dataclass(frozen=True)
@@ -114,15 +114,15 @@ class Contrasts:
         """For each column that has a line. Only the weak prior gives a line any precision."""
         refit, lines = self.refit, self.refit.features.spans["lines"]
         shares = (refit.precisions * (refit.root**2).sum(axis=1)).reshape(self._outputs, -1)[:, lines]
-        return np.where(shares.max(axis=0) > FELT, self.note or WEAK_PRIOR, self.note)
+        return np.where(shares.max(axis=0) > FELT, self.note or RESTS_ON_PRIOR, self.note)
 
     def mean(self, moved: Moved, scale: Scale, weights: Array) -> Mean:
         values, slopes = scale.at(moved.eta)
         shares = weights / weights.sum()
-        value, pulls = shares @ values, (shares[:, None, None] * slopes).reshape(len(shares), -1)
-        gradient = self.refit.features.values.T @ pulls
+        value, factors = shares @ values, (shares[:, None, None] * slopes).reshape(len(shares), -1)
+        gradient = self.refit.features.values.T @ factors
         for where, change in moved.changes:
-            gradient[where] += change.T @ pulls
+            gradient[where] += change.T @ factors
         flat = gradient.reshape(-1, *slopes.shape[1:]).transpose(2, 0, 1).reshape(-1, len(value))
         parts = shares[:, None] * (values - value)
         if not scale.is_logged:
@@ -139,7 +139,7 @@ class Contrasts:
         """
         refit, regression, units = self.refit, self.refit.regression, self.refit.regression.units
         loadings, repeats = refit.root.T @ mean.gradient, units.repeats.clip(1)[:, None]
-        weights = (regression.basis.reshape(-1, len(loadings)) @ loadings).reshape(*refit.eta.shape, -1)
+        weights = regression.whitened.functions(refit.features.values, refit.root @ loadings)
         parts = regression.whitened.scores(units, regression.errors, weights) + mean.parts
         sandwich = ((units.summing @ parts) ** 2).sum(axis=0)
         squares = (
@@ -163,8 +163,7 @@ class Contrasts:
     @cached_property
     def _df(self) -> float:
         regression = self.refit.regression
-        basis = regression.whitened.centred(regression.basis)
-        return float(regression.units.repeats.sum() - np.vdot(basis, basis) / self._outputs)
+        return float(regression.units.repeats.sum() - regression.whitened.leverage(regression.basis) / self._outputs)
 
     @cached_property
     def _dispersion(self) -> float:

@@ -9,18 +9,17 @@ import numpy as np
 import pandas as pd
 from scipy import stats
 
-from steinindex._estimators.planning import named_columns
 from steinindex._estimators.validation import require_share
 from steinindex._inference import debiased
 from steinindex._inference.contrasts import Contrasts, Mean, Scale, with_intervals
 from steinindex._inference.features import STEP, is_two_valued, room_for_lines
+from steinindex._inference.freed import free_each_column
 from steinindex._inference.method import FEW_GROUPS
-from steinindex._inference.one_step import free_each_column
 from steinindex._inference.responses import Trainings
-from steinindex._inference.stand_ins import second_test
-from steinindex._inference.structured import COLLINEAR, MOST_OVERLAPS, TOO_LARGE
+from steinindex._inference.second_test import second_test
+from steinindex._inference.structured import ALIASED, MOST_OVERLAPS, TOO_LARGE
 from steinindex._inference.table import NOTABLE, adjusted, constant_note
-from steinindex._inference.training import Training
+from steinindex._inference.training import Training, progress
 from steinindex._inference.working import is_wide
 from steinindex._linalg import weighted_mean, winsorised
 from steinindex._threads import one_blas_thread
@@ -28,7 +27,6 @@ from steinindex._typing import Array
 
 # Standard deviations. A kernel link has kinks at the data, so its slope over a shorter step would be mostly noise.
 KERNEL_STEP = 0.5
-BEYOND_DOUBT = 0.05  # a p-value, times the number of columns
 AGAINST_THE_REST = "The factor has too many levels to fit at once, so this one is compared with the others together."
 STRAIGHT = "Debiased ridge: the effect is that of a straight line, and the interval holds on average over columns."
 DOUBTED = "Other columns could in part take its place, so the interval reaches further towards no effect."
@@ -85,7 +83,7 @@ def effects(
     """
     require_share("level", level)
     return Trainings.of(model, X, y, sample_weight, groups, exposure).by_response(
-        lambda own: Effects(own).table(level, scale)
+        "effects", lambda own: Effects(own).table(level, scale)
     )
 
 
@@ -143,7 +141,7 @@ class Effects:
             notes[contrasts.refit.features.held] = contrasts.notes
         if self.training.units.are_too_few:
             measured[1], notes[:] = np.nan, FEW_GROUPS
-        notes[np.isnan(measured[0]).all(axis=1) & (notes != TOO_LARGE)] = COLLINEAR
+        notes[np.isnan(measured[0]).all(axis=1) & (notes != TOO_LARGE)] = ALIASED
 
     @property
     def _may_be_misled(self) -> bool:
@@ -189,7 +187,7 @@ def _of_held(contrasts: Contrasts, scale: Scale) -> Iterator[tuple[int, Mean]]:
     def mean_at(column: int, numbers: Array, lines: Array, weights: Array) -> Mean:
         return contrasts.mean(refit.with_column_at(column, numbers, lines), scale, weights)
 
-    for column in np.unique(owners).tolist():
+    for column in progress(features.training.model, np.unique(owners).tolist(), "effects of columns"):
         places = np.flatnonzero(owners == column)
         own, weights = features.held[places], features.fit.task.likelihood.weights * ~features.gaps[:, places[0]]
         centre, spread = statistics.mean[own], statistics.scale[own]
@@ -239,35 +237,14 @@ def _by_ridge(training: Training, scale: Scale) -> Array:
     if model.loss_ == "robust":
         observed = winsorised(observed[:, 0], weights)[:, None]
     observed = observed / weighted_mean(observed, weights) if scale.is_logged else observed[:, scale.first_class :]
-    is_fixed, bends = _unshrunk(training), []
+    free, bends = training.once(debiased.unshrunk_columns), []
     for column, values in zip(model._term_columns, model._terms_on(design).values(), strict=True):
-        if is_fixed[column]:
+        if column in columns.owners[free]:
             lines, roots = design.columns(columns.coefficients_of(column)), np.sqrt(weights)[:, None]
             values = values.reshape(len(lines), -1)[:, -1:]
             bend = values - lines @ np.linalg.lstsq(roots * lines, roots * values)[0]
             bends += [bend] * bool(np.std(bend) > 1e-6 * np.std(values))
-    is_adjusted = np.isin(columns.owners, named_columns(model, "adjust_for", columns))
-    strongest = np.argsort(-model.feature_importances_.ravel()[columns.owners] - is_adjusted, kind="stable")
-    fixed = strongest[(is_fixed[columns.owners] & design.statistics.varies)[strongest]]
-    found = debiased.Debiased.of(design, training.units, observed, weights, fixed, bends)
+    found = debiased.Debiased.of(design, training.units, observed, weights, free[design.statistics.varies[free]], bends)
     errors = np.sqrt(found.variances[:, None] * found.noise.diagonal())
     measured = np.array([found.coefficients, errors]) / design.statistics.scale[:, None]
     return np.concatenate([measured, np.full((1, *errors.shape), found.df)])
-
-
-def _unshrunk(training: Training) -> Array:
-    """Mask of the input columns that ridge leaves free: confounders, factors, and those that the model relies on.
-
-    Of a wide X these must be beyond doubt, since one that was chosen for fitting noise would hide that noise.
-    """
-    model, task, columns = training.model, training.task, training.task.columns
-    chosen = model.selected_.ravel() | np.isin(np.arange(columns.count), list(training.free_terms))
-    if is_wide(task) and chosen.any():
-        doubted = training.selected
-        least, of_terms = second_test(training.refittable, doubted, np.zeros(len(doubted)))
-        p_values = np.ones(columns.count)
-        np.minimum.at(p_values, columns.owners[doubted], least[doubted])
-        p_values[list(of_terms)] = list(of_terms.values())
-        chosen = p_values * columns.count < BEYOND_DOUBT
-    chosen[named_columns(model, "adjust_for", columns)] = True
-    return chosen | (np.bincount(columns.owners, minlength=columns.count) > 1)

@@ -69,8 +69,8 @@ def _for_shrunk(training: Training, scale: Array) -> Estimates:
     """Refit without shrinkage if there are rows enough, and otherwise debias."""
     model, task = training.model, training.task
     count = task.n_varying * model.n_components_
-    importances, varies = model.feature_importances_.ravel()[task.columns.owners], task.design.statistics.varies
-    strongest = np.argsort(np.where(varies, ~training.selected - importances, 2), kind="stable")[: task.n_varying]
+    varying = training.strongest[task.design.statistics.varies[training.strongest]]
+    strongest = varying[np.argsort(~training.selected[varying], kind="stable")]
     has_trend, is_roomy = training.has_trend, count <= task.likelihood.n / ROWS_FOR_A_CURVE
     most = task.likelihood.n / (ROWS_PER_PARAMETER if has_trend else ROWS_WITHOUT_A_TREND)
     if count <= min(most, MOST_REFITTED, MOST_GATHERED / task.design.n_rows):
@@ -82,8 +82,7 @@ def _for_shrunk(training: Training, scale: Array) -> Estimates:
         return _trends(training, FEW_ROWS)
     if task.design.n_rows > debiased.MOST_ROWS:
         return _trends(training, TOO_LARGE)
-    selected, terms = strongest[: training.selected.sum()], model._terms_on(task.design).values()
-    return debiased.debiased_estimates(task, training.units, selected, list(terms), training.directions[:, 0], scale)
+    return debiased.debiased_estimates(training, scale)
 
 
 def _sparse_fit(training: Training) -> Fit:
@@ -107,6 +106,6 @@ def _low_rank_fit(training: Training) -> Fit:
 
 
 def _trends(training: Training, note: str) -> Estimates:
-    null = training.fitted(SPARSE.empty(training.task), 0)
+    null = training.null_fit
     held = independent(null.task.design, np.flatnonzero(training.selected)[: int(null.task.likelihood.n) // 4])
     return trend_estimates(null, held, training.units, f"{note} {TRENDS}")

@@ -6,7 +6,8 @@ import numpy as np
 
 from steinindex._inference.adjustment import adjusted_columns
 from steinindex._inference.estimates import Estimates, Ratios, Shares, wald_statistics
-from steinindex._inference.one_step import Freed, Regression, Tangent, free_each_column
+from steinindex._inference.freed import Freed, free_each_column
+from steinindex._inference.one_step import Regression, Tangent
 from steinindex._inference.sandwich import Units
 from steinindex._search.constants import FINAL_STEPS
 from steinindex._search.low_rank import LowRank
@@ -16,7 +17,7 @@ from steinindex._search.task import Fit
 from steinindex._typing import Array
 from steinindex._wording import quoted
 
-COLLINEAR = "Collinear with other columns, so its own effect cannot be told from theirs."
+ALIASED = "Collinear with other columns, so its own effect cannot be told from theirs."
 UNIDENTIFIED = "The data do not determine this coefficient: the link could make up for a change in it."
 ALONE = "The only column of its index, so its coefficient is ±1 by definition."
 ANCHOR = "Held at zero to fix the rotation of the indices."
@@ -50,7 +51,9 @@ def structured_estimates(fit: Fit, units: Units, labels: list[Any], scale: Array
     regression = Regression.of(fit, tangent, units)
     if _is_too_large(regression):
         return Estimates.none(design.n_columns, TOO_LARGE)
-    freed, inside = free_each_column(regression), tangent.columns
+    inside = tangent.columns
+    has_all = not isinstance(structure, LowRank) and len(inside) == fit.task.n_varying
+    freed = Freed.none(regression) if has_all else free_each_column(regression)
     start = structure.directions(design.n_columns)
     # Freeing a column displaces what the tangent gave it.
     remains = np.eye(fit.k) - regression.loadings @ freed.overlaps[inside].mT
@@ -85,7 +88,7 @@ def structured_estimates(fit: Fit, units: Units, labels: list[Any], scale: Array
     vague = variances > VAGUE**2
     anchors = (start == 0) & (variances < 1e-8 * np.median(variances[inside], axis=0))
     alone = (start != 0) & (np.count_nonzero(own, axis=0) == 1)
-    notes[alone], notes[anchors], notes[vague], notes[lost] = ALONE, ANCHOR, UNIDENTIFIED, COLLINEAR
+    notes[alone], notes[anchors], notes[vague], notes[lost] = ALONE, ANCHOR, UNIDENTIFIED, ALIASED
     wald[lost | vague.all(axis=1)] = np.nan
     coefficients[vague | anchors | lost[:, None]] = np.nan
     lengths[0, alone], lengths[1, alone] = 0, np.nan
@@ -157,19 +160,19 @@ def _length_of_rest(members: Array, loadings: Array, regression: Regression) -> 
     spread = loadings @ regression.covariance
     variances = np.einsum("jp,jp->j", spread, loadings)
     # A last row leaves nothing out, for the columns outside the tangent.
-    pulls = _sums_of_others(members[:, None] * loadings)
+    gradients = _sums_of_others(members[:, None] * loadings)
     lengths = np.sqrt(_sums_of_others(members**2)) + 1e-300
-    pulls /= lengths[:, None]
-    along = np.einsum("jp,jp->j", pulls @ regression.covariance, pulls)
-    covariances = np.append(np.einsum("jp,jp->j", spread, pulls[:-1]), 0)
+    gradients /= lengths[:, None]
+    along = np.einsum("jp,jp->j", gradients @ regression.covariance, gradients)
+    covariances = np.append(np.einsum("jp,jp->j", spread, gradients[:-1]), 0)
     return np.array([lengths, along + (1e-12 * lengths) ** 2, covariances, _sums_of_others(variances) - along])
 
 
 def _sum_of_rest(members: Array, loadings: Array, regression: Regression) -> Array:
     """Like `_length_of_rest`, for the sum, which noise does not inflate."""
-    sums, pulls = _sums_of_others(members), _sums_of_others(loadings)
-    spread = pulls @ regression.covariance
-    variances = np.einsum("jp,jp->j", spread, pulls) + (1e-12 * sums) ** 2
+    sums, gradients = _sums_of_others(members), _sums_of_others(loadings)
+    spread = gradients @ regression.covariance
+    variances = np.einsum("jp,jp->j", spread, gradients) + (1e-12 * sums) ** 2
     return np.array([sums, variances, np.append(np.einsum("jp,jp->j", spread[:-1], loadings), 0), 0 * sums])
 
 
