@@ -2,32 +2,33 @@ site_name: steinindex
 theme:
   name: readthedocs
 nav:
-  - Quickstart: index.md
-  - estimators.md
+  - index.md
   - Guides:
-      - how-to.md
-      - examples.md
-      - command-line.md
-      - effects.md
+      - genes.md
       - mixtures.md
       - survival.md
-      - responses.md
-      - prediction-intervals.md
+      - table.md
+      - neuron.md
+      - phase-retrieval.md
+  - Reference:
+      - command-line.md
+      - data.md
+      - large-data.md
       - inference.md
+      - calibration.md
       - plots-and-report.md
       - model-files.md
-      - large-data.md
-  - Background:
-      - method.md
+      - api.md
+  - The paper's estimators:
       - paper.md
       - stein-estimators.md
       - densities.md
       - sparse-pca.md
-  - Figures:
+  - Background:
+      - method.md
       - accuracy.md
       - benchmarks.md
-  - api.md
-  - architecture.md
+      - architecture.md
 validation:
   omitted_files: warn
   anchors: warn

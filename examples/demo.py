@@ -1,4 +1,4 @@
-"""Fit a real table with the command, and predict five rows that the fit did not see. Results go to build/demo."""
+"""Fit a real table with the command, and predict five of its rows. Results go to build/demo."""
 
 import sys
 from pathlib import Path
@@ -26,10 +26,10 @@ def steinindex(arguments: str) -> None:
 print("The progression of diabetes in 442 patients (Efron et al., 2004). The data come with scikit-learn.")
 table = load_diabetes(as_frame=True, scaled=False).frame.rename(columns=NAMES)
 FOLDER.mkdir(parents=True, exist_ok=True)
-table[:-5].to_csv(FOLDER / "diabetes.csv", index=False)
-table[-5:].drop(columns="progression").to_csv(FOLDER / "new.csv", index=False)
+table.to_csv(FOLDER / "diabetes.csv", index=False)
+table[-5:].drop(columns="progression").to_csv(FOLDER / "five.csv", index=False)
 
 steinindex("fit diabetes.csv --target progression --out model --overwrite")
-steinindex("predict model new.csv --interval 0.9")
+steinindex("predict model five.csv --interval 0.9")
 print(f"\nThe observed values were {', '.join(f'{value:.0f}' for value in table.progression[-5:])}.")
 print(f"The report, with pictures, is {FOLDER / 'model' / 'report.html'}")
