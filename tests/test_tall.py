@@ -179,3 +179,22 @@ def test_the_order_of_the_rows_changes_nothing(seed):
     y, order = np.round(2 * np.tanh(u) + e), rng.permutation(N)
     models = [IndexRegressor(structure="sparse").fit(X[rows], y[rows]) for rows in (order, slice(None))]
     assert_allclose(*(own.predict(X) for own in models), atol=1e-6)
+
+
+def test_a_table_of_counts_is_never_thinned(searched):
+    X = np.array(list(np.ndindex(2, 2, 2, 2)), float).repeat(2, axis=0)
+    y, chance = np.arange(32) % 2, special.expit(X[:, 0] - X[:, 1])
+    counts = np.round(3000 * np.where(y, chance, 1 - chance))
+    model = IndexClassifier(weight_kind="frequency").fit(X, y, counts)
+    assert searched == [32]
+    assert_allclose(model.predict_proba(X)[:, 1], chance, atol=0.01)
+
+
+def test_codes_do_not_take_with_them_far_values_that_x_explains():
+    rng, X, u, e = draw()
+    X[:, 5] = rng.random(N) < 0.02
+    y = u + 300 * X[:, 5] + e
+    y[rng.choice(N, 200, replace=False)] = -9999
+    with pytest.warns(OutlierWarning, match="Left out 200 rows"):
+        model = IndexRegressor().fit(X, y)
+    assert np.diff(model.predict(np.outer([0, 1], np.arange(6) == 5))) == pytest.approx(300, rel=0.02)

@@ -115,6 +115,7 @@ MOST_KNOTS = 20  # more add time, and no accuracy on real tables
 
 FOLDS = 5  # each trains on enough rows to resemble the whole fit, at five times the cost
 SIGNAL_MARGIN = 1.1  # standard errors by which the constant must be beaten; noise does so about one time in twenty
+CLEAR_LEAD = 5.0  # standard errors, beyond which no fold could change a verdict
 LEAST_OPTIMISM = 0.125  # times the root of its penalty; on real tables a search overstates its lead by more than this
 SHRUNK_MARGIN = 0.7  # likewise for a shrunk fit, whose left-out rows no search has seen
 MARGIN = 0.5  # likewise for any other candidate, where a wrong choice costs only a little accuracy

@@ -8,7 +8,7 @@ import numpy as np
 
 from steinindex._common.aliases import Array
 from steinindex._common.linalg import weighted_mean, weighted_quantiles
-from steinindex._design.outliers import REACH, spread_of
+from steinindex._design.outliers import REACH, VOID, spread_of
 from steinindex._likelihoods import INVERSE_LINKS, Gaussian, HeavyTailed, Likelihood, Quasi, Response
 from steinindex._search import constants
 from steinindex._search.refinement.refine import left_out, refine
@@ -44,10 +44,7 @@ def outlying_rows(first: Callable[[], Fit], response: Response) -> Array:
         return np.zeros(len(y), bool)
     pilot = first()
     if response.exposure is None:
-        whole = under(response.gaussian, pilot)
-        unexplained = apart & (np.abs(y - _means(whole, left_out(whole))) > np.abs(y - centre) / 2)
-        # Among many that nothing explains, a few will have explained each other by chance.
-        apart = apart if 2 * (weights @ unexplained) > weights @ apart else unexplained
+        apart = _unexplained(pilot, response, y - centre, apart)
     rest = response.reweighted(weights * ~apart)
     if not apart.any() or np.ptp(rest.y) == 0:
         return np.zeros(len(y), bool)
@@ -60,6 +57,27 @@ def outlying_rows(first: Callable[[], Fit], response: Response) -> Array:
     own = replace(likelihood, y=np.where(possible, y, rest.y) * (likelihood.y[seen] / rest.y[seen]))
     is_usual = own.deviances(fit.smooth.eta) < REACH**2 * fit.dispersion
     return apart & ~(possible & (is_usual | (np.abs(y) < constants.CAP * _expected_amounts(fit, rest))))
+
+
+def _unexplained(pilot: Fit, response: Response, distances: Array, apart: Array) -> Array:
+    """Those of the rows `apart` that least squares misses when they are left out."""
+    fit = under(response.gaussian, pilot)
+    missed = apart & (np.abs(response.y - _means(fit, left_out(fit))) > np.abs(distances) / 2)
+    # Among many that nothing explains, a few will have explained each other by chance.
+    missed[apart] |= by_majority(distances[apart], missed[apart], response.weights[apart])
+    furthest = missed & (VOID * np.abs(distances) > np.abs(distances[missed]).max(initial=0))
+    if (furthest == missed).all():
+        return missed
+    # The furthest hide whatever would explain the nearer ones.
+    rest = response.reweighted(response.weights * ~furthest)
+    return furthest | _unexplained(pilot, rest, distances, apart & ~furthest)
+
+
+def by_majority(distances: Array, votes: Array, weights: Array) -> Array:
+    """For each outlier, whether most of those on its side and about as far out have voted yes."""
+    sizes = np.round(np.log(np.abs(distances)) / np.log(VOID))
+    levels = np.unique(2 * sizes + (distances > 0), return_inverse=True)[1]
+    return (np.bincount(levels, weights * np.where(votes, 1, -1)) > 0)[levels]
 
 
 @dataclass(frozen=True, eq=False)

@@ -32,8 +32,10 @@ def with_best_readings(fit: Fit) -> Fit:
             best, reading = trials[chosen], reading.with_reaches(column, *chosen)
     if best is fit:
         return fit
-    masked = np.flatnonzero(~design.statistics.varies)
-    return replace(best, task=replace(fit.task, design=design.read_as(reading).without(masked)))
+    # The same columns stay in play, even if these rows are a sample in which some are constant.
+    reread = design.read_as(reading)
+    reread.statistics = replace(reread.statistics, varies=design.statistics.varies)
+    return replace(best, task=replace(fit.task, design=reread))
 
 
 def _statistics(fit: Fit, reading: Reading, columns: Array) -> Array:

@@ -154,7 +154,8 @@ class Choice:
             and not is_worth_averaging(best.fit.task, best.fit.left_out, average.fit.left_out)
         ):
             return
-        if best.is_small and average.lead_over(best) <= margin * average.is_small:
+        # Left-out rows overrate a large model both alone and in the average, so only a clear loss settles it there.
+        if average.lead_over(best) <= (margin * average.is_small if best.is_small else -constants.CLEAR_LEAD):
             return
         if self.folds.dependent or not average.is_small:
             average = _with_shares_from_folds(average)

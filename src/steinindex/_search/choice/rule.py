@@ -12,6 +12,7 @@ from steinindex._search.candidates.averaging import Predictor
 from steinindex._search.candidates.fits import Fits
 from steinindex._search.candidates.plain import Plain
 from steinindex._search.heldout import Folds
+from steinindex._search.structures.sparse import Sparse
 
 
 @dataclass(frozen=True, eq=False)
@@ -58,8 +59,11 @@ def early_verdict(richer: Candidate, simpler: Candidate, margin: float) -> bool 
     )
     if are_independent and richer.is_small and lead > margin + np.sqrt(richer.penalty) / 2:
         return True
-    if excess > 0:  # an average's left-out rows already allow for its tuning
-        least = constants.LEAST_OPTIMISM * np.sqrt(excess) * isinstance(richer.fit, Plain)
+    if not are_independent:
+        least = 0.0 if excess > 0 else -np.inf
+    elif excess > 0:  # only a choice of columns is sure to gain from noise what left-out rows overlook
+        is_list = isinstance(richer.fit, Plain) and isinstance(richer.fit.fit.structure, Sparse)
+        least = constants.LEAST_OPTIMISM * np.sqrt(excess) * is_list
     else:
-        least = -np.sqrt(-excess) / 2 if are_independent else -np.inf
+        least = -np.sqrt(-excess) / 2
     return False if simpler.is_small and lead < margin + least else None

@@ -8,10 +8,11 @@ import numpy as np
 
 from steinindex._common.aliases import Array
 from steinindex._design.outliers import Outliers, spread_of
-from steinindex._likelihoods import HeavyTailed, Likelihood, Response
+from steinindex._likelihoods import Cox, HeavyTailed, Likelihood, Response
 from steinindex._search import constants
 from steinindex._search.candidates.averaging import Average
 from steinindex._search.heldout import Folds
+from steinindex._search.noise import by_majority
 from steinindex._search.refinement.task import Task, chance_gain
 from steinindex._search.sampling import evenly, fingerprints
 from steinindex._search.search import Result, finished_link, search
@@ -25,7 +26,7 @@ def search_by_samples(
 ) -> Result:
     """As `search`, which it is if a sample would save little."""
     size = max(constants.SEARCHED_ROWS, constants.SEARCHED_ROWS_PER_COLUMN * task.n_varying)
-    rows, share = _AllRows(task, response, folds), size / task.likelihood.n_informative
+    rows, share = _AllRows(task, response, folds), size / _rows_to_sample(task.likelihood)
     while share <= 0.5 and task.design.fits_in_memory(share) and len(task.design.sample_shape) == 1:
         sample = rows.sample(share)
         part, own = task.sampled(sample), response and response.on_rows(sample)
@@ -48,13 +49,16 @@ class _AllRows:
     folds: Folds
 
     def sample(self, share: float) -> Array:
-        return np.union1d(evenly(self._ordered, int(share * len(self._ordered))), evenly(self._far, constants.FAR_ROWS))
+        return np.union1d(
+            evenly(self._ordered, int(share * len(self._ordered))), evenly(self._far[0], constants.FAR_ROWS)
+        )
 
     def finished(self, found: Result, sample: Array, may_select: bool) -> tuple[Result, Task]:
         """From the result for a sample, that for all the rows; and their task."""
         aside = np.zeros(self.task.design.n_rows, bool)
-        aside[self._far] = 2 * found.set_aside.sum() > np.isin(sample, self._far).sum()
-        aside[sample] = found.set_aside
+        aside[sample], (far, distances) = found.set_aside, self._far
+        is_judged = np.isin(far, sample)
+        aside[far] |= ~is_judged & by_majority(distances, aside[far], 1.0 * is_judged)
         kept = self.response and self.response.reweighted(self.response.weights * ~aside)
         whole = self._task_like(found.predictor.task, sample, kept)
         predictor, eta = on_all_rows(found.predictor, whole, self._ordered[~aside[self._ordered]], may_select)
@@ -87,12 +91,20 @@ class _AllRows:
         return rows[np.argsort((y + 1e-4 * fingerprints(self.task.design))[rows])]
 
     @cached_property
-    def _far(self) -> Array:
-        """The rows whose y stands apart. Each could spoil the finish, so the search must judge some of them."""
+    def _far(self) -> tuple[Array, Array]:
+        """The rows whose y stands apart, and how far. Each could spoil the finish, so the search judges some."""
         if self.response is None:
-            return self._ordered[:0]
+            return self._ordered[:0], np.zeros(0)
         centre, _, void, _ = spread_of((y := self.response.y[self._ordered])[None])
-        return self._ordered[np.abs(y - centre) > void]
+        apart = np.abs(y - centre) > void
+        return self._ordered[apart], (y - centre)[apart]
+
+
+def _rows_to_sample(likelihood: Likelihood) -> float:
+    """Counts make few rows worth many, and yet each of those is needed. Nor can small strata be thinned."""
+    rows = min(likelihood.n_informative, np.count_nonzero(likelihood.weights))
+    is_matched = isinstance(likelihood, Cox) and likelihood.strata.max() * constants.TALL_ROWS > constants.SEARCHED_ROWS
+    return 1.0 if is_matched else float(rows)
 
 
 def _for_all_rows(own: Likelihood, response: Response) -> Likelihood:
