@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 from itertools import accumulate, combinations_with_replacement, pairwise
 
 import numpy as np
-from scipy.linalg import lapack
+from scipy.linalg import blas, lapack
 
 from steinindex._common.aliases import Array
 
@@ -54,7 +54,8 @@ def row_variances(values: Array, root: Array) -> Array:
         return variances
     for rows in row_blocks(n):
         # The root is lower triangular, so each output has no part in the rows before its own.
-        whitened = [root[a * p :, a * p : (a + 1) * p] @ values[rows].T for a in range(m)]
+        whitened = [root[a * p :, a * p : (a + 1) * p] @ values[rows].T for a in range(m - 1)]
+        whitened.append(blas.dtrmm(1.0, root[-p:, -p:].T, values[rows], side=1).T)
         for a, b in combinations_with_replacement(range(m), 2):
             variances[rows, a, b] = variances[rows, b, a] = np.einsum(
                 "ji,ji->i", whitened[a][(b - a) * p :], whitened[b]

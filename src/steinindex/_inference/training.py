@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from functools import cached_property
+from numbers import Integral
 from typing import Any, Self, TypeVar
 
 import numpy as np
@@ -39,6 +40,8 @@ from steinindex._smooths import Term, TermBasis, pieces_of
 
 Step = TypeVar("Step")
 Result = TypeVar("Result")
+
+RUN_LENGTH = 4  # times the autocorrelation time, beyond which neighbouring runs are nearly independent
 
 
 def last_step(model: Any, X: Any = None) -> tuple[Any, Any, Any]:
@@ -160,6 +163,8 @@ class Training:
             return replace(
                 training, observed=working[:, 0], strata=y["stratum"] if "stratum" in model._fields else None
             )
+        if groups is None and not isinstance(model.cv, Integral | None):
+            training = replace(training, units=replace(units, groups=_runs(training)))
         if numeric is None:
             return training
         if not (aside := outlying_rows(lambda: training.link_fit, numeric)).any():
@@ -333,3 +338,13 @@ def _with_terms(task: Task, model: Any) -> Task:
         pieces += [replace(piece, is_free=piece.kind in ("line", "gap")) for piece in own if piece.kind in kinds]
     design = task.design.without(columns.coefficients_of(inputs[~indexed[inputs]]))
     return replace(task, design=design, terms=TermBasis.of(pieces))
+
+
+def _runs(training: Training) -> Array | None:
+    """A splitter says that rows may depend on their neighbours. If the residuals do, runs of rows act as groups."""
+    likelihood, eta = training.task.likelihood, training.model.link_.linear_predictor(training.link_input)
+    residuals, n = likelihood.weighted_residuals(eta), len(eta)
+    correlation = np.vdot(residuals[1:], residuals[:-1]) / (np.vdot(residuals, residuals) + 1e-300)
+    if correlation < 3 / np.sqrt(n):
+        return None
+    return np.arange(n) * max(int(n * (1 - correlation) / (1 + correlation) / RUN_LENGTH), 2) // n

@@ -100,6 +100,7 @@ STRATA = (
 LIKELIHOOD_PENALTY = 2.0  # what a less usual variance function or inverse link must gain
 CAP = 3.0  # times its mean, which an exponential amount exceeds one time in twenty
 LEAST_KURTOSIS = 4.0  # normal noise has 3; below this a heavy-tailed likelihood could save little, and is not fitted
+SAME_NOISE = 0.7  # of the deviance; a third index that leaves more does not change which likelihood suits
 NEGLIGIBLE_NOISE = 1e-4  # as a share of the variance of y; below it residuals are the spline's own error
 MOST_OUTLIERS = 0.2  # a larger share of the rows is a part of y's distribution
 
@@ -142,7 +143,7 @@ LEAST_ROWS_OF_EVIDENCE = 15  # that dependent rows are taken to be worth; fewer 
 
 SEARCHED_ROWS = 8000  # in a first sample; a search then sees whatever explains half a percent of the noise
 SEARCHED_ROWS_PER_COLUMN = 50  # so that a shrunk fit to all the rows has little need of its prior
-FAR_ROWS = 100  # of those whose y stands apart, added to a sample so that it can judge them
+FAR_SHARE = 0.01  # of a sample; so many rows whose y stands apart are added to it, so that it can judge them
 FINISHING_STEPS = 6  # at most; one or two are usual
 FINISHED = 0.1  # per parameter; a further step that would gain less is small beside the sampling error
 LEAST_MISSED = 0.002  # of what the model explains; a smaller effect is not worth the search of a larger sample

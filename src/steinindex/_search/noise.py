@@ -11,7 +11,7 @@ from steinindex._common.linalg import weighted_mean, weighted_quantiles
 from steinindex._design.outliers import REACH, VOID, spread_of
 from steinindex._likelihoods import INVERSE_LINKS, Gaussian, HeavyTailed, Likelihood, Quasi, Response
 from steinindex._search import constants
-from steinindex._search.refinement.refine import left_out, refine
+from steinindex._search.refinement.refine import coarse_error, left_out, refine
 from steinindex._search.refinement.task import Fit
 
 
@@ -186,11 +186,11 @@ def _with_quasi(fit: Fit, quasi: Quasi, response: Response) -> Fit:
 def under(likelihood: Likelihood, fit: Fit, steps: int = constants.ROUGH_STEPS) -> Fit:
     """The fit's structure, refined under another likelihood and its weights."""
     task = replace(fit.task.reweighted(likelihood.weights), likelihood=likelihood)
+    error = coarse_error(task, fit.structure) if steps else 0.0
     if likelihood.inverse_link == fit.task.likelihood.inverse_link == "identity":
-        return refine(
-            task, fit.structure, steps, (_means(fit, fit.smooth.eta)[:, None] - likelihood.shift) / likelihood.scale
-        )
-    return refine(task, fit.structure, steps, index_error=fit.index_error)
+        eta = (_means(fit, fit.smooth.eta)[:, None] - likelihood.shift) / likelihood.scale
+        return refine(task, fit.structure, steps, eta, error)
+    return refine(task, fit.structure, steps, index_error=max(fit.index_error, error))
 
 
 def _robust(fit: Fit, response: Response) -> Fit:

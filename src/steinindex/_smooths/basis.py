@@ -140,7 +140,7 @@ def _symmetric(factors: Array, coefficients: Array, k: int) -> Array:
     """For a sum of products, the map from the products of one factor fewer to its gradient: (k · outputs, others)."""
     tensor = np.zeros((*[k] * len(factors), coefficients.shape[1]))
     tensor[tuple(factors)] = coefficients
-    moved = sum(np.moveaxis(tensor, place, 0) for place in range(len(factors)))
+    moved = sum(tensor.swapaxes(place, 0) for place in range(len(factors)))
     return np.reshape(moved, (k, -1, coefficients.shape[1])).mT.reshape(k * coefficients.shape[1], -1)
 
 

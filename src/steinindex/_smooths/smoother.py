@@ -1,13 +1,14 @@
 """Fit a link to given indices, and any terms beside it, with each block's smoothness chosen by marginal likelihood."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 from scipy import optimize
 
 from steinindex._common.aliases import Array
-from steinindex._common.linalg import inverse_cholesky, kronecker_gram
+from steinindex._common.linalg import inverse_cholesky, kronecker_gram, row_variances
 from steinindex._likelihoods import Likelihood, Profile
 from steinindex._smooths.basis import Basis
 from steinindex._smooths.term_basis import KINDS, NO_TERMS, TermBasis
@@ -36,6 +37,11 @@ class Smooth:
     df: float
     cost: float  # twice the negative log marginal likelihood, by Laplace's approximation
     profile: Profile | None  # the likelihood's, likewise
+
+    @cached_property
+    def variances(self) -> Array:
+        """Of η at each row, at unit dispersion and with the indices fixed: (n, outputs, outputs)."""
+        return row_variances(self.values, self.root)
 
     @property
     def term_coefficients(self) -> Array:

@@ -10,7 +10,7 @@ from steinindex._common.aliases import Array
 from steinindex._common.linalg import quadratic_sum
 from steinindex._design.reading import Reading
 from steinindex._search import constants
-from steinindex._search.refinement.refine import left_out, refine
+from steinindex._search.refinement.refine import coarse_error, left_out, refine
 from steinindex._search.refinement.task import Fit, Task, chance_gain
 from steinindex._search.structures.dense import Dense
 from steinindex._search.structures.sparse import Sparse, largest
@@ -134,7 +134,7 @@ class Additive:
         found, latest = base, None
         for _ in range(constants.SCREENING_ROUNDS):
             task = replace(base.task, terms=offer.basis(found))
-            before, latest = latest, cls(refine(task, base.structure, 0, base.smooth.eta), len(base.task.terms.pieces))
+            before, latest = latest, cls(_refitted(base, task), len(base.task.terms.pieces))
             if offer.is_whole or (before and len(latest.selected) <= len(before.selected)):
                 break
             found = latest.sparse
@@ -197,7 +197,12 @@ class Additive:
 
     def _only(self, kept: Array) -> Fit:
         whole = self.whole
-        return refine(replace(whole.task, terms=whole.smooth.terms.only(kept)), whole.structure, 0, whole.smooth.eta)
+        return _refitted(whole, replace(whole.task, terms=whole.smooth.terms.only(kept)))
+
+
+def _refitted(fit: Fit, task: Task) -> Fit:
+    """With the task's terms. Several indices are searched again beside those, so a coarse link will do."""
+    return refine(task, fit.structure, 0, fit.smooth.eta, coarse_error(task, fit.structure))
 
 
 def _surviving(fit: Fit, inflations: Array, rounds: Sequence[tuple[list[list[int]], float]]) -> Array:

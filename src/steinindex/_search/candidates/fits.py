@@ -15,7 +15,6 @@ from steinindex._search.candidates.model import Model
 from steinindex._search.candidates.plain import Plain
 from steinindex._search.candidates.shrinkage import Shrunk, shrunk_fit
 from steinindex._search.noise import with_best_inverse_link
-from steinindex._search.refinement.refine import refine
 from steinindex._search.refinement.task import Fit, Task
 from steinindex._search.structures.dense import dense_fit, even_fit, with_whole_factors
 from steinindex._search.structures.growth import SPARSE
@@ -121,9 +120,7 @@ class Fits:
             return self.whole_factors
         fit = family_of(fit).refit(fit.task, fit)
         fit = fit if self.plan.fewest_indices else without_spare_indices(fit)
-        return with_whole_factors(
-            with_simplest_link(refine(fit.task, fit.structure, 0, fit.smooth.eta), constants.ROUGH_STEPS)
-        )
+        return with_whole_factors(with_simplest_link(fit, constants.ROUGH_STEPS))
 
 
 def is_tall(task: Task) -> bool:

@@ -12,7 +12,6 @@ from steinindex._common.linalg import (
     positive_part,
     regularised,
     row_blocks,
-    row_variances,
     weighted_covariance,
 )
 from steinindex._search import constants
@@ -137,7 +136,7 @@ def left_out(fit: Fit, directions_too: bool = True) -> Array:
 def _own_pulls(fit: Fit, model: Linearised | None) -> Array:
     """How far one draw of each row moves its own η, if the rows are independent terms."""
     smooth, features, (n, n_outputs) = fit.smooth, fit.structure.features, fit.smooth.eta.shape
-    variances = row_variances(smooth.values, smooth.root)
+    variances = smooth.variances.copy()
     if model:
         covariance, following = np.linalg.inv(model.information), smooth.root.T @ model.absorbed
         for rows in row_blocks(n):

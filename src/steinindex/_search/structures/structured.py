@@ -95,7 +95,10 @@ def grown(first: Fit, plan: Plan, adapted: Callable[[Fit], Fit]) -> Fit:
             larger = with_one_more_index(family, fit, fit.k < plan.fewest_indices, plan.efforts_for(fit.task))
         if larger is fit:
             break
-        fit, is_last = settled(larger), larger.k > constants.PLAIN_INDICES and not is_clear(larger, fit)
+        is_further = larger.k > constants.PLAIN_INDICES
+        is_last = is_further and not is_clear(larger, fit)
+        is_alike = is_further and larger.smooth.deviance > constants.SAME_NOISE * fit.smooth.deviance
+        fit = larger if is_alike else settled(larger)
         if is_last and fit.k >= plan.fewest_indices:  # each index gains less than the one before
             break
     if plan.size:
@@ -141,8 +144,9 @@ def _without_last_index(fit: Fit) -> Fit:
     own = as_sparse(fit)
     rest = replace(own, coefficients=own.coefficients[:, :-1], free=own.free[:, :-1])
     rest = rest.without(np.flatnonzero(~rest.free.any(axis=1)))
-    rough = refine(fit.task, rest, constants.ROUGH_STEPS, fit.smooth.eta, coarse_error(fit.task, rest))
-    is_hopeless = rough.criterion > fit.criterion + constants.HOPELESS + constants.COARSE_LOSS * fit.task.likelihood.n
+    rough = refine(fit.task, rest, constants.ROUGH_STEPS, fit.smooth.eta, error := coarse_error(fit.task, rest))
+    alike = refine(fit.task, own, 0, fit.smooth.eta, error)
+    is_hopeless = rough.criterion > max(alike.criterion, fit.criterion) + 2 * constants.HOPELESS
     return rough if is_hopeless else SPARSE.develop(fit.task, [as_sparse(rough)], eta=rough.smooth.eta)
 
 

@@ -49,9 +49,8 @@ class _AllRows:
     folds: Folds
 
     def sample(self, share: float) -> Array:
-        return np.union1d(
-            evenly(self._ordered, int(share * len(self._ordered))), evenly(self._far[0], constants.FAR_ROWS)
-        )
+        count = int(share * len(self._ordered))
+        return np.union1d(evenly(self._ordered, count), evenly(self._far[0], int(constants.FAR_SHARE * count)))
 
     def finished(self, found: Result, sample: Array, may_select: bool) -> tuple[Result, Task]:
         """From the result for a sample, that for all the rows; and their task."""
