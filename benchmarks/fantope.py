@@ -1,4 +1,4 @@
-"""Time, error and memory of `solve_fantope` and `RobustSparsePCA`: the figures in docs/sparse-pca.md.
+"""Time, error and memory of `solve_fantope` and `RobustSparsePCA`.
 
 python benchmarks/fantope.py [solver] [noise] [accuracy] [wide]
 """

@@ -101,5 +101,5 @@ if __name__ == "__main__":
         with threadpool_limits(1):
             table, *packages = part()
         if arguments.publish:
-            page = "survival.md" if part in (coxnet, rows) else "responses.md"
+            page = "accuracy.md" if part is meats else "benchmarks.md"
             publish(page, part.__name__, f"{table}\n\nOne thread, on {machine(*packages)}.")

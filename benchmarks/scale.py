@@ -1,6 +1,6 @@
 """IndexRegressor on a memory map, a sparse matrix and a Dask cluster, and how the costs of fits and reports grow.
 
-With --publish, rewrites the tables in docs/large-data.md. At full size it needs 8 GB of temporary disk space.
+With --publish, rewrites the tables in docs/benchmarks.md. At full size it needs 8 GB of temporary disk space.
 """
 
 import tempfile
@@ -177,9 +177,9 @@ def main():
     if growth in options.parts:
         tables["growth"] = run(growth, options.share)
     if inference in options.parts:
-        run(inference, options.share)
+        tables["inference"] = run(inference, options.share)
     for name, table in tables.items() if options.publish else ():
-        publish("large-data.md", name, table)
+        publish("benchmarks.md", name, table)
 
 
 if __name__ == "__main__":

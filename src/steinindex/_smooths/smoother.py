@@ -90,7 +90,7 @@ def fit_values(
     # A step that overshoots is halved towards the coefficients before it: at first, those of the best constant.
     flat = np.outer(likelihood.constant(), np.arange(values.shape[1]) == 0).ravel()
     deviance, flat_deviance = likelihood.deviance(eta), likelihood.null_deviance
-    for _ in range(MOST_REWEIGHTINGS):
+    for number in range(MOST_REWEIGHTINGS):
         residuals, curvature = likelihood.weighted_derivatives(eta)
         if (profile := likelihood.profile(eta)) is None:
             gram, pulled = kronecker_gram(values, curvature), np.einsum("iab,ib->ia", curvature, eta)
@@ -111,9 +111,9 @@ def fit_values(
             proposal = (proposal + flat) / 2
         flat, flat_deviance, is_new = proposal, deviance, False
         # Stop once the quadratic model was right about the step, or the step hardly mattered.
-        if likelihood.is_quadratic or min(abs(expected - deviance), before - penalised) < 0.3 * likelihood.dispersion(
-            deviance
-        ):
+        # A first step that had to be halved says only that the start was poor.
+        gain = before - penalised if number or proposal is found.flat else np.inf
+        if likelihood.is_quadratic or min(abs(expected - deviance), gain) < 0.3 * likelihood.dispersion(deviance):
             break
     assert penalties is not None
     cost = likelihood.cost(penalised) + volume

@@ -89,14 +89,14 @@ class Function:
         return BLOCK_ROWS * max(len(self._positions), 1)
 
 
-def finished(fit: Fit, function: Function, whole: Task, may_select: bool) -> tuple[Fit, Values]:
-    """The fit with the parameters that all the rows of `whole` give. It still holds only the rows of the sample.
+def finished(fit: Fit, function: Function, whole: Task, may_select: bool, steps: int) -> tuple[Fit, Values]:
+    """The fit with the parameters that all the rows of `whole` give, in up to so many steps. It holds only the sample.
 
     With `may_select`, columns come and go by their evidence in all the rows.
     """
     likelihood, at = whole.likelihood, function.at_all_rows()
     examined, remaining = np.zeros((whole.design.n_columns, fit.k), bool), np.inf
-    for _ in range(constants.FINISHING_STEPS):
+    for _ in range(steps):
         residuals, curvature = likelihood.weighted_derivatives(at.eta)
         offer = as_sparse(fit).over(np.arange(len(examined)))[1]
         is_settled = remaining < constants.FINISHED * fit.df * fit.dispersion
