@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
-from functools import cache, cached_property
+from functools import cache, cached_property, partial
 from typing import cast
 
 import numpy as np
@@ -157,6 +157,8 @@ class Choice:
         # Left-out rows overrate a large model both alone and in the average, so only a clear loss settles it there.
         if average.lead_over(best) <= (margin * average.is_small if best.is_small else -constants.CLEAR_LEAD):
             return
+        if may_be_true and not average.is_small:  # the kernel's widths must not have seen the held-out rows
+            average = replace(average, in_folds=cache(partial(self._searched_again, average.pick)))
         if self.folds.dependent or not average.is_small:
             average = _with_shares_from_folds(average)
         if (best is not self._faint or self._shows_signal(average)) and self._beats(average, best, margin):
@@ -192,9 +194,12 @@ class Choice:
             self._has_folds = True
             if is_tall(self.fits.task) or (self._is_sure and fit is self._structured.fit):
                 return [fit.on_shares(shares) for shares in self.folds.training.T]
-            return [pick(own) for own in self._in_folds]
+            return self._searched_again(pick)
 
         return Candidate(fit, pick, cache(in_folds), self.folds, selected, is_small, penalty)
+
+    def _searched_again(self, pick: Callable[[Fits], Predictor]) -> list[Predictor]:
+        return [pick(own) for own in self._in_folds]
 
     @staticmethod
     def _short_list(fit: Fit) -> Array:
