@@ -161,6 +161,14 @@ def test_an_outlier_is_one_in_any_units_and_however_common(seed, scale, copies):
         assert np.array_equal(np.abs(scale * values - centre) > reach, values == 999)
 
 
+def test_outliers_begin_at_ten_radii_and_stand_apart_beyond_a_fourfold_jump():
+    bulk = np.arange(1.0, 9)  # with two pairs beyond it there are 21 values, and the nearest 16 lie within 8 of zero
+    values = np.array([np.r_[0, bulk, -bulk, far, np.negative(far)] for far in ([30, 100], [30, 270], [9, 70])])
+    centre, fence, void, furthest = spread_of(values)
+    assert (centre.tolist(), fence.tolist(), furthest.tolist()) == ([0] * 3, [80] * 3, [100, 270, 70])
+    assert void == pytest.approx([np.inf, np.sqrt(30 * 270), np.inf])
+
+
 @pytest.mark.parametrize("form", [np.asarray, sparse.csr_array, sparse.csc_array])
 def test_a_reading_is_filling_and_clipping(form):
     rng = np.random.default_rng(0)

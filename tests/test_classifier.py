@@ -80,3 +80,14 @@ def test_a_class_with_one_member():
 def test_refusals(y, options, message):
     with pytest.raises(ValueError, match=message):
         IndexClassifier(**options).fit(np.random.default_rng(0).normal(size=(200, 3)), y)
+
+
+def test_many_classes_on_two_indices_are_predicted_about_as_well_as_by_the_truth():
+    rng, angles = np.random.default_rng(0), 2 * np.pi * np.arange(8) / 8
+    X = rng.normal(size=(4000, 30))
+    logits = 2 * np.column_stack([X[:, 0] + X[:, 1], X[:, 2] - X[:, 3]]) @ [np.cos(angles), np.sin(angles)]
+    y = (logits + rng.gumbel(size=logits.shape)).argmax(axis=1)
+    model = IndexClassifier().fit(X[:800], y[:800])
+    assert (model.n_components_, np.flatnonzero(model.support_).tolist()) == (2, [0, 1, 2, 3])
+    best = log_loss(y[800:], special.softmax(logits[800:], axis=1))
+    assert log_loss(y[800:], model.predict_proba(X[800:])) < best + 0.05

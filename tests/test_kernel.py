@@ -10,12 +10,14 @@ from scipy.spatial.distance import cdist
 from sklearn.datasets import make_friedman1
 from sklearn.ensemble import GradientBoostingClassifier, GradientBoostingRegressor
 from sklearn.metrics import log_loss, r2_score
+from tasks import task_of
 
 import steinindex
 from steinindex import IndexClassifier, IndexRegressor
-from steinindex._likelihoods import Gaussian
+from steinindex._likelihoods import Gaussian, Multinomial, class_contrasts
 from steinindex._search import constants
-from steinindex._search.candidates import averaging
+from steinindex._search.candidates import averaging, kernel_fit
+from steinindex._search.structures.growth import SPARSE
 from steinindex._smooths import Kernel, KernelBasis, along
 
 
@@ -128,6 +130,32 @@ def test_the_basis_has_the_kernel_for_its_prior_covariance(seed, count):
     assert_allclose(level + kernel(points), basis.values(points) @ coefficients, atol=1e-8)
     gram = np.exp(-np.abs(centres[:, None] - centres).sum(axis=2))
     assert_allclose(own.T @ gram @ own, coefficients[1:].T @ coefficients[1:], rtol=1e-2, atol=1e-3)
+
+
+def test_the_axes_are_stretched_where_y_changes():
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(500, 4))
+    task = task_of(X, Gaussian(2.0 * (X[:, 0] > 0) * (X[:, 1] > 0) + 0.2 * rng.normal(size=500), np.ones(500)))
+    kernel = kernel_fit.kernel_fit(task, SPARSE.empty(task), np.ones(4)).kernel
+    below, above = along(np.outer([-0.3, 0.3], np.ones(4)), kernel.knots, kernel.warps)
+    lengths, at_zero = kernel.warps[:, -1], above - below
+    assert lengths[2:].max() < 0.2 * lengths[:2].min()
+    assert (at_zero[:2] > 0.6 * lengths[:2]).all()
+
+
+def test_centres_follow_the_weights_and_are_as_spread_as_the_rows():
+    points = np.random.default_rng(0).normal(size=(3000, 8))
+    centres = kernel_fit._centres(points, np.where(points[:, 0] > 0, 4.0, 1.0), 200)
+    assert np.mean(centres[:, 0] > 0) == pytest.approx(0.8, abs=0.06)
+    assert centres[:, 1:].std() == pytest.approx(1, abs=0.07)
+    assert cdist(points, centres).min() > 0.01
+
+
+def test_shares_of_classes_maximise_the_likelihood_and_are_never_negative():
+    rng = np.random.default_rng(0)
+    etas = rng.normal(size=(3, 20000, 2))
+    y = (np.tensordot([1.5, 0.4, -0.3], etas, 1) @ class_contrasts(3) + rng.gumbel(size=(20000, 3))).argmax(axis=1)
+    assert_allclose(averaging.best_shares(Multinomial(y, np.ones(20000), 3), list(etas)), [1.5, 0.4, 0], atol=0.06)
 
 
 def test_shares_follow_many_rows_and_the_prior_with_few():

@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 import sklearn
+import statsmodels.api as sm
 from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
@@ -51,6 +52,57 @@ def test_a_quasi_deviance_is_the_integral_of_its_variance_function():
             assert deviance == pytest.approx(expected, rel=1e-6)
         slope = (own.mean(eta + 1e-6) - own.mean(eta - 1e-6)) / 2e-6
         assert_allclose(own.derivatives(eta)[1].ravel(), slope**2 / own.variance(own.mean(eta)), rtol=1e-6)
+
+
+def test_weighted_derivatives_and_the_best_constant():
+    rng = np.random.default_rng(0)
+    weights = rng.uniform(0.2, 3, 200)
+    plain = Gaussian(rng.normal(1, size=200), weights), Multinomial(rng.poisson(1, 200).clip(max=3), weights, 4)
+    for own in *plain, *(own.reweighted(weights) for own in quasi_likelihoods(rng, 200) if not own.shape):
+        eta = np.tile(own.constant(), (200, 1))
+        (residuals, curvature), (pulls, bends) = own.derivatives(eta), own.weighted_derivatives(eta)
+        assert_allclose(pulls, weights[:, None] * residuals)
+        assert_allclose(pulls, own.weighted_residuals(eta))
+        assert_allclose(bends, weights[:, None, None] * curvature, atol=1e-12)
+        assert_allclose(weights @ residuals, 0, atol=0.01)
+
+
+def test_the_normal_dispersion_and_cost_are_those_of_least_squares():
+    y = u[:40] + np.random.default_rng(1).normal(size=40)
+    peer, own = sm.OLS(y, X[:40]).fit(), Gaussian(y, np.ones(40))
+    assert own.dispersion(peer.ssr, 4) == pytest.approx(peer.scale)
+    assert own.cost(peer.ssr) == pytest.approx(-2 * peer.llf - 40 * np.log(2 * np.pi))
+
+
+def test_the_dispersion_of_skewed_amounts_is_their_squared_coefficient_of_variation():
+    ones = np.ones(40_000)
+    own = Amounts(np.random.default_rng(0).lognormal(-0.5, 1, 40_000), ones, ones, 2.0, inverse_link="exp")
+    eta = np.zeros((40_000, 1))
+    assert own.calibrated(eta).dispersion(own.deviance(eta)) == pytest.approx(np.e - 1, rel=0.1)
+
+
+def test_counts_and_classes_are_never_less_dispersed_than_chance_makes_them():
+    ones, y = np.ones(100), np.arange(100.0) % 2
+    assert Counts(y, ones, ones, inverse_link="exp").dispersion(10) == 1
+    assert Counts(y, ones, ones, inverse_link="exp").dispersion(300) == 3
+    assert Proportions(y, ones, ones, inverse_link="expit").dispersion(10) == 1
+    assert Proportions(y / 2 + 0.2, ones, ones, inverse_link="expit").dispersion(10) == 0.1
+
+
+def test_rare_events_count_for_twice_their_number():
+    ones, y = np.ones(1000), 1 * (np.arange(1000) < 30)
+    assert Multinomial(y, ones, 2).n_informative == Counts(y, ones, ones).n_informative == 60
+
+
+def test_moderation_averages_a_probability_over_normal_error():
+    expected = stats.norm(1.5, 2).expect(special.expit)
+    factor = Multinomial(np.arange(2), np.ones(2), 2).moderation(4.0)
+    assert special.expit(1.5 * factor) == pytest.approx(expected, abs=0.01)
+
+
+def test_tuning_is_charged_as_akaike_would():
+    own, eta = Gaussian(np.random.default_rng(0).normal(size=2000), np.ones(2000)), np.zeros((2000, 1))
+    assert own.cost_at(own.without_tuning(eta, 5, own.weights)) - own.cost_at(eta) == pytest.approx(2 * 5, rel=0.01)
 
 
 @pytest.mark.parametrize(("noise", "information"), [(stats.norm(), 1.0), (stats.t(3), 2 / 3), (stats.cauchy(), 0.5)])

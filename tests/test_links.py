@@ -7,10 +7,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
-from scipy import integrate, interpolate
+from scipy import integrate, interpolate, optimize
 from sklearn.linear_model import LogisticRegression
 
-from steinindex._common.linalg import weighted_quantiles
 from steinindex._likelihoods import Gaussian, Multinomial
 from steinindex._predictor.link import Link
 from steinindex._smooths import Basis, Radial, basis_for, fit_smooth
@@ -28,13 +27,15 @@ def differences(function, points, step=1e-5):
 
 
 @given(k=st.integers(1, 3), outputs=st.integers(1, 2), seed=seeds)
-def test_basis_gradients(k, outputs, seed):
+def test_a_basis_is_evaluated_with_its_gradients(k, outputs, seed):
     rng = np.random.default_rng(seed)
     indices = rng.normal(size=(200, k))
     basis = basis_for(indices, np.ones(200), "auto", outputs)
     coefficients = rng.normal(size=(basis.values(indices).shape[1], outputs))
     expected = differences(lambda points: basis.values(points) @ coefficients, indices)
-    assert_allclose(basis.gradients(indices, coefficients), expected, atol=1e-5)
+    values, gradients = basis.evaluated(indices, coefficients)
+    assert_allclose(values, basis.values(indices) @ coefficients, atol=1e-8)
+    assert_allclose(gradients, expected, atol=1e-5)
 
 
 def test_a_radial_term_is_a_natural_spline_whose_roughness_is_its_sum_of_squares():
@@ -67,12 +68,40 @@ def test_a_monotone_link_never_falls(seed):
     assert smooth.deviance < 0.3 * 150 * loss.y.var()
 
 
-@given(seed=seeds)
-def test_weighted_quantiles_are_those_of_repeated_values(seed):
-    rng = np.random.default_rng(seed)
-    values, repeats, levels = rng.normal(size=12), np.r_[1, rng.integers(0, 4, 11)], [0.25, 0.5, 0.75]
-    expected = np.quantile(values.repeat(repeats), levels, method="averaged_inverted_cdf")
-    assert_allclose(weighted_quantiles(values, repeats, levels), expected)
+def wave(n=120):
+    rng = np.random.default_rng(0)
+    indices, weights = rng.normal(size=(n, 1)), rng.permutation(np.linspace(0.5, 1.5, n))
+    return indices, Gaussian(indices[:, 0] + np.sin(3 * indices[:, 0]) + 0.3 * rng.normal(size=n), weights)
+
+
+def test_the_cost_is_the_marginal_likelihood_and_the_penalty_maximises_it():
+    indices, loss = wave()
+    basis, roots = basis_for(indices, loss.weights, "monotone", 1), np.sqrt(loss.weights)
+    smooth, y = fit_smooth(basis, indices, loss), roots * loss.y
+    free, curves = np.hsplit(roots[:, None] * basis.values(indices), [2])
+
+    def cost(log_penalty):
+        """With a normal prior on the curve, a flat one on the line, and the best noise variance."""
+        precision = np.linalg.inv(np.eye(len(y)) + curves @ curves.T / np.exp(log_penalty))
+        rest = y - free @ np.linalg.solve(information := free.T @ precision @ free, free.T @ precision @ y)
+        volume = np.linalg.slogdet(information)[1] - np.linalg.slogdet(precision)[1]
+        return len(y) * (np.log(rest @ precision @ rest / len(y)) + 1) + volume
+
+    assert smooth.cost == pytest.approx(cost(np.log(smooth.penalties[0])), abs=1e-3)
+    best = optimize.minimize_scalar(cost, bounds=(-10, 5))
+    assert np.log(smooth.penalties[0]) == pytest.approx(best.x, abs=0.2)
+    gram = smooth.values.T * loss.weights @ smooth.values
+    assert smooth.df == pytest.approx(np.linalg.solve(gram + np.diag(smooth.precisions), gram).trace(), rel=1e-4)
+
+
+def test_a_monotone_link_is_the_best_of_those_that_keep_to_the_bounds():
+    indices, loss = wave()
+    smooth = fit_smooth(basis := basis_for(indices, loss.weights, "monotone", 1), indices, loss, monotone=True)
+    flat, bounds = smooth.coefficients[:, 0], basis.slope_bounds
+    gradient = smooth.precisions * flat - smooth.values.T @ loss.weighted_residuals(smooth.eta)[:, 0]
+    # By Karush, Kuhn and Tucker, only the bounds that are met may hold the fit back.
+    assert (bounds @ flat).min() > -1e-6
+    assert optimize.nnls(bounds[bounds @ flat < 1e-6].T, gradient)[1] < 1e-4 * np.linalg.norm(gradient)
 
 
 def explained(X, y, subset):
@@ -100,6 +129,21 @@ def test_selection_escapes_a_decoy():
     select(sweep, SubsetPenalty(np.arange(8), 0.0, 0.0, none, 2, 2))
     best = max(combinations(range(8), 2), key=lambda subset: explained(X, y, list(subset)))
     assert tuple(np.flatnonzero(sweep.active)) == best == (0, 1)
+
+
+@given(seed=seeds)
+def test_selection_ends_where_no_single_change_is_worth_its_penalty(seed):
+    rng = np.random.default_rng(seed)
+    X, columns, kept = rng.normal(size=(40, 10)), np.arange(10) // 2, np.arange(10) == 0
+    y = X @ rng.normal(0, 0.4, 10) + rng.normal(size=40)
+    sweep = Sweep(X.T @ X, X.T @ y, rng.random(10) < 0.5)
+    select(sweep, SubsetPenalty(columns, 8.0, 2.0, kept, 0, 5))
+
+    def objective(active):
+        return explained(X, y, active) - 2 * active.sum() - (8 - 2) * len(set(columns[active]))
+
+    assert sweep.active[0]
+    assert max(objective(sweep.active ^ flip) for flip in np.eye(10, dtype=bool)[1:]) < objective(sweep.active) + 1e-4
 
 
 @given(seed=seeds)

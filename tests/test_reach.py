@@ -4,12 +4,10 @@ import numpy as np
 import pytest
 from scipy import special
 from sklearn.metrics import r2_score
+from tasks import task_of
 
 from steinindex import IndexClassifier, IndexRegressor
-from steinindex._design import Design
-from steinindex._design.columns import Columns
 from steinindex._likelihoods import Gaussian
-from steinindex._search.refinement.task import Task
 from steinindex._search.structures.even import even_direction
 from steinindex.datasets import subspace_sine
 
@@ -24,9 +22,7 @@ def test_a_dense_even_link_at_three_rows_a_column(link):
 
 
 def direction_for(X, y):
-    return even_direction(
-        Task(Design(X), Columns(X.shape[1]), Gaussian(y, np.ones(len(y))), "auto", np.zeros(0, int)), y
-    )
+    return even_direction(task_of(X, Gaussian(y, np.ones(len(y)))), y)
 
 
 def test_an_even_start_is_found_through_much_noise_and_seldom_in_noise_alone():

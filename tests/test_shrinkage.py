@@ -5,19 +5,18 @@ from itertools import product
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
+from scipy import stats
 from sklearn.datasets import load_diabetes
 from sklearn.linear_model import LassoCV, LogisticRegressionCV, Ridge, RidgeCV
 from sklearn.metrics import log_loss, r2_score
 from sklearn.model_selection import GroupKFold, KFold, TimeSeriesSplit, cross_val_score
+from tasks import task_of
 
 from steinindex import IndexClassifier, IndexRegressor
-from steinindex._design import Design
-from steinindex._design.columns import Columns
 from steinindex._likelihoods import Gaussian, Multinomial
 from steinindex._search import constants
 from steinindex._search.candidates.shrinkage import shrunk_fit
 from steinindex._search.candidates.spectral import Regression
-from steinindex._search.refinement.task import Task
 from steinindex._search.structures.growth import SPARSE
 from steinindex._solvers import mixture_prior
 from steinindex.datasets import LINKS, subspace_sine
@@ -29,7 +28,7 @@ def regression_of(n, d):
     rng = np.random.default_rng(0)
     X, weights = rng.normal(size=(n, d)), rng.uniform(0.5, 1.2, n)
     y = X @ rng.normal(size=d) * 2 / d**0.5 + rng.normal(size=n)
-    task = Task(Design(X, weights), Columns(d), Gaussian(y, weights), "auto", np.zeros(0, int))
+    task = task_of(X, Gaussian(y, weights))
     roots = np.sqrt(weights)
     return Regression(task, roots, (roots * y)[:, None], roots[:, None], np.zeros(1)), task.design.columns(np.arange(d))
 
@@ -44,6 +43,42 @@ def test_ridge_is_ridge_and_so_is_a_row_left_out(shape):
     assert_allclose(found.coefficients[:, 0], peer.fit(Z, y, weights).coef_, atol=1e-8)
     unseen = peer.fit(Z[1:], y[1:], weights[1:]).predict(Z[:1])
     assert_allclose(found.residuals[0] / regression.roots[0], y[0] - unseen, atol=1e-8)
+    # The left-out index keeps the level, which is the link's to set.
+    own_pull = found.residuals[:, 0] / regression.roots - (y - peer.fit(Z, y, weights).predict(Z))
+    level_pull = found.residuals[:, 0] * regression.roots / weights.sum()
+    assert_allclose((found.indices - found.left_out)[:, 0], own_pull - level_pull, atol=1e-8)
+
+
+@pytest.mark.parametrize("shape", [(80, 15), (60, 90)])
+def test_the_ridge_penalty_has_the_most_evidence(shape):
+    problem = regression_of(*shape)[0].spectral
+    y, found = problem.response[:, 0], mixture_prior.ridge(problem)
+
+    def cost(ratio):
+        covariance = np.eye(len(y)) + ratio * problem.design @ problem.design.T
+        squares = y @ np.linalg.solve(covariance, y) + problem.outside
+        return problem.n * np.log(squares) + np.linalg.slogdet(covariance)[1]
+
+    assert cost(found.ratio) < min(cost(1.5 * found.ratio), cost(found.ratio / 1.5))
+    assert found.df == pytest.approx(found.hats.sum())
+
+
+def test_the_mixture_learns_its_shares_and_gives_the_posterior_mean_and_its_slope():
+    rng, variances, even = np.random.default_rng(0), np.array([0.01, 3.0]), np.full(2, 0.5)
+    seen, blur = rng.normal(0, np.sqrt(1 + variances[1 * (rng.random(8000) < 0.3)]))[:, None], np.ones(8000)
+    prior, gains, slopes = mixture_prior._Mixture(variances, even, even, np.inf).learnt(seen, blur)
+    assert_allclose(prior.shares, [0.7, 0.3], atol=0.03)
+
+    def log_density(x):
+        return np.log(stats.norm.pdf(x[:, None], scale=np.sqrt(1 + variances)) @ prior.shares)
+
+    def tweedie(x):
+        return x + (log_density(x + 1e-4) - log_density(x - 1e-4)) / 2e-4
+
+    x = seen[:50, 0]
+    assert_allclose(gains[:50] * x, tweedie(x), atol=1e-6)
+    expected = (tweedie(x + 1e-2) - tweedie(x - 1e-2)) / 2e-2
+    assert_allclose(slopes[:50], expected.clip(max=mixture_prior.MOST_SLOPE), atol=1e-3)
 
 
 def test_ridge_from_passes_over_x_is_near_the_exact_one(monkeypatch):
@@ -113,7 +148,7 @@ def test_a_link_cannot_read_a_row_from_its_left_out_index():
     rng = np.random.default_rng(0)
     X, weights = 1.0 * (rng.random((800, 3)) < 0.5), np.ones(800)
     y = 1 * (rng.random(800) < 1 / (1 + np.exp(1.5 - 3 * X[:, 0] * X[:, 1] - X[:, 2])))
-    task = Task(Design(X), Columns(3), Multinomial(y, weights, 2), "auto", np.zeros(0, int))
+    task = task_of(X, Multinomial(y, weights, 2))
     cells = (X @ [1, 2, 4]).astype(int)
     best = 1600 * log_loss(y, (np.bincount(cells, y) / np.bincount(cells))[cells])
     assert best < task.likelihood.deviance(shrunk_fit(SPARSE.null_fit(task), 1, 1).left_out) < best + 40
