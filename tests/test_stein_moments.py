@@ -31,7 +31,7 @@ def gamma_problem(n, shape):
 
 
 def dilated(matrix):
-    """ψ as .3.2 defines it, through the eigenvalues of the symmetric dilation."""
+    """ψ as §3.2 defines it, through the eigenvalues of the symmetric dilation."""
     rows, columns = matrix.shape
     dilation = np.block([[np.zeros((rows, rows)), matrix], [matrix.T, np.zeros((columns, columns))]])
     values, vectors = np.linalg.eigh(dilation)

@@ -25,7 +25,7 @@ __all__ = [
 #: The distribution of one entry of X, by name. Each can be passed to an estimator as its `density`.
 DESIGNS: dict[str, Any] = {
     "gaussian": stats.norm(),
-    # The paper's three (.5).
+    # The paper's three (§5).
     "gamma": stats.gamma(5),
     "student_t": stats.t(5),
     "rayleigh": stats.rayleigh(scale=2),
@@ -35,7 +35,7 @@ DESIGNS: dict[str, Any] = {
 
 #: Links by name. Each takes one array for each index.
 LINKS: dict[str, Callable[..., Array]] = {
-    # The paper's five (.5).
+    # The paper's five (§5).
     "f1": lambda u: 3 * u + 10 * np.sin(u),
     "f2": lambda u: math.sqrt(2) * u + 4 * np.exp(-2 * u * u),
     "f3": lambda u: u * u,
@@ -61,7 +61,7 @@ def make_index_model(
     correlation: float = 0.0,
     random_state: Any = 0,
 ) -> tuple[Array, Array, Array]:
-    """Draw from y = link(⟨X, B₁⟩, …, ⟨X, Bₖ⟩) + noise, as in .5 of the paper.
+    """Draw from y = link(⟨X, B₁⟩, …, ⟨X, Bₖ⟩) + noise, as in §5 of the paper.
 
     Parameters
     ----------
@@ -173,7 +173,7 @@ def subspace_sine(estimate: ArrayLike, truth: ArrayLike) -> float:
 
 
 def cosine_distance(estimate: ArrayLike, truth: ArrayLike) -> float:
-    """The paper's measure (.5), 1 − |cos θ|, where θ is the angle whose sine `subspace_sine` gives.
+    """The paper's measure (§5), 1 − |cos θ|, where θ is the angle whose sine `subspace_sine` gives.
 
     Examples
     --------

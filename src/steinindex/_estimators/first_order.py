@@ -1,4 +1,4 @@
-"""The estimators of .3."""
+"""The estimators of §3."""
 
 import warnings
 from typing import Any, Self

@@ -1,4 +1,4 @@
-"""The estimators of .4.1 and .4.2."""
+"""The estimators of §4.1 and §4.2."""
 
 import warnings
 from functools import partial

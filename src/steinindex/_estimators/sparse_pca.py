@@ -1,4 +1,4 @@
-"""Sparse principal components of heavy-tailed data (.4.3.1)."""
+"""Sparse principal components of heavy-tailed data (§4.3.1)."""
 
 import warnings
 from typing import Any, Self

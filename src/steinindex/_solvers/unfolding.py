@@ -1,4 +1,4 @@
-"""The square unfolding of .3.3, for any order and unequal sides."""
+"""The square unfolding of §3.3, for any order and unequal sides."""
 
 from dataclasses import dataclass
 from itertools import combinations

@@ -1,4 +1,4 @@
-"""Rows that come from several normal populations (.1.2)."""
+"""Rows that come from several normal populations (§1.2)."""
 
 from dataclasses import dataclass, field
 from numbers import Integral
