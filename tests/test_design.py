@@ -45,6 +45,7 @@ def test_products_match_repeated_rows(form, n, d, seed):
         assert_allclose(first, Z.T @ (repeats[:, None] * V), atol=1e-9)
         assert_allclose(second, (Z**2).T @ (repeats[:, None] * V), atol=1e-9)
         assert_allclose(design.dot(B), Z @ B, atol=1e-9)
+        assert_allclose(design.row_kernel() * max(np.count_nonzero(spread), 1), Z @ Z.T, atol=1e-9)
         assert_allclose(design.columns(np.arange(d)[::2]), Z[:, ::2], atol=1e-9)
         assert_array_equal(design.extremes, [repeated.min(axis=0), repeated.max(axis=0)])
         assert_array_equal(np.vstack(list(design.map_rows(lambda block: block, entries=50))), X)

@@ -11,7 +11,7 @@ import numpy as np
 from steinindex._common.aliases import Array
 from steinindex._design.reading import Reading
 from steinindex._design.remote import storage_for
-from steinindex._design.storage import ALL, TILE_ENTRIES, Columns, Entrywise
+from steinindex._design.storage import ALL, TILE_ENTRIES, Columns, Entrywise, SparseStorage
 
 
 @dataclass(frozen=True)
@@ -159,6 +159,12 @@ class Design:
         """A few rows of X, dense."""
         return self._storage.take(rows, ALL)
 
+    def sparse_matrix(self, share: float) -> Any:
+        """X itself, if it is a sparse matrix that stores less than this share of its entries; and otherwise None."""
+        storage = self._storage
+        is_thin = isinstance(storage, SparseStorage) and storage.X.nnz < share * self.n_rows * self.n_columns
+        return storage.X if is_thin else None
+
     @cached_property
     def extremes(self) -> tuple[Array, Array]:
         return self.extremes_among(self.weights > 0)
@@ -217,6 +223,17 @@ class Design:
         else:
             sums = self.column_sums(self._powers(mean, len(factors)), factors)
         return [total * self._inverse_scale[:, None] ** power for power, total in enumerate(sums, 1)]
+
+    def row_kernel(self) -> Array:
+        """Z Zᵀ, divided by the number of columns that vary. One pass."""
+        count = max(self.statistics.varies.sum(), 1)
+
+        def product(values: Array, columns: Array) -> Array:
+            standardised = self.standardise(values, columns)
+            return standardised @ standardised.T
+
+        self._passes[0] += 1
+        return self._storage.sum_columns(product) / count
 
     def columns(self, columns: Array) -> Array:
         """A few columns of Z, dense."""

@@ -82,7 +82,6 @@ class DaskStorage(Storage):
         return np.hstack(_computed(list(self._by_columns(job, columns))))
 
     def sum_columns(self, function: Callable[[Array, Array], Array]) -> Array:
-        """The sum of `function(a dense block of whole columns, those columns)`."""
         tasks = self._by_columns(lambda chunk, own: function(chunk.take(ALL, ALL), own), np.arange(self.shape[1]))
         return _computed([_combined(added, tasks)])[0]
 

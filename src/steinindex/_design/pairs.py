@@ -8,7 +8,7 @@ from scipy import sparse
 
 from steinindex._common.aliases import Array
 from steinindex._design.design import Design
-from steinindex._design.storage import ALL, COLUMN_ENTRIES, Columns, Entrywise, SparseStorage, spans
+from steinindex._design.storage import ALL, COLUMN_ENTRIES, Columns, Entrywise, spans
 
 GRAM_ENTRIES = 2**22  # enough rows for a matrix product to run at full speed
 SPARSE_SHARE = 0.05  # a matrix with more nonzeros than this is quicker in dense blocks
@@ -16,7 +16,7 @@ SPARSE_SHARE = 0.05  # a matrix with more nonzeros than this is quicker in dense
 
 def gram(design: Design, entrywise: Entrywise, left: Array, right: Array) -> Array:
     """Σᵢ wᵢ g(xᵢⱼ) g(xᵢₖ) for j in `left` and k in `right`, where `entrywise` gives the one array g(X)."""
-    if (X := _very_sparse(design)) is not None:
+    if (X := design.sparse_matrix(SPARSE_SHARE)) is not None:
         return _sparse_gram(X, design.weights, entrywise, left, right)
     columns = left if np.array_equal(left, right) else np.concatenate([left, right])
     n_left, n_right = len(left), len(right)
@@ -35,7 +35,7 @@ def column_statistics(design: Design, function: Callable[[Array, Array], Array])
     Each row of `values` holds one column of X, and `weights` broadcasts against it. A sparse column may have all of
     its zeros merged into one entry, and be padded with entries of no weight.
     """
-    if (X := _very_sparse(design)) is None:
+    if (X := design.sparse_matrix(SPARSE_SHARE)) is None:
         weights = design.weights[None]
         return design.map_columns(lambda values, _: function(values, weights), np.arange(design.n_columns))
     results = []
@@ -48,12 +48,6 @@ def column_statistics(design: Design, function: Callable[[Array, Array], Array])
         found = np.hstack([function(*_padded(stored[:, group], design.weights)) for group in groups])
         results.append(found[..., np.argsort(np.concatenate(groups))])
     return np.hstack(results)
-
-
-def _very_sparse(design: Design) -> Any:
-    storage = design._storage
-    thin = isinstance(storage, SparseStorage) and storage.X.nnz < SPARSE_SHARE * design.n_rows * design.n_columns
-    return storage.X if thin else None
 
 
 def _as_slice(columns: Array) -> Columns:

@@ -97,6 +97,11 @@ class Storage(ABC):
         parts = [columns[span] for span in spans(len(columns), max(COLUMN_ENTRIES // self.shape[0], 8))]
         return np.hstack(list(self._map(lambda part: function(self.take(ALL, part).T.copy(), part), parts)))
 
+    def sum_columns(self, function: Callable[[Array, Array], Array]) -> Array:
+        """The sum of `function(a dense block of whole columns, those columns)`. Each may be n × n, so none wait."""
+        parts = (np.arange(span.start, span.stop) for span in spans(self.shape[1], PART_ENTRIES // self.shape[0]))
+        return added(function(self.take(ALL, own), own) for own in parts)
+
     def _by_parts(
         self,
         collect: Callable[[Iterator[Any]], Any],

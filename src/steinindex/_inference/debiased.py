@@ -12,7 +12,6 @@ import numpy as np
 from steinindex._common.aliases import Array
 from steinindex._common.linalg import weighted_covariance
 from steinindex._design import Design
-from steinindex._design.row_kernel import row_kernel
 from steinindex._inference.adjustment import COLLINEAR, independent
 from steinindex._inference.estimates import Estimates, Ratios, wald_statistics
 from steinindex._inference.freed import map_standardised
@@ -51,7 +50,7 @@ class Debiased:
         terms = [own.reshape(len(own), -1)[:, -responses.shape[1] :] for own in terms]
         fixed = roots * np.column_stack([np.ones(design.n_rows), design.columns(selected), *terms])[rows]
         responses = roots * responses[rows]
-        spectrum, axes = np.linalg.eigh(roots * row_kernel(design)[np.ix_(rows, rows)] * roots.T)
+        spectrum, axes = np.linalg.eigh(roots * design.row_kernel()[np.ix_(rows, rows)] * roots.T)
         posterior, noises = _restricted_likelihood(spectrum, axes.T @ fixed, axes.T @ responses)
         share = posterior @ SHARES
         whitening = axes / np.sqrt(1 - share + share * spectrum) @ axes.T

@@ -7,7 +7,6 @@ import numpy as np
 from scipy import stats
 
 from steinindex._common.aliases import Array
-from steinindex._design.row_kernel import row_kernel
 from steinindex._inference.adjustment import is_separated
 from steinindex._inference.sandwich import Units, Whitened, orthonormalising
 from steinindex._inference.training import Training
@@ -192,7 +191,7 @@ def _background(training: Training) -> tuple[Array, Array]:
     """The variances of the background, with a mean of 1, and their axes."""
     design, rows = training.task.design, training.once(_Rows.of)
     n_outputs, slopes = rows.response.shape[1], rows.whitened.slopes.reshape(rows.response.size, -1)
-    kernel = np.kron(row_kernel(design), np.ones((n_outputs, n_outputs))) * (slopes @ slopes.T)
+    kernel = np.kron(design.row_kernel(), np.ones((n_outputs, n_outputs))) * (slopes @ slopes.T)
     kept = np.repeat(design.weights > 0, n_outputs)
     gone = np.hstack(
         [rows.whitened.functions(rows.nuisance, rows.root).reshape(len(kept), -1), np.eye(len(kept))[:, ~kept]]
