@@ -53,7 +53,6 @@ class Setting(NamedTuple):
 
 
 class IndexModel(Projection):
-    positive = False  # for a saved model from before this parameter
     _columns: Columns
     _reading: Reading  # of new rows
 

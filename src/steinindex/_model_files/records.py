@@ -19,6 +19,7 @@ def fields_of(value: Any, kind: Kind) -> dict[str, Any]:
 
 
 def built(kind: Kind, fields: dict[str, Any]) -> Any:
+    fields = kind.defaults | fields
     if absent := sorted(kind.required.difference(fields)):
         raise ValueError(f"a {kind.class_name} lacks {absent}")
     arguments = {name: fields[name] for name in kind.arguments if name in fields}

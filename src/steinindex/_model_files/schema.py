@@ -1,8 +1,9 @@
 """The kinds of record in a model file, and the fields of each. These names are the format; the code's may change."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from importlib import import_module
 from inspect import signature
+from typing import Any
 
 
 @dataclass(frozen=True)
@@ -13,6 +14,7 @@ class Kind:
     class_name: str
     listing: str
     is_foreign: bool = False  # another library's: it is made by its constructor, whose arguments are fields too
+    defaults: dict[str, Any] = field(default_factory=dict)  # for fields that the first files of this format lack
 
     @property
     def type(self) -> type:
@@ -38,12 +40,14 @@ _PROJECTION = f"{_INPUT} components_ mean_ support_"
 _INDEX_MODEL = (
     "n_components structure link n_nonzero rank always_include adjust_for additive weight_kind cv random_state "
     f"n_jobs verbose {_PROJECTION} n_components_ link_ terms_ selected_ feature_importances_ structure_ loss_ rank_ "
-    "positive? factors_ fitted_with_ columns=_columns reading=_reading"
+    "positive factors_ fitted_with_ columns=_columns reading=_reading"
 )
-_ESTIMATORS = {
+_INDEX_ESTIMATORS = {
     "IndexRegressor": f"{_INDEX_MODEL} loss variance_shape_ spread=_spread? estimators_? shares_indices_?",
     "IndexClassifier": f"{_INDEX_MODEL} classes_",
     "IndexSurvival": f"{_INDEX_MODEL} baselines_ fields=_fields",
+}
+_ESTIMATORS = {
     "FirstOrderStein": f"density alpha truncation center {_PROJECTION} coef_ rank_?",
     "SecondOrderStein": f"n_components density alpha truncation center tol max_iter {_PROJECTION} n_iter_",
     "RobustSparsePCA": (
@@ -73,6 +77,7 @@ _SPLITTERS = (
 )
 
 SCHEMA: dict[str, Kind] = {
+    **{name: Kind("steinindex", name, own, defaults={"positive": False}) for name, own in _INDEX_ESTIMATORS.items()},
     **{name: Kind("steinindex", name, listing) for name, listing in _ESTIMATORS.items()},
     "link": Kind(
         "steinindex._predictor.link",
