@@ -4,7 +4,7 @@ import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -15,41 +15,24 @@ from tqdm.auto import tqdm
 
 from steinindex._common.aliases import Array
 from steinindex._common.threads import one_blas_thread
-from steinindex._common.warning_types import NoSignalWarning, OutlierWarning
-from steinindex._common.wording import counted, listed
+from steinindex._common.warning_types import OutlierWarning
+from steinindex._common.wording import listed
 from steinindex._design import Design
 from steinindex._design.columns import Columns
 from steinindex._design.gathered import Gathered
 from steinindex._design.outliers import Outliers, read_again
 from steinindex._design.reading import Reading
-from steinindex._estimators.planning import adjusted_for, folds_for, forced_columns, plan_for
+from steinindex._estimators.cautions import cautions_for
+from steinindex._estimators.planning import Setting, folds_for, plan_for, task_for
 from steinindex._estimators.projection import Projection
 from steinindex._estimators.validation import as_evidence, encoded_design, require_rows
 from steinindex._likelihoods import Likelihood, Quasi, Response
-from steinindex._search.candidates.additive import adjusting_terms
-from steinindex._search.heldout import Folds
-from steinindex._search.refinement.task import Task
 from steinindex._search.search import Result
 from steinindex._search.spread import fitted_spread
-from steinindex._search.structures.structured import Plan
-from steinindex._search.tall.samples import search_by_samples
 from steinindex._solvers.unfolding import square_unfolding
 
 LEAST_ROWS = 5
 LINK_PART = "(link)"  # its column in `predict_terms`
-
-
-class Setting(NamedTuple):
-    """What a search starts from."""
-
-    task: Task
-    whole: Design  # the task's, before any columns were taken out of it
-    outliers: Outliers
-    plan: Plan
-    folds: Folds
-
-    def search(self, response: Response | None, announce: Callable[[str], None]) -> Result:
-        return search_by_samples(self.task, response, self.outliers, self.plan, self.folds, announce)
 
 
 class IndexModel(Projection):
@@ -197,7 +180,8 @@ class IndexModel(Projection):
     def _setting(self, design: Design, likelihood: Likelihood, y: Array, groups: Any) -> Setting:
         """The folds are balanced in `y`."""
         seed, outliers = int(check_random_state(self.random_state).randint(2**31)), Outliers.of(design)
-        task, whole = self._task(design, outliers, likelihood)
+        whole = self._informative(design.read_as(outliers.reading), likelihood)
+        task = task_for(self, whole, self._columns, outliers, likelihood)
         return Setting(task, whole, outliers, plan_for(self, task), folds_for(self, task, y, groups, seed))
 
     def _finish(
@@ -211,32 +195,11 @@ class IndexModel(Projection):
             self._spread = fitted_spread(result, response, setting.task, setting.whole, setting.folds)
             self.variance_shape_ = result.likelihood.shape if isinstance(result.likelihood, Quasi) else 0.0
         self._store(result, setting.whole.sample_shape)
-        return list(_cautions(result, setting.task, setting.outliers))
+        return list(cautions_for(result, setting.task, setting.outliers))
 
     def _remember(self, design: Design, groups: Any, exposure: Any = None) -> None:
         used = {"sample_weight": np.ptp(np.r_[1, design.weights]) > 1e-9, "groups": groups is not None}
         self.fitted_with_ = tuple(name for name, was in (used | {"exposure": exposure is not None}).items() if was)
-
-    def _task(self, design: Design, outliers: Outliers, likelihood: Likelihood) -> tuple[Task, Design]:
-        """Also returns the task's design before any columns were taken out of it."""
-        if not isinstance(self.positive, bool | np.bool_):
-            raise ValueError(f"positive must be True or False; got {self.positive!r}.")
-        columns, design = self._columns, self._informative(design.read_as(outliers.reading), likelihood)
-        adjusted, forced = adjusted_for(self, design, columns), forced_columns(self, design, columns)
-        task = Task(
-            design,
-            columns,
-            likelihood,
-            self.link,
-            forced,
-            counts=design.weights if self.weight_kind == "frequency" else None,
-            positive=bool(self.positive),
-        )
-        terms = adjusting_terms(task, outliers.for_new_rows(outliers.reading, self.link != "linear"), adjusted)
-        # The other levels of a forced factor span its first.
-        spanned = np.setdiff1d(columns.coefficients_of(columns.owners[forced]), forced)
-        rest = design.without(np.r_[columns.coefficients_of(adjusted), spanned])
-        return replace(task, design=rest, terms=terms), design
 
     def _informative(self, design: Design, likelihood: Likelihood) -> Design:
         """Without any columns of which this likelihood can say nothing."""
@@ -266,25 +229,6 @@ class IndexModel(Projection):
         tags.input_tags.allow_nan = True
         tags.target_tags.required = True
         return tags
-
-
-def _cautions(result: Result, task: Task, outliers: Outliers) -> Iterator[Warning]:
-    model, n_adjusted = result.model, len(np.unique(task.terms.owners))
-    coded = np.flatnonzero(model.support[task.columns.owners] & (outliers.spread.furthest > result.reading.gap))
-    if len(coded):
-        where = listed(map(task.design.label, coded.tolist()))
-        message = f"Values that stand far apart from all others count as gaps, in {where}."
-        yield OutlierWarning(message)
-    if count := int(result.set_aside.sum()):
-        message = (
-            f"Left out {counted(count, 'row')} whose y stands far apart from all others, and which X does not "
-            'explain. The loss "squared_error" keeps every row.'
-        )
-        yield OutlierWarning(message)
-    if not model.directions.size and len(model.terms) == n_adjusted:
-        subject, rest = ("other ", "has only the terms of adjust_for") if n_adjusted else ("", "is a constant")
-        message = f"No {subject}column or direction of X explains y better than chance, so the model {rest}."
-        yield NoSignalWarning(message)
 
 
 def _factors(components: Array, rank: int) -> tuple[Array, Array]:

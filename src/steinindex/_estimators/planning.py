@@ -1,7 +1,9 @@
 """Turn the parameters of an index estimator into what the search needs, refusing those that cannot be met."""
 
+from collections.abc import Callable
+from dataclasses import replace
 from numbers import Integral
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from sklearn.base import is_classifier
@@ -11,15 +13,46 @@ from steinindex._common.aliases import Array
 from steinindex._common.wording import quoted
 from steinindex._design import Design
 from steinindex._design.columns import Columns
+from steinindex._design.outliers import Outliers
 from steinindex._estimators.validation import checked_groups, require_choice, require_count
+from steinindex._likelihoods import Likelihood, Response
 from steinindex._search import constants
+from steinindex._search.candidates.additive import adjusting_terms
 from steinindex._search.heldout import Folds, dealt_folds, given_folds
 from steinindex._search.refinement.task import Task
+from steinindex._search.search import Result
 from steinindex._search.structures.growth import LOW_RANK, SPARSE, Family
 from steinindex._search.structures.structured import Plan
+from steinindex._search.tall.samples import search_by_samples
 from steinindex._solvers.unfolding import square_unfolding
 
 MOST_ADJUSTED = 2000  # coefficients; each refit of the link costs n times the square of this
+
+
+class Setting(NamedTuple):
+    """What a search starts from."""
+
+    task: Task
+    whole: Design  # the task's, before any columns were taken out of it
+    outliers: Outliers
+    plan: Plan
+    folds: Folds
+
+    def search(self, response: Response | None, announce: Callable[[str], None]) -> Result:
+        return search_by_samples(self.task, response, self.outliers, self.plan, self.folds, announce)
+
+
+def task_for(estimator: Any, design: Design, columns: Columns, outliers: Outliers, likelihood: Likelihood) -> Task:
+    """The columns of `adjust_for` leave the design, and become its terms."""
+    if not isinstance(estimator.positive, bool | np.bool_):
+        raise ValueError(f"positive must be True or False; got {estimator.positive!r}.")
+    adjusted, forced = adjusted_for(estimator, design, columns), forced_columns(estimator, design, columns)
+    counts = design.weights if estimator.weight_kind == "frequency" else None
+    task = Task(design, columns, likelihood, estimator.link, forced, counts=counts, positive=bool(estimator.positive))
+    terms = adjusting_terms(task, outliers.for_new_rows(outliers.reading, estimator.link != "linear"), adjusted)
+    # The other levels of a forced factor span its first.
+    spanned = np.setdiff1d(columns.coefficients_of(columns.owners[forced]), forced)
+    return replace(task, design=design.without(np.r_[columns.coefficients_of(adjusted), spanned]), terms=terms)
 
 
 def plan_for(estimator: Any, task: Task) -> Plan:

@@ -183,11 +183,8 @@ class IndexRegressor(RegressorMixin, IndexModel):
         require_same_order(X, y=y, sample_weight=sample_weight, groups=groups, exposure=exposure)
         design = self._design_to_fit(X, sample_weight)
         exposure = None if exposure is None else checked_exposure(exposure, design.n_rows)
-        for name in (
-            "estimators_",
-            "shares_indices_",
-            "_spread",
-        ):  # an earlier fit may have had another number of responses
+        # An earlier fit may have had another number of responses.
+        for name in "estimators_", "shares_indices_", "_spread":
             self.__dict__.pop(name, None)
         if are_several(y):
             fit_responses(self, design, y, groups, exposure)

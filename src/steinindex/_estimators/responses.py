@@ -15,7 +15,8 @@ from steinindex._common.wording import counted, quoted
 from steinindex._design import Design
 from steinindex._design.columns import as_frame
 from steinindex._design.remote import is_dask, require_fixed_order
-from steinindex._estimators.index_model import LEAST_ROWS, IndexModel, Setting
+from steinindex._estimators.index_model import LEAST_ROWS, IndexModel
+from steinindex._estimators.planning import Setting
 from steinindex._estimators.survival_times import is_survival
 from steinindex._estimators.validation import as_evidence, checked_weights, unmasked
 from steinindex._likelihoods import MOST_OUTPUTS, Combinations, Response

@@ -45,10 +45,8 @@ def encoded_design(
             raise ValueError("Factors and dates must come in a pandas or polars frame.")
         X = frame = pd.DataFrame(X)
     if frame is None:
-        design, names = (
-            checked_design(estimator, X, sample_weight, reset=reset),
-            getattr(estimator, "feature_names_in_", None),
-        )
+        design = checked_design(estimator, X, sample_weight, reset=reset)
+        names = getattr(estimator, "feature_names_in_", None)
         return design, columns or Columns(design.n_columns, None if names is None else tuple(names))
     validate_data(estimator, X, reset=reset, skip_check_array=True)
     if 0 in frame.shape:

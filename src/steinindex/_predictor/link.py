@@ -120,10 +120,8 @@ class Link:
 
     def _extrapolated(self, indices: Array) -> Array:
         inside = indices.clip(self.low, self.high)
-        (eta, slopes), far = (
-            self.basis.evaluated(inside, self.coefficients),
-            np.zeros((len(indices), self.trend.shape[1])),
-        )
+        eta, slopes = self.basis.evaluated(inside, self.coefficients)
+        far = np.zeros(eta.shape)
         if (beyond := (indices != inside).any(axis=1)).any():
             excess, reach = (indices - inside)[beyond], REACH * (self.high - self.low) + 1e-12
             near = reach * np.tanh(excess / reach)

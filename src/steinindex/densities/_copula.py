@@ -100,6 +100,6 @@ def _map_to_normal(z: Array, weights: Array, count: int) -> Array:
     """Coefficients of a smooth curve through the points (quantile of z, the same quantile of a standard normal)."""
     basis = terms_at(weighted_quantiles(z, weights, special.ndtr(NORMAL_GRID).tolist()), count)
     shares = special.softmax(-(NORMAL_GRID**2) / 2)
-    # The ridge keeps the slopes tame where a column has few distinct values.
+    # The ridge keeps the slopes small where a column has few distinct values.
     ridge = 1e-6 * np.diag(np.arange(count) > 1)
     return np.linalg.solve(basis.T @ (shares[:, None] * basis) + ridge, basis.T @ (shares * NORMAL_GRID))
