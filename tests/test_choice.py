@@ -7,7 +7,7 @@ import pytest
 import statsmodels.api as sm
 from numpy.testing import assert_allclose
 from scipy import stats
-from tasks import task_of
+from tasks import directions_on, task_of
 
 from steinindex._design.outliers import Outliers
 from steinindex._likelihoods import Gaussian, Multinomial
@@ -15,8 +15,9 @@ from steinindex._search.candidates.additive import TermPool
 from steinindex._search.candidates.fits import Fits
 from steinindex._search.candidates.plain import Plain
 from steinindex._search.choice.global_test import has_trends
-from steinindex._search.choice.rule import early_verdict
+from steinindex._search.choice.rule import Candidate, early_verdict
 from steinindex._search.heldout import dealt_folds, given_folds, lead
+from steinindex._search.refinement.refine import refine
 from steinindex._search.structures.growth import SPARSE
 from steinindex._search.structures.structured import Plan
 
@@ -104,6 +105,19 @@ def test_the_folds_are_skipped_only_if_no_gain_from_noise_could_change_the_verdi
     shared = {"lead_over": lambda other: gap, "folds": SimpleNamespace(dependent=dependent), "fit": None}
     richer, simpler = (SimpleNamespace(penalty=a, is_small=b, **shared) for a, b in zip(penalties, small, strict=True))
     assert early_verdict(richer, simpler, 0.5) is verdict
+
+
+def test_a_searched_fit_that_barely_leads_on_left_out_rows_is_turned_down_without_folds():
+    X = np.random.default_rng(0).normal(size=(300, 2))
+    task = task_of(X, Gaussian(X.sum(axis=1), np.ones(300)))
+    fits, none = (refine(task, directions_on(task, [1]), 0), SPARSE.null_fit(task)), np.zeros(0, int)
+    richer, simpler = (
+        Candidate(Plain(fit), None, None, folds_of(task), none, True, penalty)
+        for fit, penalty in zip(fits, (36, 0), strict=True)
+    )
+    gap = richer.lead_over(simpler)
+    assert gap > 5
+    assert [early_verdict(richer, simpler, gap - less) for less in (0.5, 1.5, 3.5)] == [False, None, True]
 
 
 def test_the_global_test_holds_its_level_and_sees_many_small_trends():

@@ -75,10 +75,20 @@ def test_the_normal_dispersion_and_cost_are_those_of_least_squares():
 
 
 def test_the_dispersion_of_skewed_amounts_is_their_squared_coefficient_of_variation():
-    ones = np.ones(40_000)
-    own = Amounts(np.random.default_rng(0).lognormal(-0.5, 1, 40_000), ones, ones, 2.0, inverse_link="exp")
-    eta = np.zeros((40_000, 1))
-    assert own.calibrated(eta).dispersion(own.deviance(eta)) == pytest.approx(np.e - 1, rel=0.1)
+    ones, eta = np.ones(40_000), np.linspace(-1, 2, 40_000)[:, None]
+    y = np.random.default_rng(0).lognormal(eta[:, 0] - 0.5)
+    own = Amounts(y, ones, ones, 2.0, inverse_link="exp").calibrated(eta)
+    deviance = own.deviance(eta)
+    assert own.dispersion(deviance) == pytest.approx(np.e - 1, rel=0.1)
+    assert own.cost(deviance + 1) - own.cost(deviance) == pytest.approx(1 / own.dispersion(deviance), rel=1e-3)
+
+
+def test_an_event_at_a_tiny_mean_rules_neither_the_dispersion_nor_a_held_out_loss():
+    ones, y = np.ones(500), np.r_[1.0, np.random.default_rng(0).poisson(1, 499)]
+    own, eta = Counts(y, ones, ones, inverse_link="exp"), np.r_[-30, np.zeros(499)][:, None]
+    assert own.calibrated(eta).dispersion(own.deviance(eta)) < 1.5
+    assert own.losses(eta)[0] < 5 < 50 < own.deviances(eta)[0]
+    assert_allclose(own.losses(eta)[1:], own.deviances(eta)[1:])
 
 
 def test_counts_and_classes_are_never_less_dispersed_than_chance_makes_them():
@@ -110,6 +120,7 @@ def test_the_scale_mixture_has_the_information_of_the_noise(noise, information):
     residuals = noise.rvs(20_000, random_state=0)
     mixture = HeavyTailed.fitted(Gaussian(residuals, np.ones(20_000)), residuals)
     assert mixture.information(residuals) == pytest.approx(information, rel=0.15)
+    assert mixture.derivatives(np.zeros((20_000, 1)))[1].mean() == pytest.approx(information, rel=0.15)
 
 
 @pytest.mark.parametrize(

@@ -10,7 +10,7 @@ from numpy.testing import assert_allclose
 from scipy import integrate, interpolate, optimize
 from sklearn.linear_model import LogisticRegression
 
-from steinindex._likelihoods import Gaussian, Multinomial
+from steinindex._likelihoods import Counts, Gaussian, Multinomial
 from steinindex._predictor.link import Link
 from steinindex._smooths import Basis, Radial, basis_for, fit_smooth
 from steinindex._solvers.beam import beam_search
@@ -102,6 +102,23 @@ def test_a_monotone_link_is_the_best_of_those_that_keep_to_the_bounds():
     # By Karush, Kuhn and Tucker, only the bounds that are met may hold the fit back.
     assert (bounds @ flat).min() > -1e-6
     assert optimize.nnls(bounds[bounds @ flat < 1e-6].T, gradient)[1] < 1e-4 * np.linalg.norm(gradient)
+
+
+@pytest.mark.parametrize("side", [-1, 1])
+def test_far_out_a_link_follows_its_edge_or_its_trend_whichever_is_gentler(side):
+    indices, ones = np.linspace(-2, 2, 101)[:, None], np.ones(101)
+    loss = Gaussian(indices[:, 0] + 0.2 * indices[:, 0] ** 2, ones)  # the edges have slopes of 0.2 and 1.8
+    link = Link.from_smooth(fit_smooth(Basis(1, True), indices, loss), indices, loss)
+    assert np.diff(link(side * np.array([2, 2.001])))[0] * side == pytest.approx(0.001 * (1 + 0.8 * side), rel=0.01)
+    assert np.diff(link(side * np.array([50, 51])))[0] * side == pytest.approx(min(1 + 0.8 * side, 1), rel=0.01)
+
+
+@pytest.mark.parametrize("curved", [False, True])
+def test_an_exponential_mean_follows_its_tangent_past_the_rows_and_levels_off_if_curved(curved):
+    indices, ones = np.linspace(-2, 2, 101)[:, None], np.ones(101)
+    loss = Counts(np.exp(indices[:, 0]), ones, ones, inverse_link="exp")
+    link = Link.from_smooth(fit_smooth(Basis(1, curved), indices, loss), indices, loss)
+    assert_allclose(link([2, 2.1, 12]) / np.exp(2), [1, 1.1, 2 if curved else 11], rtol=0.01)
 
 
 def explained(X, y, subset):

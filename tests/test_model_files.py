@@ -14,6 +14,7 @@ import sklearn
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
+from model_files.make_version_2_kinds import KINDS, every_answer
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import stats
 from sklearn.base import clone
@@ -138,6 +139,18 @@ def test_version_2_files_still_load(name):
     with np.load(VERSION_2 / "answers.npz") as expected:
         answer = answers(model, X[list(getattr(model, "feature_names_in_", X))])[0]
         assert_allclose(answer, expected[name], rtol=1e-9, atol=1e-9)
+    assert clone(model).get_params().keys() == model.get_params().keys()
+
+
+@pytest.mark.parametrize("name", KINDS)
+def test_every_kind_of_version_2_model_still_answers_every_question(name):
+    model, X = load(VERSION_2 / "kinds" / f"{name}.npz"), pd.read_csv(VERSION_2 / "kinds" / "table.csv")
+    assert KINDS[name](model)
+    with np.load(VERSION_2 / "kinds" / "answers.npz") as expected:
+        found = every_answer(name, model, X)
+        assert found.keys() == {key for key in expected if key.startswith(f"{name}.")}
+        for key, answer in found.items():
+            assert_allclose(answer, expected[key], rtol=1e-9, atol=1e-9)
 
 
 @pytest.mark.filterwarnings("ignore:'site' has categories")

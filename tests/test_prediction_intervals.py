@@ -12,6 +12,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse, special, stats
 
 from steinindex import IndexRegressor, load, save
+from steinindex._predictor.spread import Spread, Variance
+from steinindex._search.spread import _tails
 
 N = 1500
 rng = np.random.default_rng(0)
@@ -78,6 +80,24 @@ def test_zeros_are_inside_wherever_they_are_common():
     lower = IndexRegressor().fit(X[:N], y[:N]).predict_interval(X)[:, 0]
     assert (lower[np.exp(-mean) > 0.15] == 0).mean() > 0.97
     assert (lower[np.exp(-mean) < 0.005] > 0).all()
+
+
+def test_tails_allow_for_values_that_a_bound_has_stopped():
+    rng, ones = np.random.default_rng(0), np.ones(20_000)
+    noise, bounds = rng.normal(size=20_000), -rng.uniform(0.3, 4, 20_000)
+    at_bounds = np.column_stack([noise < bounds, ones < 0])
+    logits, quantiles = _tails(np.maximum(noise, bounds)[:, None], ones, at_bounds, ones, ones[None], 200)
+    expected = stats.norm.ppf((special.expit(logits) * 201 - 0.5) / 200)
+    assert_allclose(quantiles[:, 0], [expected, -expected], atol=0.1)
+
+
+def test_a_logistic_tail_is_continued_past_the_residuals_and_scaled_by_the_variance_function():
+    logits, means = np.linspace(-4, 0, 16), np.array([1.0, 10])
+    quantiles = np.array([[logits], [-logits]])
+    spread = Spread(Variance(1.0, 0.5), None, {}, np.zeros(2), means[:1], logits, quantiles, False, False)
+    for level in 0.8, 0.9999:
+        expected = stats.logistic(means, stats.nbinom(2, 2 / (2 + means)).std()).interval(level)
+        assert_allclose(spread.interval(means, {}, level).T, expected)
 
 
 def test_exposure_and_two_values():

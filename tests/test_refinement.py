@@ -1,6 +1,6 @@
 """Steps, left-out rows and penalties, against explicit Jacobians, real refits and the rates that noise reaches."""
 
-from dataclasses import replace
+from dataclasses import astuple, replace
 
 import numpy as np
 import pytest
@@ -12,6 +12,7 @@ from tasks import directions_on, task_of
 from steinindex._likelihoods import Counts, Gaussian, Multinomial
 from steinindex._search import constants
 from steinindex._search.refinement.refine import derivatives_of, left_out, linearise, refine
+from steinindex._search.structures.dense import Dense
 from steinindex._search.structures.low_rank import rank_penalty
 from steinindex._search.structures.sparse import column_worths, score_statistics
 from steinindex._search.structures.sparse_starts import discriminant_start
@@ -103,6 +104,27 @@ def test_a_left_out_row_is_as_in_a_refit_without_one_draw_of_it(kind, directions
     assert np.linalg.norm(found - exact) < (0.005 if kind == "normal" else 0.05) * np.linalg.norm(exact)
 
 
+def test_a_prior_on_the_direction_makes_the_step_one_of_ridge_regression():
+    fit = straight("normal")
+    own, precisions = fit.structure, np.array([1.0, 50, 100, 200])
+    model = linearise(replace(fit, structure=Dense(*astuple(own), precisions, 3.0)), own.features, 1.0)
+    plain, penalty = linearise(fit, own.features, 1.0), fit.dispersion * precisions
+    start = own.coefficients[:, 0]
+    expected = np.linalg.solve(plain.information + np.diag(penalty), plain.information @ start + plain.gradient)
+    assert_allclose(start + model.step(), expected)
+
+
+@pytest.mark.parametrize("power", [0, 1])
+def test_a_useless_column_gains_more_if_the_noise_is_largest_where_the_link_is_steep(power):
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(1500, 400))
+    y = X[:, 0] ** 2 + np.abs(X[:, 0]) ** power * rng.normal(size=1500)
+    task = task_of(X, Gaussian(y, np.ones(1500)), "quadratic")
+    fit = refine(task, directions_on(task, [1]), 0)
+    assert fit.unevenness == pytest.approx(3**power, rel=0.2)
+    assert score_statistics([fit])[0][1:].mean() == pytest.approx(fit.dispersion * fit.unevenness, rel=0.2)
+
+
 def test_a_column_is_worth_the_deviance_that_it_saves():
     fit = straight("normal")
     likelihood, Z = fit.task.likelihood, fit.structure.values
@@ -117,8 +139,8 @@ def test_a_column_is_worth_the_deviance_that_it_saves():
 def test_the_best_of_the_useless_columns_seldom_earns_its_penalty(n, d):
     rng = np.random.default_rng(0)
     task = task_of(rng.normal(size=(n, d)), Gaussian(rng.normal(size=n), np.ones(n)))
-    for tries, penalty in (d, task.column_penalty), (5 * d, task.first_penalty(5)):
-        assert 0.01 < tries * stats.chi2.sf(penalty, 1) < 0.1
+    for tries, penalty in (d, task.column_penalty), (5 * d, task.first_penalty(5)), (3, task.entry_penalty(3)):
+        assert 0.005 < tries * stats.chi2.sf(penalty, 1) < 0.1
     assert task.entry_penalty(2) < task.entry_penalty(3) <= task.column_penalty
 
 

@@ -14,7 +14,8 @@ from scipy.linalg import subspace_angles
 import steinindex
 from steinindex import IndexRegressor, NoSignalWarning, effects, infer, plot
 from steinindex._cli import main
-from steinindex._likelihoods import Combinations, Response
+from steinindex._likelihoods import Combinations, Gaussian, Response
+from steinindex._likelihoods.multivariate import Multivariate
 
 
 def shared_problem(n=200, d=60, m=12, noise=1.0, seed=0):
@@ -48,6 +49,14 @@ def test_a_row_with_gaps_has_the_marginal_normal_likelihood(seed, m):
     for kept, precision in zip(seen, own._given(noise)[0], strict=True):
         expected = axes[kept].T @ np.linalg.inv(covariance[np.ix_(kept, kept)]) @ axes[kept]
         np.testing.assert_allclose(precision, expected, atol=1e-6)
+
+
+def test_the_dispersion_and_the_cost_count_every_output():
+    y, ones = np.random.default_rng(0).normal(0, 2, (50, 3)), np.ones(50)
+    several = Multivariate(y, ones, np.tile(np.eye(3), (50, 1, 1)), 3 * ones, y)
+    stacked = Gaussian(y.ravel(), np.ones(150))
+    assert several.dispersion(several.deviance(0 * y), 12) == pytest.approx(stacked.dispersion(np.sum(y**2), 12))
+    assert several.cost(400) == pytest.approx(stacked.cost(400))
 
 
 def test_weak_responses_with_gaps_reveal_their_indices_together(fitted):

@@ -49,6 +49,21 @@ def test_ridge_is_ridge_and_so_is_a_row_left_out(shape):
     assert_allclose((found.indices - found.left_out)[:, 0], own_pull - level_pull, atol=1e-8)
 
 
+@pytest.mark.parametrize("d", [15, 90])
+def test_one_draw_is_left_out_under_unequal_prior_variances(d):
+    rng, counts = np.random.default_rng(0), 1.0 + np.arange(60) % 3
+    X, y, roots = rng.normal(size=(60, d)), rng.normal(size=60), np.sqrt(counts)
+    task, variances = task_of(X, Gaussian(y, counts), counts=counts), np.where(np.arange(d) < 5, 2.0, 0.01)
+    regression = Regression(task, roots, (roots * y)[:, None], roots[:, None], np.zeros(1))
+    problem, Z = regression.spectral, task.design.columns(np.arange(d)) * np.sqrt(variances)
+    found = regression.completed(
+        mixture_prior._given_sites(problem, problem.design**2, np.zeros((d, 1)), variances, 0.7)[0]
+    )
+    for row in range(3):
+        unseen = Ridge(0.7).fit(Z, y, counts - (np.arange(60) == row)).predict(Z)[row]
+        assert found.residuals[row, 0] / roots[row] == pytest.approx(y[row] - unseen)
+
+
 @pytest.mark.parametrize("shape", [(80, 15), (60, 90)])
 def test_the_ridge_penalty_has_the_most_evidence(shape):
     problem = regression_of(*shape)[0].spectral
