@@ -107,17 +107,29 @@ def test_the_folds_are_skipped_only_if_no_gain_from_noise_could_change_the_verdi
     assert early_verdict(richer, simpler, 0.5) is verdict
 
 
-def test_a_searched_fit_that_barely_leads_on_left_out_rows_is_turned_down_without_folds():
+@pytest.fixture(scope="module")
+def line_and_constant():
     X = np.random.default_rng(0).normal(size=(300, 2))
     task = task_of(X, Gaussian(X.sum(axis=1), np.ones(300)))
-    fits, none = (refine(task, directions_on(task, [1]), 0), SPARSE.null_fit(task)), np.zeros(0, int)
-    richer, simpler = (
-        Candidate(Plain(fit), None, None, folds_of(task), none, True, penalty)
-        for fit, penalty in zip(fits, (36, 0), strict=True)
-    )
-    gap = richer.lead_over(simpler)
-    assert gap > 5
-    assert [early_verdict(richer, simpler, gap - less) for less in (0.5, 1.5, 3.5)] == [False, None, True]
+    folds = folds_of(task)
+
+    def candidate(fit, penalty):
+        in_folds = [fit.on_shares(shares) for shares in folds.training.T]
+        return Candidate(fit, None, lambda: in_folds, folds, np.zeros(0, int), True, penalty)
+
+    return candidate(Plain(refine(task, directions_on(task, [1]), 0)), 36), candidate(Plain(SPARSE.null_fit(task)), 0)
+
+
+def test_folds_and_left_out_rows_give_about_the_same_lead(line_and_constant):
+    line, constant = line_and_constant
+    assert line.lead_in_folds(constant) == pytest.approx(line.lead_over(constant), rel=0.05)
+    assert line.lead_over(constant) > 5
+
+
+def test_a_searched_fit_that_barely_leads_on_left_out_rows_is_turned_down_without_folds(line_and_constant):
+    line, constant = line_and_constant
+    gap = line.lead_over(constant)
+    assert [early_verdict(line, constant, gap - less) for less in (0.5, 1.5, 3.5)] == [False, None, True]
 
 
 def test_the_global_test_holds_its_level_and_sees_many_small_trends():

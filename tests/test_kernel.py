@@ -143,6 +143,16 @@ def test_the_axes_are_stretched_where_y_changes():
     assert (at_zero[:2] > 0.6 * lengths[:2]).all()
 
 
+def test_no_interval_closes_however_level_the_fit_is_across_it():
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(300, 1))
+    task = task_of(X, Gaussian(1.0 * (X[:, 0] > 0), np.ones(300)))
+    kernel = kernel_fit.kernel_fit(task, SPARSE.empty(task), np.ones(1)).kernel
+    shares, plain = np.diff(kernel.warps) / kernel.warps[0, -1], kernel_fit._plain_widths(kernel.knots)
+    least = constants.LEAST_STRETCH / (1 + constants.LEAST_STRETCH)
+    assert (shares / (plain / plain.sum())).min() == pytest.approx(1.25 * least, rel=0.2)
+
+
 def test_centres_follow_the_weights_and_are_as_spread_as_the_rows():
     points = np.random.default_rng(0).normal(size=(3000, 8))
     centres = kernel_fit._centres(points, np.where(points[:, 0] > 0, 4.0, 1.0), 200)

@@ -10,9 +10,12 @@ from numpy.testing import assert_allclose
 from scipy import integrate, interpolate, optimize
 from sklearn.linear_model import LogisticRegression
 
+from steinindex._design import Design
+from steinindex._design.columns import Columns
+from steinindex._design.outliers import Outliers
 from steinindex._likelihoods import Counts, Gaussian, Multinomial
 from steinindex._predictor.link import Link
-from steinindex._smooths import Basis, Radial, basis_for, fit_smooth
+from steinindex._smooths import Basis, Radial, TermBasis, basis_for, fit_smooth, pieces_of
 from steinindex._solvers.beam import beam_search
 from steinindex._solvers.stepwise import SubsetPenalty, Sweep, select
 from steinindex._solvers.varimax import varimax
@@ -92,6 +95,36 @@ def test_the_cost_is_the_marginal_likelihood_and_the_penalty_maximises_it():
     assert np.log(smooth.penalties[0]) == pytest.approx(best.x, abs=0.2)
     gram = smooth.values.T * loss.weights @ smooth.values
     assert smooth.df == pytest.approx(np.linalg.solve(gram + np.diag(smooth.precisions), gram).trace(), rel=1e-4)
+
+
+def test_parameters_spent_on_the_indices_raise_the_penalty_as_they_do_the_noise():
+    indices, loss = wave()
+    basis = basis_for(indices, loss.weights, "monotone", 1)
+    for spent in 0, 60:
+        smooth = fit_smooth(basis, indices, loss, other_df=spent)
+        noise, variance = (
+            smooth.deviance / (120 - smooth.df - spent),
+            np.sum(smooth.coefficients[2:] ** 2) / (smooth.df - 2),
+        )
+        assert smooth.penalties[0] == pytest.approx(noise / variance, rel=0.2)
+
+
+def test_a_step_that_overshoots_is_halved():
+    flags, ones = 1.0 * (np.arange(200) < 2), np.ones(200)
+    loss = Counts(1 + 1000 * flags, ones, ones, inverse_link="exp")  # Newton's first step would be to exp(90)
+    assert_allclose(np.exp(fit_smooth(Basis(1), flags[:, None], loss).eta[:, 0]), loss.y, rtol=0.05)
+
+
+def test_a_faint_term_borrows_its_variance_from_others_of_its_kind():
+    rng, ones = np.random.default_rng(0), np.ones(300)
+    X, noise = rng.normal(size=(300, 8)), rng.normal(size=300)
+    y = X[:, 1:].sum(axis=1) + noise
+    y -= X[:, 0] * np.linalg.lstsq(np.column_stack([X, ones]), y)[0][0]  # alone, it would get no variance at all
+    reading = Outliers.of(design := Design(X)).reading
+    pieces = pieces_of(design, Columns(8), reading, np.arange(8), 5)
+    lines = TermBasis.of([piece for own in pieces for piece in own if piece.kind == "line"])
+    penalties = fit_smooth(Basis(0), X[:, :0], Gaussian(y, ones), terms=lines).penalties
+    assert 2 < penalties[0] / penalties[1:].mean() < 10
 
 
 def test_a_monotone_link_is_the_best_of_those_that_keep_to_the_bounds():

@@ -82,6 +82,14 @@ def test_zeros_are_inside_wherever_they_are_common():
     assert (lower[np.exp(-mean) < 0.005] > 0).all()
 
 
+def test_the_skew_of_the_noise_may_change_with_the_mean():
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(3000, 3))
+    model = IndexRegressor().fit(X, 3 * X[:, 0] + np.sign(X[:, 0]) * (rng.exponential(size=3000) - 1))
+    ends = np.array(stats.expon(-1).interval(0.9))
+    assert_allclose(model.predict_interval([[-1, 0, 0], [1, 0, 0]]), [-3 - ends[::-1], 3 + ends], atol=0.3)
+
+
 def test_tails_allow_for_values_that_a_bound_has_stopped():
     rng, ones = np.random.default_rng(0), np.ones(20_000)
     noise, bounds = rng.normal(size=20_000), -rng.uniform(0.3, 4, 20_000)

@@ -11,7 +11,7 @@ from tasks import directions_on, task_of
 
 from steinindex._likelihoods import Counts, Gaussian, Multinomial
 from steinindex._search import constants
-from steinindex._search.refinement.refine import derivatives_of, left_out, linearise, refine
+from steinindex._search.refinement.refine import Linearised, derivatives_of, left_out, linearise, refine
 from steinindex._search.structures.dense import Dense
 from steinindex._search.structures.low_rank import rank_penalty
 from steinindex._search.structures.sparse import column_worths, score_statistics
@@ -52,6 +52,15 @@ def test_the_step_is_that_of_the_directions_and_the_link_together():
     step = np.linalg.solve(joint, np.r_[0, 0, 0, residuals @ jacobian[:, 3:]])
     assert_allclose(model.step() @ moves, step[3:], rtol=0.02)
     assert model.step() @ model.gradient == pytest.approx(step @ joint @ step, rel=0.02)
+
+
+def test_a_signed_step_is_bounded_least_squares():
+    rng, signs = np.random.default_rng(0), np.array([1.0, 1, 1, -1, -1, -1])
+    A, b, start = rng.normal(size=(20, 6)), rng.normal(size=20), signs * rng.random(6)
+    step = Linearised(A.T @ A, A.T @ (b - A @ start), None).signed_step(start, signs)
+    expected = optimize.lsq_linear(A, b, np.sort([0 * signs, np.inf * signs], axis=0), method="bvls").x
+    assert 0 < np.count_nonzero(expected) < 6
+    assert_allclose(start + step, expected, atol=1e-8)
 
 
 def test_refinement_ends_at_the_least_squares_fit():

@@ -51,6 +51,16 @@ def test_a_row_with_gaps_has_the_marginal_normal_likelihood(seed, m):
         np.testing.assert_allclose(precision, expected, atol=1e-6)
 
 
+@pytest.mark.parametrize("gaps", [0, 0.2])
+def test_the_noise_of_several_responses_is_whitened(gaps):
+    rng, ones = np.random.default_rng(0), np.ones(3000)
+    Y, seen = rng.normal(size=(3000, 3)).cumsum(axis=1), rng.random((3000, 3)) >= [0, gaps, gaps]
+    responses = [Response.of(y, 1.0 * own, None, "squared_error", False) for y, own in zip(Y.T, seen.T, strict=True)]
+    own = Combinations.of(responses, ones).likelihood(np.zeros((3000, 3)), np.arange(3000))
+    scores, dispersion = own.residuals(np.zeros((3000, 3))), own.dispersion(own.null_deviance)
+    np.testing.assert_allclose(np.cov(scores.T) / dispersion, own.precisions.mean(axis=0), atol=0.005)
+
+
 def test_the_dispersion_and_the_cost_count_every_output():
     y, ones = np.random.default_rng(0).normal(0, 2, (50, 3)), np.ones(50)
     several = Multivariate(y, ones, np.tile(np.eye(3), (50, 1, 1)), 3 * ones, y)

@@ -159,6 +159,14 @@ def test_the_prior_is_learnt_through_the_likelihood_of_classes():
     assert ours < peer - 0.05
 
 
+def test_a_shrunk_fit_loses_as_much_on_left_out_rows_as_akaike_says():
+    fit = shrunk_fit(SPARSE.null_fit(regression_of(600, 30)[0].task), 1, 1)
+    likelihood = fit.task.likelihood
+    assert likelihood.cost_at(fit.left_out) - likelihood.cost_at(fit.fit.smooth.eta) == pytest.approx(
+        2 * fit.df, rel=0.4
+    )
+
+
 def test_a_link_cannot_read_a_row_from_its_left_out_index():
     rng = np.random.default_rng(0)
     X, weights = 1.0 * (rng.random((800, 3)) < 0.5), np.ones(800)

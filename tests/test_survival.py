@@ -12,12 +12,14 @@ from sklearn.model_selection import cross_val_score
 from sklearn.utils import estimator_checks
 from statsmodels.duration.hazard_regression import PHReg
 from statsmodels.duration.survfunc import SurvfuncRight
+from tasks import directions_on, task_of
 
 import steinindex
 from steinindex import IndexRegressor, IndexSurvival, NoSignalWarning, effects, infer, plot
 from steinindex._cli import main
 from steinindex._estimators.survival_times import checked_times, cox_likelihood
 from steinindex._predictor.baseline import Baseline
+from steinindex._search.refinement.refine import left_out, refine
 
 
 def cohort(n=300, d=3, seed=0, extras=(), link=lambda X: X[:, 0] - 0.7 * X[:, 1], ties=True):
@@ -77,6 +79,32 @@ def test_score_residuals_are_the_derivatives_in_the_weights(seed, extras):
     expected = (score(weights + 1e-6 * move) - score(weights - 1e-6 * move)) / 2e-6
     found = move @ likelihood_of(y, weights).profile(X[:, :1]).score_residuals(X)
     np.testing.assert_allclose(found, expected, atol=1e-5)
+
+
+def test_the_level_of_eta_is_held_by_a_penalty_that_the_derivatives_share():
+    X, y = cohort(60)
+    own, eta, move = likelihood_of(y), 1 + X[:, :1], 1e-5 * (1 + X[:, 1:2])
+    assert own.deviance(eta) - own.deviance(eta - eta.mean()) == pytest.approx(y["event"].sum() * eta.mean() ** 2)
+    assert own.deviance(eta - move) - own.deviance(eta + move) == pytest.approx(4 * np.vdot(own.residuals(eta), move))
+    change = own.residuals(eta - move) - own.residuals(eta + move)
+    np.testing.assert_allclose(change, 2 * own.profile(eta).curvature_times(move), rtol=1e-5, atol=1e-12)
+
+
+def test_the_expected_curvature_adds_up_to_the_events_of_each_stratum():
+    X, y = cohort(extras=("stratum",))
+    chances = likelihood_of(y).expected_curvature(X[:, :1]).ravel()
+    np.testing.assert_allclose(np.bincount(y["stratum"], chances), np.bincount(y["stratum"], y["event"]), rtol=1e-3)
+
+
+def test_rows_are_left_out_of_an_index_as_of_the_cox_regression_that_it_is():
+    X, y = cohort(120, ties=False)
+    task = task_of(X, likelihood_of(y), "linear")
+    fit = refine(task, directions_on(task, [1, -0.7, 0.1]), 20)
+    fit = refine(task, fit.structure, 0, fit.smooth.eta)  # so that its curvature is taken at its own η
+    values, profile = np.column_stack([np.ones(120), fit.structure.values]), task.likelihood.profile(fit.smooth.eta)
+    root = np.linalg.cholesky(np.linalg.inv(values.T @ profile.curvature_times(values)))
+    expected = fit.smooth.eta - profile.own_pull(values @ root, np.ones(120))
+    np.testing.assert_allclose(left_out(fit), expected.clip(fit.smooth.eta.min(), fit.smooth.eta.max()), atol=2e-3)
 
 
 def test_strata_of_very_unlike_risk_do_not_disturb_each_other():
