@@ -56,7 +56,9 @@ def test_the_noise_of_several_responses_is_whitened(gaps):
     rng, ones = np.random.default_rng(0), np.ones(3000)
     Y, seen = rng.normal(size=(3000, 3)).cumsum(axis=1), rng.random((3000, 3)) >= [0, gaps, gaps]
     responses = [Response.of(y, 1.0 * own, None, "squared_error", False) for y, own in zip(Y.T, seen.T, strict=True)]
-    own = Combinations.of(responses, ones).likelihood(np.zeros((3000, 3)), np.arange(3000))
+    combinations = Combinations.of(responses, ones)
+    np.testing.assert_allclose(np.linalg.eigvalsh(combinations._total), np.linalg.eigvalsh(np.corrcoef(Y.T)), rtol=0.05)
+    own = combinations.likelihood(np.zeros((3000, 3)), np.arange(3000))
     scores, dispersion = own.residuals(np.zeros((3000, 3))), own.dispersion(own.null_deviance)
     np.testing.assert_allclose(np.cov(scores.T) / dispersion, own.precisions.mean(axis=0), atol=0.005)
 
