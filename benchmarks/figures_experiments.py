@@ -1,4 +1,4 @@
-"""The experiments of .5 and those that the paper omits. Each trial's one draw serves every link, estimator and n."""
+"""The experiments of §5 and those that the paper omits. Each trial's one draw serves every link, estimator and n."""
 
 import warnings
 from collections.abc import Callable, Iterator
@@ -72,14 +72,14 @@ def fourth_moment(design, X, y):
 
 
 def sparse_paper(design, X, y):
-    """λ from .5, and τ from Theorem 3.2 with its misprint corrected."""
+    """λ from §5, and τ from Theorem 3.2 with its misprint corrected."""
     n, d = X.shape
     tau = 2 * (fourth_moment(design, X, y) * n / np.log(d)) ** 0.25
     return FirstOrderStein(density=DESIGNS[design], alpha=4 * np.sqrt(np.log(d) / n), truncation=tau, center=False)
 
 
 def low_rank_paper(design, X, y):
-    """λ from .5, and κ from Theorem 3.3 with its misprint corrected."""
+    """λ from §5, and κ from Theorem 3.3 with its misprint corrected."""
     n, sides = len(X), 2 * np.sqrt(X[0].size)  # every unfolding here is square
     kappa = 2 * np.sqrt(np.log(sides) / (n * sides * fourth_moment(design, X, y)))
     alpha = 2 * np.sqrt(sides * np.log(sides) / n)

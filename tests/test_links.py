@@ -216,3 +216,9 @@ def test_varimax_undoes_an_even_mixture():
     simple = np.kron(np.eye(2), np.full((4, 1), 0.5))
     mixed = simple @ np.array([[1, 1], [1, -1]]) / np.sqrt(2)
     assert_allclose(np.sort(np.abs(mixed @ varimax(mixed)), axis=1), [[0, 0.5]] * 8, atol=1e-8)
+
+
+def test_a_poor_start_does_not_leave_the_link_at_the_constant():
+    u, ones = np.linspace(-2, 2, 101)[:, None], np.ones(101)
+    counts = Counts(np.exp(u[:, 0]), ones, ones, inverse_link="exp")
+    assert_allclose(fit_smooth(Basis(1), u, counts, eta=u - 5).eta, u, atol=0.05)

@@ -4,7 +4,7 @@ import warnings
 
 import numpy as np
 from scipy import signal
-from sklearn.model_selection import KFold, TimeSeriesSplit
+from sklearn.model_selection import KFold, ShuffleSplit, TimeSeriesSplit
 
 from steinindex import IndexRegressor, NoSignalWarning, effects
 from steinindex.datasets import make_index_model, subspace_sine
@@ -36,3 +36,9 @@ def test_independent_rows_lose_nothing_to_a_splitter():
 def test_five_test_sets_are_enough_to_keep_a_strong_low_rank_signal():
     X, y, truth = make_index_model(1500, (16, 16), link="f3", rank=2)
     assert subspace_sine(IndexRegressor(structure="low_rank", cv=KFold(5)).fit(X, y).components_, truth) < 0.2
+
+
+def test_one_split_will_do():
+    X, y, truth = make_index_model(400, 10, link="f2")
+    model = IndexRegressor(cv=ShuffleSplit(1, test_size=0.3, random_state=0)).fit(X, y)
+    assert subspace_sine(model.components_, truth) < 0.1

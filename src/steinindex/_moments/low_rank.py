@@ -1,4 +1,4 @@
-""".3.2 and .3.3: the minimiser of (3.3) under the nuclear norm, with Catoni's truncation."""
+"""§3.2 and §3.3: the minimiser of (3.3) under the nuclear norm, with Catoni's truncation."""
 
 from typing import Any
 

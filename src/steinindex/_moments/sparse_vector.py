@@ -1,4 +1,4 @@
-""".3.1: the minimiser of (3.3) under the ℓ₁ penalty, which is the moment soft-thresholded at λ/2."""
+"""§3.1: the minimiser of (3.3) under the ℓ₁ penalty, which is the moment soft-thresholded at λ/2."""
 
 from typing import Any
 

@@ -1,4 +1,4 @@
-""".4.1 and .4.2: directions from the second-order moment."""
+"""§4.1 and §4.2: directions from the second-order moment."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace

@@ -20,5 +20,5 @@ def evenly(rows: Array, count: int) -> Array:
 def representatives(points: Array, weights: Array, count: int) -> tuple[Array, Array]:
     """Up to `count` rows, drawn in proportion to their weights, and how often each was."""
     order = np.argsort(fingerprints(points), kind="stable")
-    drawn = order[np.searchsorted(np.cumsum(weights[order]) / weights.sum(), (np.arange(count) + 1 / np.e) / count)]
+    drawn = order[np.searchsorted(np.cumsum(weights[order]) / weights.sum(), (np.arange(count) + np.exp(-1)) / count)]
     return np.unique(drawn, return_counts=True)

@@ -42,7 +42,7 @@ def fitted_spread(result: Result, response: Response, task: Task, design: Design
             np.searchsorted(held, rows),
             design.sampled(held),
             task.on_rows(held),
-            folds.sampled(held),
+            replace(folds, clusters=None if folds.clusters is None else folds.clusters[held]),
         )
     is_whole = not (y % 1).any()
     is_coarse = is_whole and bool(weighted_mean(np.abs(y - mean), weights) < COARSE)

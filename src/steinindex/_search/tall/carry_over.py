@@ -52,7 +52,7 @@ def _finished(predictor: Predictor, whole: Task, may_select: bool, steps: int) -
     assert isinstance(plain, Plain)
     function, seen = Function.of(plain.fit, whole.design), whole.likelihood.weights > 0
     fit, at = finished(plain.fit, function, whole, may_select and is_short_list(plain.fit), steps)
-    return Finished(fit, plain.kind, plain.fixed, (at.indices[seen], at.link[seen])), at.eta
+    return Finished(fit, plain.kind, plain.fixed, reach=(at.indices[seen], at.link[seen])), at.eta
 
 
 def _as_plain(shrunk: Shrunk) -> Plain:

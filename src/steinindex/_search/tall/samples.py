@@ -29,6 +29,8 @@ def search_by_samples(
     rows, share = _AllRows(task, response, folds), size / _rows_to_sample(task.likelihood)
     while share <= 0.5 and task.design.fits_in_memory(share) and len(task.design.sample_shape) == 1:
         sample = rows.sample(share)
+        if folds.clusters is not None and not np.ptp(folds.clusters[sample]):  # one group cannot be held out
+            break
         part, own = task.sampled(sample), response and response.on_rows(sample)
         part = replace(part, likelihood=own.pilot()) if own else part
         found = search(part, own, outliers, plan, folds.sampled(sample), announce)
@@ -101,9 +103,9 @@ class _AllRows:
 
 def _rows_to_sample(likelihood: Likelihood) -> float:
     """Counts make few rows worth many, and yet each of those is needed. Nor can small strata be thinned."""
-    rows = min(likelihood.n_informative, np.count_nonzero(likelihood.weights))
+    rows = min(likelihood.n_informative, likelihood.n**2 / float(likelihood.weights @ likelihood.weights))
     is_matched = isinstance(likelihood, Cox) and likelihood.strata.max() * constants.TALL_ROWS > constants.SEARCHED_ROWS
-    return 1.0 if is_matched else float(rows)
+    return 1.0 if is_matched else rows
 
 
 def _for_all_rows(own: Likelihood, response: Response) -> Likelihood:
