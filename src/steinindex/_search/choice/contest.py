@@ -161,7 +161,9 @@ class Choice:
             average = replace(average, in_folds=cache(partial(self._searched_again, average.pick)))
         if self.folds.dependent or not average.is_small:
             average = _with_shares_from_folds(average)
-        if (best is not self._faint or self._shows_signal(average)) and self._beats(average, best, margin):
+        is_better = (best is not self._faint or self._shows_signal(average)) and self._beats(average, best, margin)
+        # Its columns were picked from many, so single left-out rows overstate even the size of its gain.
+        if is_better and (self.fits.offer.is_whole or average.gain_in_folds(best) > constants.LEAST_GAIN):
             self._best = average
 
     def _average_with(self, best: Candidate, may_be_small: bool) -> Candidate:

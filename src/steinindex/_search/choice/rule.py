@@ -37,13 +37,22 @@ class Candidate:
         """η at the folds' stacked rows."""
         return np.vstack([own.predicted(test) for own, test in zip(self.in_folds(), self.folds.tests, strict=True)])
 
+    @cached_property
+    def fold_losses(self) -> Array:
+        return self.folds.losses(self.fit.task, self.by_folds)
+
     def lead_over(self, other: "Candidate") -> float:
         """In standard errors, with single rows left out."""
         return self.folds.lead(other.losses - self.losses, self.fit.task)
 
     def lead_in_folds(self, other: "Candidate") -> float:
-        before, after = (self.folds.losses(own.fit.task, own.by_folds) for own in (other, self))
-        return self.folds.lead(before - after, self.fit.task)
+        return self.folds.lead(other.fold_losses - self.fold_losses, self.fit.task)
+
+    def gain_in_folds(self, other: "Candidate") -> float:
+        """In units of a row's mean loss, which for normal noise are those of twice a log likelihood."""
+        likelihood = self.fit.task.likelihood
+        before, after = (float(likelihood.weights @ own.fold_losses) for own in (other, self))
+        return (before - after) / max(after / likelihood.n, 1e-300)
 
 
 def early_verdict(richer: Candidate, simpler: Candidate, margin: float) -> bool | None:
