@@ -132,7 +132,7 @@ def test_the_mixture_is_near_the_posterior_mean_that_knows_the_prior():
     left, sizes, right = np.linalg.svd(X, full_matrices=False)
     problem = mixture_prior.Spectral(sizes[:, None] * right, (y @ left)[:, None], y @ y - np.sum((y @ left) ** 2), 40)
     start = mixture_prior.ridge(problem)
-    errors = [np.linalg.norm(own.mean[:, 0] - exact) for own in (mixture_prior.mixture(problem, start)[0], start)]
+    errors = [np.linalg.norm(own.mean[:, 0] - exact) for own in (mixture_prior.mixture(problem, start, 25)[0], start)]
     assert errors[0] < errors[1] / 2
 
 

@@ -188,7 +188,8 @@ class IndexModel(Projection):
         self, result: Result, response: Response | None, setting: Setting, announce: Callable[[str], None]
     ) -> list[Warning]:
         """Store the result, and return what to warn of."""
-        if (found := result.model.directions.shape[1]) < (fewest := setting.plan.fewest_indices):
+        found, fewest = result.model.directions.shape[1], setting.plan.fewest_indices
+        if found < fewest and not setting.plan.additive:  # terms may hold the columns of always_include
             raise ValueError(f"The data hold only {found} distinct directions, fewer than {fewest} asked for.")
         if response is not None:
             announce("measuring the spread")

@@ -17,8 +17,6 @@ MOST_OWN_SITES = 200  # columns with a variance of their own; a sweep costs the 
 MOST_SLOPE = 0.9  # of a posterior mean in its observation; a steeper one would need a site of negative variance
 LEAST_NOISE = 0.3  # of the error on left-out rows; with less the sites of like columns do not settle
 DAMPING = 0.4
-MOST_SWEEPS = 25
-WARM_SWEEPS = 8  # from the sites of a like problem, which the damping leaves little trace of by then
 EM_STEPS = 60  # in each sweep
 TOLERANCE = 0.008  # of the noise's standard deviation, for a sweep's change in the fitted values
 
@@ -79,7 +77,7 @@ def ridge(problem: Spectral) -> Posterior:
     return Posterior(mean, gains * spectrum, np.zeros((len(gains), 0)), float(dfs[best]), ratio)
 
 
-def mixture(problem: Spectral, start: Posterior, sites: Sites | None = None) -> tuple[Posterior, Sites]:
+def mixture(problem: Spectral, start: Posterior, sweeps: int, sites: Sites | None = None) -> tuple[Posterior, Sites]:
     """By expectation propagation from a ridge fit, with shares learnt by EM. A column's outputs share a variance.
 
     A normal *site* stands in for each coefficient's prior, and is chosen to give the same posterior mean and variance.
@@ -91,7 +89,7 @@ def mixture(problem: Spectral, start: Posterior, sites: Sites | None = None) -> 
     prior = _Mixture.about(usual, max(2 * usual, total / problem.spectrum.sum()), d)
     means, variances = sites or (np.zeros_like(start.mean), np.full(d, usual))
     fit, seen, cavity = _given_sites(problem, squares, means, variances, noise)
-    for _ in range(WARM_SWEEPS if sites else MOST_SWEEPS):
+    for _ in range(sweeps):
         prior, gains, slopes = prior.learnt(seen, cavity)
         wanted = _pooled(cavity * slopes / (1 - slopes))
         pulls = (

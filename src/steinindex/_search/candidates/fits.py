@@ -19,7 +19,7 @@ from steinindex._search.refinement.task import Fit, Task
 from steinindex._search.structures.dense import dense_fit, even_fit, with_whole_factors
 from steinindex._search.structures.growth import SPARSE
 from steinindex._search.structures.probes import stands_apart
-from steinindex._search.structures.sparse import Sparse, column_worths, score_statistics
+from steinindex._search.structures.sparse import Sparse, as_sparse, column_worths, score_statistics
 from steinindex._search.structures.structured import (
     Plan,
     carried_over,
@@ -131,8 +131,13 @@ def is_sure(fit: Fit) -> bool:
     """Whether every column chosen is far above the penalty, and most others are unrelated to the indices."""
     if not isinstance(fit.structure, Sparse):
         return True
-    worths = column_worths(fit)[~np.isin(fit.structure.columns, fit.task.forced)]
-    return bool(worths.min(initial=np.inf) >= constants.DECISIVE) and stands_apart(fit.task, fit.structure.indices)
+    return are_decisive(fit) and stands_apart(fit.task, fit.structure.indices)
+
+
+def are_decisive(fit: Fit) -> bool:
+    """Whether each column of a sparse fit gains far more than its penalty."""
+    worths = column_worths(fit)[~np.isin(as_sparse(fit).columns, fit.task.forced)]
+    return bool(worths.min(initial=np.inf) >= constants.DECISIVE)
 
 
 def separates(fit: Fit) -> bool:

@@ -34,8 +34,11 @@ class Shrunk:
         return self.for_task(replace(task, link=self.regression.task.link), self.fit.k) or Plain(SPARSE.null_fit(task))
 
     def for_task(self, task: Task, fewest: int) -> "Shrunk | None":
-        """On a fold's rows. To first order the last regression does not depend on the fit that it was taken about."""
-        return _with_link(self.regression.for_task(task), self.sites, fewest, self.fit.k)
+        """On a fold's rows. To first order the last regression does not depend on the fit that it was taken about.
+
+        The sites start afresh, since those of all the rows would give away which columns the held-out ones favour.
+        """
+        return _with_link(self.regression.for_task(task), constants.FOLD_SWEEPS, None, fewest, self.fit.k)
 
     @property
     def task(self) -> Task:
@@ -74,7 +77,8 @@ def shrunk_fit(null: Fit, fewest: int, most: int) -> Shrunk | None:
     task, best, sites = null.task, None, None
     regression = _least_squares(null)
     for _ in range(constants.SHRINKAGE_ROUNDS):
-        if (latest := _with_link(regression, sites, fewest, most)) is None:
+        sweeps = constants.WARM_SWEEPS if sites else constants.SWEEPS
+        if (latest := _with_link(regression, sweeps, sites, fewest, most)) is None:
             break
         if best is not None and latest.is_near_separation:
             break
@@ -113,13 +117,13 @@ def _fixed(fit: Fit, roots: Array) -> tuple[Array, Array]:
     return roots[:, None] * smooth.values[:, own], smooth.precisions[own] * (own > 0)
 
 
-def _solved(regression: Regression, sites: Sites | None) -> tuple[Solution, Sites | None]:
+def _solved(regression: Regression, sweeps: int, sites: Sites | None) -> tuple[Solution, Sites | None]:
     """Few rows cannot tell a sparse prior from a dense one, so the mixture's fit is averaged with ridge's."""
     problem = regression.spectral
     found = regression.completed(start := ridge(problem))
     if problem.density is not None or len(problem.spectrum) < 2:
         return found, None
-    posterior, sites = mixture(problem, start, sites)
+    posterior, sites = mixture(problem, start, sweeps, sites)
     other = regression.completed(posterior)
     share = _share(found.residuals, other.residuals - found.residuals, regression.task.draws, problem.n)
     return Solution(*(own + share * (theirs - own) for own, theirs in zip(found, other, strict=True))), sites
@@ -135,9 +139,9 @@ def _share(errors: Array, changes: Array, draws: Array, n: float) -> float:
     return float(np.clip((pull + stiffness / 2) / (size + stiffness), 0, 1))
 
 
-def _with_link(regression: Regression, sites: Sites | None, fewest: int, most: int) -> Shrunk | None:
+def _with_link(regression: Regression, sweeps: int, sites: Sites | None, fewest: int, most: int) -> Shrunk | None:
     task, roots = regression.task, regression.roots
-    (coefficients, indices, left_out, residuals, df), sites = _solved(regression, sites)
+    (coefficients, indices, left_out, residuals, df), sites = _solved(regression, sweeps, sites)
     k, errors = indices.shape[1], residuals / np.where(roots, roots, np.inf)[:, None]
     covariance = weighted_covariance(np.hstack([left_out, errors]), roots**2)
     # With several outputs, the combinations of them that are predicted best come first.

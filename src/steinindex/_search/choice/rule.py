@@ -9,7 +9,7 @@ import numpy as np
 from steinindex._common.aliases import Array
 from steinindex._search import constants
 from steinindex._search.candidates.averaging import Predictor
-from steinindex._search.candidates.fits import Fits
+from steinindex._search.candidates.fits import Fits, are_decisive
 from steinindex._search.candidates.plain import Plain
 from steinindex._search.heldout import Folds
 from steinindex._search.structures.sparse import Sparse
@@ -70,9 +70,14 @@ def early_verdict(richer: Candidate, simpler: Candidate, margin: float) -> bool 
         return True
     if not are_independent:
         least = 0.0 if excess > 0 else -np.inf
-    elif excess > 0:  # only a choice of columns is sure to gain from noise what left-out rows overlook
-        is_list = isinstance(richer.fit, Plain) and isinstance(richer.fit.fit.structure, Sparse)
-        least = constants.LEAST_OPTIMISM * np.sqrt(excess) * is_list
+    elif excess > 0:  # only a doubtful choice of columns is sure to gain from noise what left-out rows overlook
+        least = constants.LEAST_OPTIMISM * np.sqrt(excess) * _is_doubtful_list(richer.fit)
     else:
         least = -np.sqrt(-excess) / 2
     return False if simpler.is_small and lead < margin + least else None
+
+
+def _is_doubtful_list(predictor: Predictor) -> bool:
+    if not (isinstance(predictor, Plain) and isinstance(predictor.fit.structure, Sparse)):
+        return False
+    return not (predictor.fit.k and are_decisive(predictor.fit))
