@@ -12,6 +12,7 @@ from steinindex._search import constants
 from steinindex._search.candidates.averaging import Average, Predictor, best_shares, is_worth_averaging
 from steinindex._search.candidates.fits import Fits, is_sure, is_tall, leftover, separates
 from steinindex._search.candidates.plain import Plain
+from steinindex._search.candidates.shrinkage import Shrunk
 from steinindex._search.choice.global_test import has_trends
 from steinindex._search.choice.rule import Candidate, early_verdict
 from steinindex._search.heldout import Folds
@@ -148,23 +149,27 @@ class Choice:
         # A short list may well be the whole truth, and so may any model among columns that are unrelated to it.
         may_be_true = is_study or best is self._structured or stands_apart(best.fit.task, best.fit.left_out)
         margin = constants.SIGNAL_MARGIN if may_be_true else constants.MARGIN
-        if (
-            best.is_small
-            and may_be_true
-            and not is_worth_averaging(best.fit.task, best.fit.left_out, average.fit.left_out)
-        ):
-            return
-        # Left-out rows overrate a large model both alone and in the average, so only a clear loss settles it there.
-        if average.lead_over(best) <= (margin * average.is_small if best.is_small else -constants.CLEAR_LEAD):
+        # If the kernel's columns were picked from many by a shrunk fit, left-out rows say little either way.
+        is_picked = not self.fits.offer.is_whole and isinstance(best.fit, Shrunk)
+        if not best.is_small or is_picked:
+            is_hopeful = average.lead_over(best) > -constants.CLEAR_LEAD
+        elif may_be_true:
+            is_hopeful = is_worth_averaging(best.fit.task, best.fit.left_out, average.fit.left_out)
+        else:
+            is_hopeful = average.lead_over(best) > margin * average.is_small
+        if not is_hopeful:
             return
         if may_be_true and not average.is_small:  # the kernel's widths must not have seen the held-out rows
             average = replace(average, in_folds=cache(partial(self._searched_again, average.pick)))
         if self.folds.dependent or not average.is_small:
             average = _with_shares_from_folds(average)
-        is_better = (best is not self._faint or self._shows_signal(average)) and self._beats(average, best, margin)
-        # Its columns were picked from many, so single left-out rows overstate even the size of its gain.
-        if is_better and (self.fits.offer.is_whole or average.gain_in_folds(best) > constants.LEAST_GAIN):
-            self._best = average
+        if best is self._faint and not self._shows_signal(average):
+            return
+        if is_picked:
+            is_better = average.lead_in_folds(best) > margin and average.gain_in_folds(best) > constants.LEAST_GAIN
+        else:
+            is_better = self._beats(average, best, margin)
+        self._best = average if is_better else best
 
     def _average_with(self, best: Candidate, may_be_small: bool) -> Candidate:
         fits = self.fits
