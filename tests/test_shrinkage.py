@@ -19,7 +19,7 @@ from steinindex._search.candidates.shrinkage import shrunk_fit
 from steinindex._search.candidates.spectral import Regression
 from steinindex._search.structures.growth import SPARSE
 from steinindex._solvers import mixture_prior
-from steinindex.datasets import LINKS, subspace_sine
+from steinindex.datasets import LINKS, make_index_model, subspace_sine
 
 pytestmark = pytest.mark.filterwarnings("ignore::steinindex.NoSignalWarning")
 
@@ -238,3 +238,12 @@ def test_unrelated_random_walks_are_not_a_signal():
 def test_a_fold_with_a_constant_y(loss):
     X, y = np.random.default_rng(0).normal(size=(60, 4)), np.r_[np.zeros(50), np.arange(10.0)]
     assert np.isfinite(IndexRegressor(cv=KFold(3), loss=loss).fit(X, y).predict(X)).all()
+
+
+def test_a_sparse_truth_is_not_lost_to_the_shrunk_fit_under_unequal_weights():
+    structures = []
+    for seed in range(6):
+        X, y, _ = make_index_model(400, 300, link=lambda u: 2 * u + np.sin(2 * u), random_state=seed)
+        weights = np.random.default_rng(seed).lognormal(0, 1, 400)
+        structures.append(IndexRegressor().fit(X, y, weights).structure_)
+    assert structures.count("sparse") >= 5

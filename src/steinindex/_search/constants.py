@@ -157,10 +157,10 @@ VISIBLE = 0.05  # of a direction's largest entry; a reader takes smaller ones fo
 
 # Shrinkage
 
-SHRINKAGE_ROUNDS = 6  # of linearising the link; most fits stop gaining after two or three
-SWEEPS = 25  # of expectation propagation, at most; among like columns it may never settle
-WARM_SWEEPS = 8  # likewise from the sites of the round before
-FOLD_SWEEPS = 10  # likewise in a fold, which only has to rank the fit among the candidates
+# The most sweeps of expectation propagation in each round of linearising the link. Among like columns it may never
+# settle, and most fits stop gaining after two or three rounds.
+SWEEPS = (25, 8, 8, 8, 8, 8)
+FOLD_SWEEPS = (9, 4)  # a fold only has to rank the fit among the candidates
 SHARE_SPREAD = 0.2  # the prior standard deviation of a fit's share in an average; few rows cannot estimate it better
 TOTAL_SHARE_SPREAD = 0.2  # likewise for the sum of the shares, which exceeds 1 where every member is too cautious
 USEFUL_AXIS = 3.0  # standard errors by which a further combination of the outputs must be predicted

@@ -64,7 +64,7 @@ class Fits:
     def shrunk(self) -> Shrunk | None:
         fewest = max(self.plan.fewest_indices, self.plan.shrinkage == "always")
         if self.whole and self.whole.shrunk:
-            return self.whole.shrunk.for_task(self.task, fewest)
+            return self.whole.shrunk.repeated(self.constant, fewest)
         return shrunk_fit(self.constant, fewest, self.plan.most_indices)
 
     @cached_property

@@ -1,5 +1,6 @@
 """Directions on all the columns under a learnt prior, fitted through the link and the likelihood."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -25,20 +26,17 @@ class Shrunk:
     coefficients: Array  # for Z, (d, k)
     shifts: Array  # from the indices of `fit` to those with each row left out
     df: float  # of the coefficients
-    regression: Regression  # that gave them
-    sites: Sites | None  # its solution, unless ridge was all that it had room for
-    mixing: Array  # from its outputs to the indices
+    sites: Sites | None  # for the indices, unless ridge was all that there was room for
+    link: str  # the kind that was allowed
+    rounds: int = 1
 
     def on_shares(self, shares: Array) -> "Shrunk | Plain":
-        task = self.task.on_shares(shares)
-        return self.for_task(replace(task, link=self.regression.task.link), self.fit.k) or Plain(SPARSE.null_fit(task))
+        null = SPARSE.null_fit(replace(self.task.on_shares(shares), link=self.link))
+        return self.repeated(null, self.fit.k) or Plain(null)
 
-    def for_task(self, task: Task, fewest: int) -> "Shrunk | None":
-        """On a fold's rows. To first order the last regression does not depend on the fit that it was taken about.
-
-        The sites start afresh, since those of all the rows would give away which columns the held-out ones favour.
-        """
-        return _with_link(self.regression.for_task(task), constants.FOLD_SWEEPS, None, fewest, self.fit.k)
+    def repeated(self, null: Fit, fewest: int) -> "Shrunk | None":
+        """From a fold's fit without indices. It starts afresh, since these sites show what held-out rows favour."""
+        return shrunk_fit(null, fewest, self.fit.k, constants.FOLD_SWEEPS[: self.rounds])
 
     @property
     def task(self) -> Task:
@@ -68,26 +66,25 @@ class Shrunk:
         return self.task.design.dot(self.coefficients)
 
 
-def shrunk_fit(null: Fit, fewest: int, most: int) -> Shrunk | None:
+def shrunk_fit(null: Fit, fewest: int, most: int, sweeps: Sequence[int] = constants.SWEEPS) -> Shrunk | None:
     """From a fit without indices, one with from `fewest` to `most`. None if the data have not that many to offer.
 
     Least squares gives the first directions. Each further round takes the link and the likelihood to be linear about
-    the last round's indices.
+    the last round's indices, and starts from its sites. `sweeps` limits the effort of each round.
     """
     task, best, sites = null.task, None, None
     regression = _least_squares(null)
-    for _ in range(constants.SHRINKAGE_ROUNDS):
-        sweeps = constants.WARM_SWEEPS if sites else constants.SWEEPS
-        if (latest := _with_link(regression, sweeps, sites, fewest, most)) is None:
+    for rounds, count in enumerate(sweeps, 1):
+        if (latest := _with_link(regression, count, sites, fewest, most)) is None:
             break
         if best is not None and latest.is_near_separation:
             break
         gain = np.inf if best is None else _loss(best) - _loss(latest)
-        best = latest if gain > 0 else best
+        best = replace(latest, rounds=rounds) if gain > 0 else best
         is_plain = latest.task.link == "linear" and task.likelihood.is_quadratic
         if is_plain or gain < constants.CURVE_PENALTY * latest.fit.dispersion:
             break
-        regression, sites = _linearised(latest.fit.expected), latest.sites and latest.sites.mixed(latest.mixing)
+        regression, sites = _linearised(latest.fit.expected), latest.sites
     return best
 
 
@@ -162,5 +159,5 @@ def _with_link(regression: Regression, sweeps: int, sites: Sites | None, fewest:
     straight = refine(replace(task, link="linear"), Sparse.of_indices(used @ axes[:, :count]), 0)
     fit = with_simplest_link(refine(task, straight.structure, 0, straight.smooth.eta), 0)
     mixing = axes[:, :count] @ as_sparse(fit).coefficients
-    # A copy of the regression, so that its rotated design is not kept.
-    return Shrunk(fit, coefficients @ mixing, (left_out - used) @ mixing, float(df), replace(regression), sites, mixing)
+    shifts, sites = (left_out - used) @ mixing, sites and sites.mixed(mixing)
+    return Shrunk(fit, coefficients @ mixing, shifts, float(df), sites, task.link)

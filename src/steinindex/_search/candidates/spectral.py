@@ -1,8 +1,8 @@
 """A weighted linear regression on all the columns, in the eigenbasis of its design."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -34,12 +34,6 @@ class Regression:
     response: Array  # (n, outputs)
     fixed: Array  # (n, functions)
     penalties: Array
-
-    def for_task(self, task: Task) -> Self:
-        """Under the weights of a task that has a share of each of these rows."""
-        factors = np.sqrt(task.likelihood.weights / self.task.likelihood.weights.clip(1e-300))[:, None]
-        roots, response, fixed = factors[:, 0] * self.roots, factors * self.response, factors * self.fixed
-        return replace(self, task=task, roots=roots, response=response, fixed=fixed)
 
     @cached_property
     def spectral(self) -> Spectral:
