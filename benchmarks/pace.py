@@ -83,11 +83,13 @@ def corpus(folder):
 
 
 def dependent(folder):
-    planted, real = make_index_model(500, 2000, link="f2")[:2], loaded(folder, "concrete")
-    for name, (X, y) in ("A planted index, 500 × 2,000", planted), ("concrete, 1,030 × 8", real):
-        plain = fit(X, y)
-        yield row(f"{name}, with `groups`", fit(X, y, groups=np.arange(len(y)) // 10), "A plain fit", plain)
-        yield row(f"{name}, with a splitter", fit(X, y, cv=TimeSeriesSplit(5)), "A plain fit", plain)
+    planted = [make_index_model(500, 2000, link="f2", random_state=seed)[:2] for seed in range(5)]
+    problems = {"A planted index, 500 × 2,000, median of 5": planted, "concrete": [loaded(folder, "concrete")]}
+    for name, draws in problems.items():
+        given = {}, {"groups": np.arange(len(draws[0][1])) // 10}, {"cv": TimeSeriesSplit(5)}
+        plain, grouped, split = np.median([[fit(*data, **own) for own in given] for data in draws], axis=0)
+        yield row(f"{name}, with `groups`", grouped, "A plain fit", plain)
+        yield row(f"{name}, with a splitter", split, "A plain fit", plain)
 
 
 def neuron(folder):
@@ -118,7 +120,8 @@ def fantope(folder):
 
 
 def main():
-    parts = [wide, classes, tall, corpus, dependent, neuron, commands, stability, fantope]
+    # The commands come first, since a new process starts with the peak memory of this one.
+    parts = [commands, wide, classes, tall, corpus, dependent, neuron, stability, fantope]
     first = argparse.ArgumentParser(add_help=False)
     first.add_argument("folder", type=Path, nargs="?", default=Path())
     known, rest = first.parse_known_args()
