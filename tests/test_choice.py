@@ -11,6 +11,7 @@ from tasks import directions_on, task_of
 
 from steinindex._design.outliers import Outliers
 from steinindex._likelihoods import Gaussian, Multinomial
+from steinindex._search import constants
 from steinindex._search.candidates.additive import TermPool
 from steinindex._search.candidates.fits import Fits
 from steinindex._search.candidates.plain import Plain
@@ -126,10 +127,14 @@ def test_folds_and_left_out_rows_give_about_the_same_lead(line_and_constant):
     assert line.lead_over(constant) > 5
 
 
-def test_a_searched_fit_that_barely_leads_on_left_out_rows_is_turned_down_without_folds(line_and_constant):
+@pytest.mark.parametrize(("decisive", "verdict"), [(np.inf, False), (1.0, None)])
+def test_a_list_that_barely_leads_is_turned_down_without_folds_if_it_may_be_chance(
+    line_and_constant, monkeypatch, decisive, verdict
+):
+    monkeypatch.setattr(constants, "DECISIVE", decisive)
     line, constant = line_and_constant
     gap = line.lead_over(constant)
-    assert [early_verdict(line, constant, gap - less) for less in (0.5, 1.5, 3.5)] == [False, None, True]
+    assert [early_verdict(line, constant, gap - less) for less in (0.5, 1.5, 3.5)] == [verdict, None, True]
 
 
 def test_the_global_test_holds_its_level_and_sees_many_small_trends():

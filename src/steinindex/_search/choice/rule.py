@@ -11,6 +11,7 @@ from steinindex._search import constants
 from steinindex._search.candidates.averaging import Predictor
 from steinindex._search.candidates.fits import Fits, are_decisive
 from steinindex._search.candidates.plain import Plain
+from steinindex._search.candidates.shrinkage import Shrunk
 from steinindex._search.heldout import Folds
 from steinindex._search.structures.sparse import Sparse
 
@@ -70,14 +71,18 @@ def early_verdict(richer: Candidate, simpler: Candidate, margin: float) -> bool 
         return True
     if not are_independent:
         least = 0.0 if excess > 0 else -np.inf
-    elif excess > 0:  # only a doubtful choice of columns is sure to gain from noise what left-out rows overlook
-        least = constants.LEAST_OPTIMISM * np.sqrt(excess) * _is_doubtful_list(richer.fit)
+    elif excess > 0:
+        least = _least_optimism(richer.fit, simpler.fit, excess)
     else:
         least = -np.sqrt(-excess) / 2
     return False if simpler.is_small and lead < margin + least else None
 
 
-def _is_doubtful_list(predictor: Predictor) -> bool:
-    if not (isinstance(predictor, Plain) and isinstance(predictor.fit.structure, Sparse)):
-        return False
-    return not (predictor.fit.k and are_decisive(predictor.fit))
+def _least_optimism(richer: Predictor, simpler: Predictor, excess: float) -> float:
+    """By which left-out rows overstate the lead of a fit whose search had this much more freedom."""
+    if not (isinstance(richer, Plain) and isinstance(richer.fit.structure, Sparse)):
+        return 0.0
+    if not (richer.fit.k and are_decisive(richer.fit)):
+        return float(constants.LEAST_OPTIMISM * np.sqrt(excess))
+    # Decisive columns owe nothing to noise, whereas a learnt prior has in effect chosen columns too.
+    return -constants.SIGNAL_MARGIN if isinstance(simpler, Shrunk) else 0.0
