@@ -129,7 +129,7 @@ class _Search:
         if training.is_kernel or training.free_terms:  # such a model says nothing of what a sparse search needs
             search = replace(search, plan=replace(plan, efforts=plan.efforts[:2]))
             found = search._fit(task)
-            k, has_trend = found.k, found.k == 1 and found.straightness > 0.5
+            k, has_trend = found.k, found.has_trend
         else:
             k, has_trend = model.n_components_, is_indexed and training.has_trend
         # Second moments cost most of a search, and are needed only for what has no trend.

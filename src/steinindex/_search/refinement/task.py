@@ -144,8 +144,7 @@ class Sensitivity:
 
     scores: Array  # minus the gradient, (n, k)
     curvature: Array  # (n, k, k)
-    coupling: Array  # the mixed derivative with the link's outputs, (n, outputs, k)
-    slopes: Array  # of the link itself, likewise
+    slopes: Array  # of the link itself, (n, outputs, k)
 
 
 @dataclass(frozen=True, eq=False)
@@ -188,10 +187,8 @@ class Fit:
         residuals, curvature = self.residuals, self.smooth.curvature
         slopes = self.smooth.basis.gradients(self.structure.indices, self.smooth.coefficients[: self.smooth.basis.size])
         if slopes.shape[1] == 1:  # the same as below, without a matrix product for every row
-            coupling = curvature * slopes
-            return Sensitivity(residuals * slopes[:, 0], slopes.mT * coupling, coupling, slopes)
-        coupling = curvature @ slopes
-        return Sensitivity((residuals[:, None, :] @ slopes)[:, 0], slopes.mT @ coupling, coupling, slopes)
+            return Sensitivity(residuals * slopes[:, 0], slopes.mT * (curvature * slopes), slopes)
+        return Sensitivity((residuals[:, None, :] @ slopes)[:, 0], slopes.mT @ (curvature @ slopes), slopes)
 
     @cached_property
     def score_dispersion(self) -> float:
@@ -216,6 +213,11 @@ class Fit:
         covariance = weighted_covariance(np.hstack([self.structure.indices, link]), self.task.likelihood.weights)
         explained = covariance[k:, :k] @ np.linalg.solve(regularised(covariance[:k, :k]), covariance[:k, k:])
         return float(explained.trace() / (covariance[k:, k:].trace() + 1e-300))
+
+    @property
+    def has_trend(self) -> bool:
+        """Whether it has one index, and a line would see most of its link."""
+        return self.k == 1 and self.straightness > 0.5
 
     @cached_property
     def moderated(self) -> Smooth:

@@ -66,7 +66,7 @@ def with_one_more_index(family: Family, fit: Fit, required: bool, efforts: Seque
         if is_clear(best, fit) and (effort.beam or is_most):
             break
         # The widest search is for a signal that first moments cannot see.
-        if effort.beam and effort is not efforts[-1] and _has_trend(best) and _is_convincing(best, fit):
+        if effort.beam and effort is not efforts[-1] and best.has_trend and _is_convincing(best, fit):
             break
     if best is None:
         return fit
@@ -84,10 +84,6 @@ def with_product(fit: Fit, most_indices: int, is_thorough: bool) -> Fit:
     starts = [start for start in product_starts(fit, is_thorough) if start.free.shape[1] <= most_indices]
     larger = min((SPARSE.develop(fit.task, [start]) for start in starts), key=lambda own: own.criterion, default=fit)
     return larger if starts and _is_convincing(larger, fit) else fit
-
-
-def _has_trend(fit: Fit) -> bool:
-    return fit.k == 1 and fit.straightness > 0.5
 
 
 def _better(one: Fit | None, other: Fit) -> Fit:
