@@ -12,10 +12,10 @@ from tasks import directions_on, task_of
 from steinindex._design.outliers import Outliers
 from steinindex._likelihoods import Gaussian, Multinomial
 from steinindex._search import constants
-from steinindex._search.candidates.additive import TermPool
-from steinindex._search.candidates.fits import Fits
-from steinindex._search.candidates.plain import Plain
-from steinindex._search.choice.global_test import has_trends
+from steinindex._search.members.additive import TermPool
+from steinindex._search.members.fits import Fits
+from steinindex._search.members.plain import Plain
+from steinindex._search.stacking.signal import has_trends
 from steinindex._search.choice.rule import Candidate, early_verdict
 from steinindex._search.heldout import dealt_folds, given_folds, lead
 from steinindex._search.refinement.refine import refine

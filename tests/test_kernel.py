@@ -16,7 +16,7 @@ import steinindex
 from steinindex import IndexClassifier, IndexRegressor
 from steinindex._likelihoods import Gaussian, Multinomial, class_contrasts
 from steinindex._search import constants
-from steinindex._search.candidates import averaging, kernel_fit
+from steinindex._search.members import averaging, kernel_fit
 from steinindex._search.structures.growth import SPARSE
 from steinindex._smooths import Kernel, KernelBasis, along
 

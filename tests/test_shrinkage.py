@@ -15,8 +15,8 @@ from tasks import task_of
 from steinindex import IndexClassifier, IndexRegressor
 from steinindex._likelihoods import Gaussian, Multinomial
 from steinindex._search import constants
-from steinindex._search.candidates.shrinkage import shrunk_fit
-from steinindex._search.candidates.spectral import Regression
+from steinindex._search.members.shrinkage import shrunk_fit
+from steinindex._search.members.spectral import Regression
 from steinindex._search.structures.growth import SPARSE
 from steinindex._solvers import mixture_prior
 from steinindex.datasets import LINKS, make_index_model, subspace_sine

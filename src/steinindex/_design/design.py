@@ -9,6 +9,7 @@ from typing import Any, Self
 import numpy as np
 
 from steinindex._common.aliases import Array
+from steinindex._design.imputation import Imputation
 from steinindex._design.reading import Reading
 from steinindex._design.remote import storage_for
 from steinindex._design.storage import ALL, TILE_ENTRIES, Columns, Entrywise, SparseStorage
@@ -28,6 +29,7 @@ class Design:
 
     A weight of 2 acts as a repeated row and a weight of 0 as an absent one. Constant columns of Z are zero.
     With a `reading`, Z is made from X with its outliers clipped and its gaps at zero; without one, NaN is refused.
+    With an `imputation` the gaps are filled first, and only `raw_columns` still shows them.
     `passes` counts the reads of all of X, by this design and by those derived from it.
 
     Functions given to its methods may run on several threads at once, or in other processes. They may refer to the
@@ -35,7 +37,8 @@ class Design:
     """
 
     def __init__(self, X: Any, weights: Array | None = None, names: Sequence[str] | None = None) -> None:
-        self._storage = storage_for(X)
+        self._storage = self._observed = storage_for(X)
+        self.imputation: Imputation | None = None
         self._passes = [0]
         self.reading: Reading | None = None
         self._names = names
@@ -90,14 +93,16 @@ class Design:
         """Some rows of the same Z, with their own copy of X."""
         _, other = self.statistics, copy.copy(self)
         other._storage, other._passes = storage_for(self._storage.sampled(rows)), [0]
+        other._observed = storage_for(self._observed.sampled(rows)) if self.imputation else other._storage
         other.n_rows, other.weights = len(rows), self.weights[rows]
         vars(other).pop("extremes", None)
         return other
 
     def standardised_as(self, sample: "Design") -> Self:
         """These rows, in the Z of another design."""
-        other = copy.copy(self)
-        other.reading, other.statistics = sample.reading, sample.statistics
+        assert sample.reading is not None
+        other = copy.copy(self) if sample.reading is self.reading else self.read_as(sample.reading)
+        other.statistics = sample.statistics
         return other
 
     def read_as(self, reading: Reading) -> Self:
@@ -105,6 +110,18 @@ class Design:
         other = copy.copy(self)
         other.reading = reading
         vars(other).pop("statistics", None)
+        return other.filled(self.imputation)
+
+    def filled(self, imputation: Imputation | None) -> Self:
+        """With a copy of X in which the gaps of the reading are filled; or with X as it was observed."""
+        other = copy.copy(self)
+        other._storage, other.imputation = self._observed, imputation
+        if imputation is not None and self.reading is not None:
+            values = self.reading.applied(self.raw_columns(imputation.columns), imputation.columns)
+            rows, places = np.nonzero(np.isnan(values) & imputation.are_numbers)
+            entries = imputation.filled(values)[rows, places]
+            other._storage = storage_for(self._observed.with_entries(rows, imputation.columns[places], entries))
+            vars(other).pop("statistics", None)
         return other
 
     def without(self, columns: Array) -> Self:
@@ -153,7 +170,7 @@ class Design:
 
     def raw_columns(self, columns: Array) -> Array:
         """A few columns of X, as a new dense array."""
-        return self._storage.take(ALL, columns)
+        return self._observed.take(ALL, columns)
 
     def raw_rows(self, rows: Array) -> Array:
         """A few rows of X, dense."""
@@ -237,7 +254,7 @@ class Design:
 
     def columns(self, columns: Array) -> Array:
         """A few columns of Z, dense."""
-        values = self.raw_columns(columns)
+        values = self._storage.take(ALL, columns)
         return self.standardise(values, columns, out=values)
 
     def standardise(self, values: Array, columns: Columns = ALL, out: Array | None = None) -> Array:

@@ -12,7 +12,7 @@ class Gathered(Design):
     """Has the weights of the whole, and names each column as the whole does."""
 
     def __init__(self, whole: Design, columns: Array) -> None:
-        super().__init__(whole._storage.narrowed(columns), whole.weights)
+        super().__init__(whole._observed.narrowed(columns), whole.weights)
         self._whole, self._columns = whole, columns
 
     @classmethod

@@ -8,12 +8,13 @@ import numpy as np
 
 from steinindex._common.aliases import Array
 from steinindex._design.design import Design
-from steinindex._design.reading import WHOLE, Reading
+from steinindex._design.reading import FAR, WHOLE, Reading, look_like_codes
 
 BULK = 0.8  # the share of the distinct values, nearest to their median, that sets the radius
 REACH = 10.0  # radii, beyond which a value is an outlier: 13 standard deviations of a normal column
 VOID = 4.0  # outliers stand apart if they are this many times as far out as the value before them
-NEW_CLIP, NEW_GAP = 3.0, 20.0  # times the furthest fitted value: where a new one is clipped, and where it is a gap
+MOST_SLIPS = 2  # different values that stand apart, besides any that look like codes; more are a tail
+NEW_CLIP = 20.0  # times the furthest fitted value, where a new one is clipped
 SCREENING_ROWS = (32, 160, 1024)  # in turn, they tell which columns are worth sorting
 ENTRIES_AT_ONCE = 2**21
 
@@ -23,7 +24,7 @@ class Spread(NamedTuple):
 
     centre: Array
     fence: Array  # where outliers begin
-    void: Array  # where those begin that stand apart; infinite if none do
+    void: Array  # where the codes and slips begin; infinite if there are none
     furthest: Array
 
 
@@ -41,10 +42,22 @@ def spread_of(values: Array) -> Spread:
     distances = np.sort(np.abs(distinct - centre[:, None]), axis=1)
     fence = REACH * np.nan_to_num(distances[rows, (BULK * counts - 1 + 1e-9).astype(int).clip(0)])
     furthest, void = np.nan_to_num(distances[rows, counts - 1]), np.full(len(values), np.inf)
-    after, before = distances[far := furthest > fence, 1:], distances[far, :-1]
-    voids = np.where((after > fence[far, None]) & (after > VOID * before), np.sqrt(after) * np.sqrt(before), np.inf)
-    void[far] = voids.min(axis=1, initial=np.inf)
+    if (far := furthest > fence).any():
+        void[far] = _voids(distinct[far], centre[far], fence[far])
     return Spread(centre, fence, void, furthest)
+
+
+def _voids(distinct: Array, centre: Array, fence: Array) -> Array:
+    """For each row of distinct values, the middle of the nearest jump past which lie only codes and a slip or two."""
+    distances = np.abs(distinct - centre[:, None])
+    order = np.argsort(distances, axis=1)
+    distances = np.take_along_axis(distances, order, axis=1)
+    after, before = distances[:, 1:], distances[:, :-1]
+    are_plain = after > fence[:, None]
+    are_plain[are_plain] = ~look_like_codes(np.take_along_axis(distinct, order[:, 1:], axis=1)[are_plain])
+    n_beyond = np.cumsum(are_plain[:, ::-1], axis=1)[:, ::-1]
+    is_void = (after > fence[:, None]) & (after > VOID * before) & (n_beyond <= MOST_SLIPS)
+    return np.where(is_void, np.sqrt(after) * np.sqrt(before), np.inf).min(axis=1, initial=np.inf)
 
 
 @dataclass(frozen=True, eq=False)
@@ -69,31 +82,43 @@ class Outliers:
 
     @property
     def reading(self) -> Reading:
-        """Outliers that stand apart are gaps, as a code for a missing value is. Other outliers are clipped."""
-        centre, fence, void, _ = self.spread
-        return Reading(centre, fence, np.minimum(void, WHOLE), self.has_gaps | np.isfinite(fence))
-
-    def for_new_rows(self, reading: Reading, are_limited: Array | bool) -> Reading:
-        """The same for fitted values. In the columns that `are_limited`, nothing is extrapolated far beyond those."""
-        furthest = np.where(are_limited & (self.spread.furthest > 0), self.spread.furthest, np.inf)
-        clip, gap = np.minimum(reading.clip, NEW_CLIP * furthest), np.minimum(reading.gap, NEW_GAP * furthest)
-        return replace(reading, clip=clip, gap=gap)
+        """Codes and slips are gaps. Other outliers are clipped."""
+        centre, fence, void, furthest = self.spread
+        reach = np.where(furthest > 0, furthest, np.inf)
+        return Reading(centre, fence, np.minimum(void, WHOLE), self.has_gaps | np.isfinite(fence), reach)
 
 
-def read_again(design: Design, reading: Reading) -> tuple[Design, Array]:
-    """New rows under a fitted reading, and a mask of the columns that have their first far gaps. Refuses infinity."""
+def for_new_rows(reading: Reading, link: str) -> Reading:
+    """The same for fitted values. Only a link that was asked to be straight is followed without end."""
+    reach = np.where(reading.gap < reading.reach, reading.gap, reading.reach)
+    clip = reading.clip if link == "linear" else np.minimum(reading.clip, NEW_CLIP * reach)
+    return replace(reading, clip=clip, reach=reach)
+
+
+def read_again(design: Design, reading: Reading) -> tuple[Design, Array, Array]:
+    """New rows under a fitted reading. Refuses infinity.
+
+    Also returns the distance of each column's furthest value, and a mask of the columns that have their first codes.
+    """
     low, high = design.extremes
-    with np.errstate(invalid="ignore"):
-        furthest = np.maximum(high - reading.centre, reading.centre - low)
-    if len(gappy := np.flatnonzero(np.isnan(furthest))):
-        furthest[gappy] = design.map_columns(partial(_furthest, reading.centre, design.weights > 0), gappy)
-    design.require_finite(furthest)
-    applies = _has_gaps(design) | (furthest > np.minimum(reading.clip, reading.gap))
-    return design.read_as(replace(reading, applies=applies)), (furthest > reading.gap) & ~reading.applies
+    design.require_finite(np.where(np.isinf(low) | np.isinf(high), np.inf, 0.0))
+    furthest, have_codes = np.maximum(high - reading.centre, reading.centre - low), np.zeros(design.n_columns)
+    is_irregular = ~(furthest <= np.minimum(FAR * reading.reach, reading.gap))
+    if len(columns := np.flatnonzero(is_irregular)):
+        furthest[columns], have_codes[columns] = design.map_columns(
+            partial(_furthest, reading, design.weights > 0), columns
+        )
+        design.require_finite(furthest)
+    applies = _has_gaps(design) | is_irregular | (furthest > reading.clip)
+    return design.read_as(replace(reading, applies=applies)), furthest, (have_codes > 0) & ~reading.applies
 
 
-def _furthest(centre: Array, kept: Array, values: Array, columns: Array) -> Array:
-    return np.fmax.reduce(np.abs(values[:, kept] - centre[columns, None]), axis=1, initial=0.0)
+def _furthest(reading: Reading, kept: Array, values: Array, columns: Array) -> Array:
+    """The greatest distance that is no gap, and whether any number is one."""
+    values = values[:, kept].T
+    are_codes = reading.are_gaps(values, columns) & np.isfinite(values)
+    distances = np.where(are_codes, 0.0, np.abs(values - reading.centre[columns]))
+    return np.array([np.fmax.reduce(distances, axis=0, initial=0.0), are_codes.any(axis=0)])
 
 
 def _has_gaps(design: Design) -> Array:

@@ -1,6 +1,6 @@
 """How the values of a column are read, by the fit and by prediction alike."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
 from typing import Self
 
 import numpy as np
@@ -8,7 +8,17 @@ import numpy as np
 from steinindex._common.aliases import Array
 from steinindex._design.storage import Columns
 
-WHOLE = float(np.finfo(float).max)  # a reach that only infinity exceeds
+WHOLE = float(np.finfo(float).max)  # a distance that only infinity exceeds
+FAR = 3.0  # times the furthest fitted value, beyond which a number that looks like a code is one
+# As surveys and instruments write them: 77, 888, 9999, and 97, 996, 9998, with a tenth or a hundredth of those.
+_REPEATED = [int(str(digit) * length) for digit in (6, 7, 8, 9) for length in range(2, 11)]
+_NINES = [10**length - less for length in range(2, 11) for less in (2, 3, 4, 5)]
+CODES = np.unique([*_REPEATED, *_NINES, 9, 99.9, 999.9, 9999.9, 99.99, 999.99, 9999.99]).astype(np.float32)
+
+
+def look_like_codes(values: Array) -> Array:
+    """Of either sign, and in single or double precision."""
+    return np.isin(np.abs(values).clip(max=1e30).astype(np.float32), CODES)
 
 
 @dataclass(frozen=True, eq=False)
@@ -19,27 +29,37 @@ class Reading:
     clip: Array
     gap: Array
     applies: Array  # mask of the columns that may hold such values; the others are read as they are
+    reach: Array  # the distance of the furthest fitted value
 
     def of(self, columns: Array) -> Self:
-        return type(self)(self.centre[columns], self.clip[columns], self.gap[columns], self.applies[columns])
+        return type(self)(*(getattr(self, field.name)[columns] for field in fields(self)))
 
     def with_reaches(self, column: int, clip: float, gap: float) -> Self:
-        is_own = np.arange(len(self.clip)) == column
-        return replace(self, clip=np.where(is_own, clip, self.clip), gap=np.where(is_own, gap, self.gap))
+        is_changed = np.arange(len(self.clip)) == column
+        return replace(self, clip=np.where(is_changed, clip, self.clip), gap=np.where(is_changed, gap, self.gap))
 
     def are_gaps(self, values: Array, columns: Columns | int) -> Array:
-        return ~(np.abs(values - self.centre[columns]) <= self.gap[columns])
+        distances = np.abs(values - self.centre[columns])
+        gaps = ~(distances <= self.gap[columns])
+        if (are_far := distances > FAR * self.reach[columns]).any():
+            gaps[are_far] |= look_like_codes(values[are_far])
+        return gaps
+
+    def applied(self, values: Array, columns: Columns) -> Array:
+        """The values as they are read, with NaN for gaps."""
+        return np.where(self.are_gaps(values, columns), np.nan, self._clipped(values, columns))
 
     def centred(self, values: Array, columns: Columns, origin: Array, out: Array | None = None) -> Array:
         """The values as they are read, less `origin`, with gaps at zero."""
         if not (special := self.applies[columns]).any():
             return np.subtract(values, origin[columns], out=out)
         places = slice(None) if special.all() else np.flatnonzero(special)
-        centre, clip, gap, own = (array[columns][places] for array in (self.centre, self.clip, self.gap, origin))
-        part = values[..., places]
-        read = np.where(
-            np.abs(part - centre) <= gap, np.minimum(np.maximum(part, centre - clip), centre + clip) - own, 0.0
-        )
+        part, positions = values[..., places], np.arange(len(origin))[columns][places]
+        read = np.where(self.are_gaps(part, positions), 0.0, self._clipped(part, positions) - origin[positions])
         out = np.subtract(values, origin[columns], out=out)
         out[..., places] = read
         return out
+
+    def _clipped(self, values: Array, columns: Columns) -> Array:
+        centre, clip = self.centre[columns], self.clip[columns]
+        return np.minimum(np.maximum(values, centre - clip), centre + clip)

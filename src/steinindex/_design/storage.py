@@ -82,6 +82,12 @@ class Storage(ABC):
         """Some rows of X, likewise."""
         return self.X[rows]
 
+    def with_entries(self, rows: Array, columns: Array, values: Array) -> Any:
+        """A copy of X in memory, with other values in these places."""
+        X = np.array(self.take(ALL, ALL))
+        X[rows, columns] = values
+        return X
+
     def map_rows(
         self, function: Callable[..., Any], per_row: Sequence[Array], columns: Columns, entries: int
     ) -> Iterator[Any]:
@@ -279,6 +285,11 @@ class SparseStorage(Storage):
 
     def take(self, rows: Columns, columns: Columns) -> Array:
         return self.X[rows, columns].toarray().astype(np.float64, copy=False)
+
+    def with_entries(self, rows: Array, columns: Array, values: Array) -> Any:
+        X = self.X.astype(np.float64)
+        X[rows, columns] = values
+        return X
 
 
 def local_storage(X: Any, threaded: bool = True) -> Storage:

@@ -16,7 +16,7 @@ def cautions_for(result: Result, task: Task, outliers: Outliers) -> Iterator[War
     coded = np.flatnonzero(model.support[task.columns.owners] & (outliers.spread.furthest > result.reading.gap))
     if len(coded):
         where = listed(map(task.design.label, coded.tolist()))
-        message = f"Values that stand far apart from all others count as gaps, in {where}."
+        message = f"Values that stand far apart from all others, as codes and slips do, count as gaps, in {where}."
         yield OutlierWarning(message)
     if count := int(result.set_aside.sum()):
         message = (
@@ -26,5 +26,5 @@ def cautions_for(result: Result, task: Task, outliers: Outliers) -> Iterator[War
         yield OutlierWarning(message)
     if not model.directions.size and len(model.terms) == n_adjusted:
         subject, rest = ("other ", "has only the terms of adjust_for") if n_adjusted else ("", "is a constant")
-        message = f"No {subject}column or direction of X explains y better than chance, so the model {rest}."
+        message = f"No {subject}column or direction of X explains y better than chance, so the index model {rest}."
         yield NoSignalWarning(message)

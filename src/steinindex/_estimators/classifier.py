@@ -11,6 +11,7 @@ from steinindex._estimators.index_model import IndexModel
 from steinindex._estimators.projection import all_or_nothing
 from steinindex._estimators.validation import checked_response, require_same_order
 from steinindex._likelihoods import Multinomial
+from steinindex._search.search import Result
 
 MOST_CLASSES = 50
 
@@ -72,3 +73,7 @@ class IndexClassifier(ClassifierMixin, IndexModel):
         """The most probable class."""
         most_probable = self.predict_proba(X).argmax(axis=1)
         return self.classes_[most_probable]
+
+    def _held_out_score(self, result: Result, means: Array) -> float:
+        labels = result.likelihood.y[result.stack.folds.rows]
+        return float(np.average(means.argmax(axis=1) == labels, weights=result.held_weights))

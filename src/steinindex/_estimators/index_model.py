@@ -4,6 +4,7 @@ import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
+from numbers import Integral
 from typing import Any
 
 import numpy as np
@@ -15,29 +16,33 @@ from tqdm.auto import tqdm
 
 from steinindex._common.aliases import Array
 from steinindex._common.threads import one_blas_thread
-from steinindex._common.warning_types import OutlierWarning
-from steinindex._common.wording import listed
 from steinindex._design import Design
 from steinindex._design.columns import Columns
+from steinindex._design.filling import imputation_for, with_gaps_filled
 from steinindex._design.gathered import Gathered
-from steinindex._design.outliers import Outliers, read_again
+from steinindex._design.imputation import MOST_COLUMNS, Imputation
+from steinindex._design.outliers import Outliers
 from steinindex._design.reading import Reading
 from steinindex._estimators.cautions import cautions_for
-from steinindex._estimators.planning import Setting, folds_for, plan_for, task_for
+from steinindex._estimators.planning import Setting, folds_for, plan_for, task_for, with_copies_merged
 from steinindex._estimators.projection import Projection
 from steinindex._estimators.validation import as_evidence, encoded_design, require_rows
 from steinindex._likelihoods import Likelihood, Quasi, Response
+from steinindex._predictor.rows import Reader, Rows
+from steinindex._predictor.stack import Predictor, mixed_mean
 from steinindex._search.search import Result
 from steinindex._search.spread import fitted_spread
 from steinindex._solvers.unfolding import square_unfolding
 
 LEAST_ROWS = 5
-LINK_PART = "(link)"  # its column in `predict_terms`
+LINK_PART, STACK_PART = "(link)", "(stack)"  # their columns in `predict_terms`
 
 
 class IndexModel(Projection):
     _columns: Columns
     _reading: Reading  # of new rows
+    _imputation: Imputation | None
+    _stack: tuple[Predictor, ...]  # empty if the index model predicts alone
 
     def __init__(
         self,
@@ -78,56 +83,70 @@ class IndexModel(Projection):
         return self._columns.coefficient_names().reshape(self.mean_.shape)
 
     def transform(self, X: Any) -> Array:
-        """The indices (X − mean_) · components_, and then the sum of the terms if there are any.
+        """The indices (X − mean_) · components_, and then the rest of η, if terms or the stack add any.
 
-        A model with neither gives one column of zeros. With more than two classes the terms have a column for each.
+        A model with neither gives one column of zeros. With more than two classes the rest has a column for each.
         """
         return self._link_input(X)
 
     def predict_terms(self, X: Any) -> pd.DataFrame:
-        """What each term adds to η, and last, as "(link)", what the indices and the constant do. They sum to η.
+        """What each term adds to η; as "(stack)", what the other members do; and as "(link)", the indices and the constant.
 
-        η is the mean of y for `loss_` "squared_error" and "robust", the log hazard for "cox", and the log odds for
-        two classes. For more, the columns have a second level, with a logit for each class.
+        They sum to η. That is the mean of y for `loss_` "squared_error" and "robust", the log hazard for "cox", and the
+        log odds for two classes. For more, the columns have a second level, with a logit for each class.
         `link_.inverse_link` names the scale in any case.
         """
-        indices, terms = self._parts(self._design_like_training(X))
+        indices, parts = self._parts(self._read(self._design_like_training(X)))
         link, index = self.link_, X.index if isinstance(X, pd.DataFrame) else None
-        parts = terms | {LINK_PART: link.of_indices(indices) @ link.units + link.offset}
+        parts[LINK_PART] = link.of_indices(indices) @ link.units + link.offset
         if link.units.shape[1] == 1:
             return pd.DataFrame({name: part.ravel() for name, part in parts.items()}, index)
         return pd.concat({name: pd.DataFrame(part, index, self.classes_) for name, part in parts.items()}, axis=1)
 
     def _link_input(self, X: Any) -> Array:
         """`transform`, as an array whatever `set_output` says."""
-        return self._joined(*self._parts(self._design_like_training(X)))
+        return self._joined(*self._parts(self._read(self._design_like_training(X))))
 
-    def _parts(self, whole: Design) -> tuple[Array, dict[Any, Array]]:
-        """The indices, and the values of each term. Only the columns in use are read."""
-        directions = self.components_.reshape(-1, whole.n_columns).T
-        design, columns = Gathered.or_whole(whole, self._columns.coefficients_of(np.flatnonzero(self.support_)))
-        indices = np.zeros((whole.n_rows, 0))
-        if len(columns):
-            design, are_far = read_again(design, self._reading.of(columns))
-            if len(far := np.flatnonzero(are_far & self.support_.ravel()[self._columns.owners[columns]])):
-                where = listed(map(design.label, far.tolist()))
-                warnings.warn(
-                    f"Values far beyond all the fitted ones count as gaps, in {where}.", OutlierWarning, stacklevel=4
-                )
-            if self.n_components_:
-                indices = design.centred_dot(self.mean_.ravel()[columns], directions[columns])
-        return indices, self._terms_on(whole)
+    def _read(self, design: Design) -> Rows:
+        rows = self._reader.read(design)
+        for caution in rows.cautions:
+            warnings.warn(caution, stacklevel=4)
+        return rows
+
+    @property
+    def _reader(self) -> Reader:
+        """Its indices are the index model's, and then those of each member of the stack."""
+        mean = self.mean_.ravel()
+        directions = [self.components_.reshape(-1, len(mean)).T, *(member.directions for member in self._stack)]
+        termed = {*self._term_columns.tolist(), *(column for member in self._stack for column in member.terms)}
+        fitted = self._columns, self._reading, mean, self._imputation, self.feature_importances_.ravel()
+        return Reader(*fitted, np.hstack(directions), np.array(sorted(termed), int))
+
+    def _parts(self, rows: Rows) -> tuple[Array, dict[Any, Array]]:
+        """The index model's indices, and what else there is of η: each term, and what the stack makes of it all."""
+        indices, others = np.hsplit(rows.indices, [self.n_components_])
+        parts, link = self._terms_at(rows.numbers), self.link_
+        if self._stack:
+            rest = (link.eta_of(mixed_mean(self._stack, others, rows.numbers)) - link.of_indices(indices)) @ link.units
+            parts[STACK_PART] = (rest[:, 0] if rest.shape[1] == 1 else rest) - sum(parts.values())
+        return indices, parts
+
+    def _terms_at(self, numbers: dict[int, Array]) -> dict[Any, Array]:
+        columns = self._term_columns.tolist()
+        return {key: term.at(numbers[column]) for column, (key, term) in zip(columns, self.terms_.items(), strict=True)}
 
     def _terms_on(self, design: Design) -> dict[Any, Array]:
-        numbers = self._numbers_of(design, self._term_columns).values()
-        return {key: term.at(own) for own, (key, term) in zip(numbers, self.terms_.items(), strict=True)}
+        return self._terms_at(self._numbers_of(design, self._term_columns))
 
     def _numbers_of(self, design: Design, inputs: Array) -> dict[int, Array]:
-        """The values of these input columns, or their positions among the levels. One read."""
-        columns = self._columns
-        positions = columns.coefficients_of(inputs)
-        encoded = design.raw_columns(positions) if len(positions) else np.zeros((0, 0))
-        return {own: columns.value_of(own, encoded[:, columns.owners[positions] == own]) for own in inputs.tolist()}
+        return self._reader.numbers_of(design, inputs)
+
+    def _gap_variances(self, design: Design) -> Array:
+        """How much each row's prediction would vary with the values that its gaps might hold."""
+        variances, (gappy, draws) = np.zeros(design.n_rows), self._reader.redrawn(design)
+        if len(gappy):
+            variances[gappy] = np.var([self.link_(self._joined(*self._parts(rows))) for rows in draws], axis=0)
+        return variances
 
     @staticmethod
     def _joined(indices: Array, terms: dict[Any, Array]) -> Array:
@@ -142,7 +161,7 @@ class IndexModel(Projection):
 
     @property
     def _n_features_out(self) -> int:
-        return max(self.n_components_ + bool(self.terms_) * self.link_.units.shape[1], 1)
+        return max(self.n_components_ + self.link_.has_terms * self.link_.units.shape[1], 1)
 
     def _checked_design(self, X: Any, sample_weight: Any) -> Design:
         return encoded_design(self, X, sample_weight, self._columns)[0]
@@ -153,7 +172,9 @@ class IndexModel(Projection):
         require_rows(design, LEAST_ROWS, self.weight_kind == "frequency")
         return design
 
-    def _fit(self, design: Design, likelihood: Likelihood, response: Response | None, groups: Any) -> Result:
+    def _fit(
+        self, design: Design, likelihood: Likelihood, response: Response | None, groups: Any
+    ) -> tuple[Result, Setting]:
         """Run the search from this likelihood, and store what it found."""
         with self._working() as announce:
             setting = self._setting(design, likelihood, likelihood.y if response is None else response.y, groups)
@@ -161,7 +182,7 @@ class IndexModel(Projection):
             cautions = self._finish(result, response, setting, announce)
         for caution in cautions:
             warnings.warn(caution, stacklevel=4)
-        return result
+        return result, setting
 
     @contextmanager
     def _working(self) -> Iterator[Callable[[str], None]]:
@@ -180,9 +201,15 @@ class IndexModel(Projection):
     def _setting(self, design: Design, likelihood: Likelihood, y: Array, groups: Any) -> Setting:
         """The folds are balanced in `y`."""
         seed, outliers = int(check_random_state(self.random_state).randint(2**31)), Outliers.of(design)
-        whole = self._informative(design.read_as(outliers.reading), likelihood)
+        whole = design.read_as(outliers.reading)
+        have_gaps = outliers.has_gaps | np.isfinite(outliers.spread.void)
+        whole = self._informative(with_gaps_filled(whole, self._columns, have_gaps), likelihood)
         task = task_for(self, whole, self._columns, outliers, likelihood)
-        return Setting(task, whole, outliers, plan_for(self, task), folds_for(self, task, y, groups, seed))
+        plan = plan_for(self, task)
+        if groups is None and isinstance(self.cv, Integral | None):  # otherwise the caller has said what goes together
+            task = with_copies_merged(task)
+        whole = whole.reweighted(task.likelihood.weights)
+        return Setting(task, whole, outliers, plan, folds_for(self, task, y, groups, seed))
 
     def _finish(
         self, result: Result, response: Response | None, setting: Setting, announce: Callable[[str], None]
@@ -191,12 +218,28 @@ class IndexModel(Projection):
         found, fewest = result.model.directions.shape[1], setting.plan.fewest_indices
         if found < fewest and not setting.plan.additive:  # terms may hold the columns of always_include
             raise ValueError(f"The data hold only {found} distinct directions, fewer than {fewest} asked for.")
+        self._store(result, setting)
+        means = result.stack.held_out_means
+        self.held_out_scores_ = {name: self._held_out_score(result, means[name]) for name in means}
         if response is not None:
             announce("measuring the spread")
-            self._spread = fitted_spread(result, response, setting.task, setting.whole, setting.folds)
+            of_gaps = self._fitted_gap_variances(result, setting)
+            self._spread = fitted_spread(result, response, setting.task, setting.whole, setting.folds, of_gaps)
             self.variance_shape_ = result.likelihood.shape if isinstance(result.likelihood, Quasi) else 0.0
-        self._store(result, setting.whole.sample_shape)
         return list(cautions_for(result, setting.task, setting.outliers))
+
+    def _held_out_score(self, result: Result, means: Array) -> float:
+        """In the measure of `score`, from predictions for the rows that were held out."""
+        raise NotImplementedError
+
+    def _fitted_gap_variances(self, result: Result, setting: Setting) -> Array:
+        """At the rows that were held out, and zero elsewhere."""
+        whole, variances = setting.whole, np.zeros(setting.whole.n_rows)
+        if whole.imputation is not None:
+            rows, columns = np.unique(result.held_rows), setting.task.columns
+            contrasts = columns.contrasts_of(np.arange(columns.count))
+            variances[rows] = self._gap_variances(Gathered(whole.sampled(rows), contrasts))
+        return variances
 
     def _remember(self, design: Design, groups: Any, exposure: Any = None) -> None:
         used = {"sample_weight": np.ptp(np.r_[1, design.weights]) > 1e-9, "groups": groups is not None}
@@ -206,13 +249,18 @@ class IndexModel(Projection):
         """Without any columns of which this likelihood can say nothing."""
         return design
 
-    def _store(self, result: Result, shape: tuple[int, ...]) -> None:
-        model, columns = result.model, self._columns
+    def _store(self, result: Result, setting: Setting) -> None:
+        model, columns, shape = result.model, setting.task.columns, setting.whole.sample_shape
         shape, inputs = (shape, shape) if len(shape) > 1 else (model.mean.shape, (columns.count,))
         self.n_components_ = model.directions.shape[1]
         self.components_ = model.directions.T.reshape(self.n_components_, *shape)
         self.mean_ = model.mean.reshape(shape)
-        self.link_ = model.link
+        shares, members = result.stack.shares, result.stack.members
+        mixed = [(share, members[name].model) for name, share in shares.items() if share and shares["index"] < 1]
+        self.members_ = dict(sorted(shares.items(), key=lambda item: -item[1]))
+        self._stack = tuple(Predictor(share, each.directions, each.link, each.terms) for share, each in mixed)
+        # The members have kept their means in check, and the link must be able to give any mix of them.
+        self.link_ = replace(model.link, has_terms=True, ceiling=np.inf) if mixed else model.link
         self.terms_ = {columns.key(column): term for column, term in model.terms.items()}
         self.support_ = model.support.reshape(inputs)
         self.selected_ = np.isin(np.arange(columns.count), result.selected).reshape(inputs)
@@ -221,7 +269,8 @@ class IndexModel(Projection):
         self.loss_ = result.likelihood.name
         self.rank_ = result.rank
         self.factors_ = None if self.rank_ is None else _factors(self.components_, self.rank_)
-        self._reading = result.reading.of(columns.contrasts_of(np.arange(columns.count)))
+        contrasts, imputation = columns.contrasts_of(np.arange(columns.count)), _imputation_of(result, setting)
+        self._reading, self._imputation = result.reading.of(contrasts), imputation and imputation.among(contrasts)
         self._columns = replace(columns, baselines=True)
 
     def __sklearn_tags__(self) -> Tags:
@@ -230,6 +279,16 @@ class IndexModel(Projection):
         tags.input_tags.allow_nan = True
         tags.target_tags.required = True
         return tags
+
+
+def _imputation_of(result: Result, setting: Setting) -> Imputation | None:
+    """The one that the fit used. If it had no gaps, one among the columns that matter, or among all if they are few."""
+    if setting.whole.imputation is not None or setting.outliers.has_gaps.any():
+        return setting.whole.imputation
+    design, columns = result.stack.task.design, setting.task.columns
+    design = design.standardised_as(setting.whole) if setting.task.terms.pieces else design
+    priorities = result.model.importances[columns.owners] + (design.n_columns <= MOST_COLUMNS)
+    return imputation_for(design, columns, priorities)
 
 
 def _factors(components: Array, rank: int) -> tuple[Array, Array]:

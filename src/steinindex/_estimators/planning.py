@@ -13,12 +13,13 @@ from steinindex._common.aliases import Array
 from steinindex._common.wording import quoted
 from steinindex._design import Design
 from steinindex._design.columns import Columns
-from steinindex._design.outliers import Outliers
+from steinindex._design.copies import merged_copies
+from steinindex._design.outliers import Outliers, for_new_rows
 from steinindex._estimators.validation import checked_groups, require_choice, require_count
-from steinindex._likelihoods import Likelihood, Response
+from steinindex._likelihoods import Cox, Likelihood, Response
 from steinindex._search import constants
-from steinindex._search.candidates.additive import adjusting_terms
 from steinindex._search.heldout import Folds, dealt_folds, given_folds
+from steinindex._search.members.additive import adjusting_terms
 from steinindex._search.refinement.task import Task
 from steinindex._search.search import Result
 from steinindex._search.structures.growth import LOW_RANK, SPARSE, Family
@@ -39,6 +40,8 @@ class Setting(NamedTuple):
     folds: Folds
 
     def search(self, response: Response | None, announce: Callable[[str], None]) -> Result:
+        weights = self.task.likelihood.weights
+        response = response if response is None or response.weights is weights else response.reweighted(weights)
         return search_by_samples(self.task, response, self.outliers, self.plan, self.folds, announce)
 
 
@@ -49,7 +52,7 @@ def task_for(estimator: Any, design: Design, columns: Columns, outliers: Outlier
     adjusted, forced = adjusted_for(estimator, design, columns), forced_columns(estimator, design, columns)
     counts = design.weights if estimator.weight_kind == "frequency" else None
     task = Task(design, columns, likelihood, estimator.link, forced, counts=counts, positive=bool(estimator.positive))
-    terms = adjusting_terms(task, outliers.for_new_rows(outliers.reading, estimator.link != "linear"), adjusted)
+    terms = adjusting_terms(task, for_new_rows(outliers.reading, estimator.link), adjusted)
     # The other levels of a forced factor span its first.
     spanned = np.setdiff1d(columns.coefficients_of(columns.owners[forced]), forced)
     return replace(task, design=design.without(np.r_[columns.coefficients_of(adjusted), spanned]), terms=terms)
@@ -86,8 +89,17 @@ def plan_for(estimator: Any, task: Task) -> Plan:
     shrinkage = {"dense": "always", "auto": "never" if size else "auto"}.get(structure, "never")
     if estimator.additive not in ("auto", False):
         raise ValueError(f'additive must be "auto" or False; got {estimator.additive!r}.')
-    is_open = shrinkage == "auto" and n_components == link == "auto" and len(design.sample_shape) == 1
-    return Plan(families, fewest, most, size, shrinkage, is_open and estimator.additive == "auto")
+    is_open = shrinkage == "auto" and n_components == link == estimator.additive == "auto"
+    return Plan(families, fewest, most, size, shrinkage, is_open and len(design.sample_shape) == 1, is_open)
+
+
+def with_copies_merged(task: Task) -> Task:
+    """Copies that cannot be chance become one row, so that they are held out together and count once as evidence."""
+    likelihood = task.likelihood
+    if (merged := merged_copies(task.design, likelihood.outcomes, task.counts)) is None:
+        return task
+    likelihood = replace(likelihood, are_counts=False) if isinstance(likelihood, Cox) else likelihood
+    return replace(task, likelihood=likelihood, counts=merged[1]).reweighted(merged[0])
 
 
 def named_columns(estimator: Any, parameter: str, columns: Columns) -> Array:

@@ -10,6 +10,7 @@ from sklearn.metrics import r2_score
 from sklearn.utils import Tags
 
 from steinindex._common.aliases import Array
+from steinindex._common.linalg import weighted_mean
 from steinindex._design import Design
 from steinindex._estimators.index_model import IndexModel
 from steinindex._estimators.projection import all_or_nothing
@@ -23,6 +24,7 @@ from steinindex._estimators.validation import (
     require_varying,
 )
 from steinindex._likelihoods import LOSSES, SCALING_LOSSES, Response
+from steinindex._search.search import Result
 
 
 class IndexRegressor(RegressorMixin, IndexModel):
@@ -239,13 +241,22 @@ class IndexRegressor(RegressorMixin, IndexModel):
     def _interval(self, design: Design, level: float, exposure: Any) -> Array:
         if not hasattr(self, "_spread"):
             raise ValueError("The model was saved by a version without prediction intervals. Fit it again.")
-        mean = self.link_(self._joined(*self._parts(design))) * self._exposure_for(exposure, design.n_rows)
+        rows, exposure = self._read(design), self._exposure_for(exposure, design.n_rows)
+        mean = self.link_(self._joined(*self._parts(rows))) * exposure
         low, high = self.link_.support
         if self._spread.is_binary:
             share, tail = (mean - low) / (high - low), (1 - level) / 2
             return np.where(np.column_stack([share >= 1 - tail, share > tail]), high, low)
         numbers = self._numbers_of(design, np.array(list(self._spread.terms), int))
-        return self._spread.interval(mean, numbers, level).clip(low, high)
+        of_gaps = self._gap_variances(design) * exposure**2
+        return self._spread.interval(mean, numbers, level, rows.remoteness, of_gaps).clip(low, high)
+
+    def _held_out_score(self, result: Result, means: Array) -> float:
+        response, rows = result.stack.response, result.stack.folds.rows
+        assert response is not None
+        weights, unit = result.held_weights, response.gaussian.scale
+        y, errors = response.y[rows] / unit, (response.y[rows] - means * response.sizes[rows]) / unit
+        return float(1 - weights @ errors**2 / (weights @ (y - weighted_mean(y, weights)) ** 2 + 1e-300))
 
     def score(self, X: Any, y: Any, sample_weight: Any = None, exposure: Any = None) -> float:
         """R² of the expected y, or its mean over several responses. A fit with an exposure needs one here too."""

@@ -21,7 +21,7 @@ from steinindex._estimators.survival_times import is_survival
 from steinindex._estimators.validation import as_evidence, checked_weights, unmasked
 from steinindex._likelihoods import MOST_OUTPUTS, Combinations, Response
 from steinindex._predictor.several import Links
-from steinindex._search.shared import Shared, leaves_signal
+from steinindex._search.shared import Shared, leaves_signal, with_shared_index
 
 INHERITED = "n_features_in_", "feature_names_in_", "_columns"
 
@@ -133,15 +133,19 @@ def _member(
     announce("fitting a response")
     member = type(model)(**model.get_params(deep=False))
     vars(member).update({name: vars(model)[name] for name in INHERITED if name in vars(model)})
-    result, fit = shared.linked(response)
+    result = shared.linked(response)
     is_open = model.n_components == model.structure == model.link == "auto" and not (model.n_nonzero or model.rank)
-    # Few responses can each afford a search. Of many, one gets it only on a sign that it needs one.
-    if is_open and (count <= MOST_OUTPUTS or leaves_signal(fit, count)):
-        own = member._setting(design.reweighted(response.weights), response.pilot(), response.y, groups)
-        alone = own.search(response, announce)
-        if shared.falls_short(result, alone, fit, response):
-            return member, False, member._finish(alone, response, own, announce)
-    return member, True, member._finish(result, response, setting, announce)
+    # Few responses can each afford a search and a stack. Of many, one gets them only on a sign that it needs them.
+    if not (is_open and (count <= MOST_OUTPUTS or leaves_signal(result, count))):
+        return member, True, member._finish(result, response, setting, announce)
+    setting = member._setting(design.reweighted(response.weights), response.pilot(), response.y, groups)
+    alone = setting.search(response, announce)
+    shares = not shared.falls_short(result, alone, response)
+    return (
+        member,
+        shares,
+        member._finish(with_shared_index(alone, result) if shares else alone, response, setting, announce),
+    )
 
 
 def leaders(shares: Array) -> Array:
@@ -156,7 +160,7 @@ def _gather(model: Any, members: Sequence[Any], names: list[Any], shares: Array)
     spans = {place: np.arange(end - members[place].n_components_, end) for place, end in zip(order, ends, strict=True)}
     inputs, width = [], int(ends[-1])
     for place, member in enumerate(members):
-        own = np.r_[spans.get(place, spans[order[0]]), np.arange(width, width := width + bool(member.terms_))]
+        own = np.r_[spans.get(place, spans[order[0]]), np.arange(width, width := width + member.link_.has_terms)]
         inputs.append(own if len(own) else np.zeros(1, int))  # a constant takes one column, and ignores it
     importances = np.sum([member.feature_importances_ for member in members], axis=0)
     model.estimators_, model.shares_indices_ = dict(zip(names, members, strict=True)), shares
@@ -173,11 +177,14 @@ def _gather(model: Any, members: Sequence[Any], names: list[Any], shares: Array)
     model.structure_ = structures.pop() if len(structures) == 1 else "mixed"
     model.rank_, model.factors_ = (first.rank_, first.factors_) if shares.all() else (None, None)
     model.mean_, model._columns, model._reading = first.mean_, first._columns, first._reading
+    model._stack, model._imputation = (), first._imputation
+    model.members_ = pd.DataFrame([member.members_ for member in members]).fillna(0).mean().to_dict()
+    model.held_out_scores_ = pd.DataFrame([member.held_out_scores_ for member in members]).mean().to_dict()
 
 
 def link_input(model: Any, design: Design) -> Array:
-    """The shared indices, those of single responses, and then the summed terms of each response that has any."""
-    members = list(model.estimators_.values())
-    indices = [members[place]._parts(design)[0] for place in leaders(model.shares_indices_)]
-    table = np.column_stack([*indices, *(sum(own._terms_on(design).values()) for own in members if own.terms_)])
+    """The shared indices, those of single responses, and then the rest of η for each response that has any."""
+    read = [member._parts(member._read(design)) for member in model.estimators_.values()]
+    indices = [read[place][0] for place in leaders(model.shares_indices_)]
+    table = np.column_stack([*indices, *(sum(parts.values()) for _, parts in read if parts)])
     return table if table.shape[1] else np.zeros((design.n_rows, 1))

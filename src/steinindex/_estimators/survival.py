@@ -67,8 +67,9 @@ class IndexSurvival(IndexModel):
         times = checked_times(y, design.n_rows)
         likelihood = cox_likelihood(times, design.weights, self.weight_kind == "frequency")
         require_comparisons(likelihood)
-        result = self._fit(design, likelihood, None, groups)
-        self.baselines_ = _baselines(likelihood, _as_for_new_rows(result), strata_of(times)[1])
+        result, setting = self._fit(design, likelihood, None, groups)
+        assert isinstance(fitted := setting.task.likelihood, Cox)
+        self.baselines_ = _baselines(fitted, _as_for_new_rows(result), strata_of(times)[1])
         self._remember(design, groups)
         self._fields = times.dtype.names
         return self
@@ -97,6 +98,10 @@ class IndexSurvival(IndexModel):
         require_comparisons(likelihood)
         return likelihood.risk_sets.concordance(risk, weights)
 
+    def _held_out_score(self, result: Result, means: Array) -> float:
+        assert isinstance(likelihood := result.stack.folds.held_out(result.stack.task).likelihood, Cox)
+        return likelihood.risk_sets.concordance(means, likelihood.weights)
+
     def _survival(self, risk: Array, times: Array, codes: Array, labels: list[Any]) -> Array:
         baselines = np.array([self.baselines_[label](times) for label in labels])
         return np.exp(-np.exp(risk.clip(-300, 300))[:, None] * baselines[codes])
@@ -123,10 +128,10 @@ class IndexSurvival(IndexModel):
 
 def _as_for_new_rows(result: Result) -> Array:
     """η of the fitted rows. A shrunk fit orders those too well, which would make the baseline too steep."""
-    eta = result.model.eta.copy()
-    if result.model.structure in ("dense", "kernel"):
-        rows, _, held_out = result.held_out()
-        eta[rows] = held_out
+    stack = result.stack
+    eta = np.sum([share * stack.members[name].model.eta for name, share in stack.shares.items()], axis=0)
+    if len(stack.members) > 1 or result.model.structure == "dense":
+        eta[result.held_rows, 0] = stack.held_out_means["stack"]
     return eta
 
 

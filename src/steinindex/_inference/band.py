@@ -19,7 +19,8 @@ from steinindex._inference.responses import Trainings
 from steinindex._inference.sandwich import MOST_LEVERAGE, Units, Whitened, row_spans
 from steinindex._inference.training import Training
 from steinindex._likelihoods import class_contrasts
-from steinindex._search.candidates.shrinkage import shrunk_fit
+from steinindex._search.members.shrinkage import shrunk_fit
+from steinindex._search.members import spectral
 from steinindex._search.refinement.refine import linearise, refine
 from steinindex._search.refinement.task import Fit
 from steinindex._search.structures.dense import dense_fit, has_room_for_dense
@@ -279,7 +280,8 @@ def _left_out_indices(training: Training) -> tuple[Array, str | None, _Direction
 def _held_out(training: Training) -> tuple[Array, Array, Fit] | None:
     """A shrunk index looks too good on its own rows, so its link is judged on left-out indices."""
     task, k = training.link_fit.task, training.model.n_components_
-    shrunk, weights = shrunk_fit(SPARSE.null_fit(task), k, k), task.likelihood.weights
+    shrunk = shrunk_fit(spectral.Regression.least_squares(SPARSE.null_fit(task)), k, k)
+    weights = task.likelihood.weights
     if shrunk is None:
         return None
     covariance = weighted_covariance(np.hstack([training.indices, task.design.dot(shrunk.coefficients)]), weights)

@@ -31,7 +31,7 @@ from steinindex._estimators.validation import (
 from steinindex._inference.sandwich import Units
 from steinindex._likelihoods import Cox, HeavyTailed, Likelihood, Multinomial, Quasi, Response
 from steinindex._search import constants
-from steinindex._search.candidates.additive import knots_for
+from steinindex._search.members.additive import knots_for
 from steinindex._search.noise import outlying_rows
 from steinindex._search.refinement.refine import left_out, refine
 from steinindex._search.refinement.task import Fit, Structure, Task
@@ -137,6 +137,8 @@ class Training:
         require_rows(design, LEAST_ROWS, are_counts)
         units, weights = Units.of(design.weights, are_counts, checked_groups(groups, design.n_rows))
         design = read_again(design.reweighted(weights), model._reading)[0]
+        if model._imputation and model._imputation.had_gaps.any() and design.fits_in_memory():
+            design = design.filled(model._imputation)
         y = checked_target(model, y, design)
         likelihood: Likelihood
         if isinstance(model, IndexSurvival):

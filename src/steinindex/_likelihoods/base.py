@@ -99,6 +99,11 @@ class Likelihood(ABC):
         residuals, curvature = self.derivatives(eta)
         return self.weights[:, None] * residuals, self.weights[:, None, None] * curvature
 
+    def diagonal_derivatives(self, eta: Array) -> tuple[Array, Array]:
+        """Weighted, with the curvature of each output by itself: both of shape (n, outputs)."""
+        residuals, curvature = self.weighted_derivatives(eta)
+        return residuals, curvature.diagonal(axis1=1, axis2=2)
+
     def without_tuning(self, eta: Array, df: float, draws: Array) -> Array:
         """Left-out η, less each row's own pull on `df` further parameters that were fitted with it."""
         residuals, curvature = self.weighted_derivatives(eta)
@@ -114,6 +119,11 @@ class Likelihood(ABC):
 
     def reweighted(self, weights: Array) -> Self:
         return replace(self, weights=weights)
+
+    @property
+    def outcomes(self) -> Array:
+        """Everything that was observed of each row's y, in columns."""
+        return self.y.reshape(len(self.y), -1)
 
     def on_rows(self, rows: Array) -> Self:
         return replace(self, y=self.y[rows], weights=self.weights[rows])

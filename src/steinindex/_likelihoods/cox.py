@@ -89,6 +89,10 @@ class Cox(Likelihood):
     def constant(self) -> Array:
         return np.zeros(1)
 
+    @property
+    def outcomes(self) -> Array:
+        return np.column_stack([self.y, self.time / (np.ptp(self.time) or 1.0), self.strata])
+
     def on_rows(self, rows: Array) -> Self:
         return replace(super().on_rows(rows), time=self.time[rows], entry=self.entry[rows], strata=self.strata[rows])
 

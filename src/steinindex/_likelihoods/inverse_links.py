@@ -9,6 +9,7 @@ from scipy import special
 from steinindex._common.aliases import Array
 
 LARGEST_LOG = 300.0  # its exponential can still be squared
+TINY = 1e-300
 
 
 class InverseLink(NamedTuple):
@@ -27,12 +28,14 @@ def _expit(eta: Array) -> Array:
 
 INVERSE_LINKS = {
     "identity": InverseLink(lambda eta: eta, np.ones_like, lambda mean: mean),
-    "exp": InverseLink(_exp, _exp, np.log),
+    "exp": InverseLink(_exp, _exp, lambda mean: np.log(mean.clip(TINY))),
     # Effects multiply where the mean is low, and add where it is high.
     "softplus": InverseLink(
         lambda eta: np.logaddexp(0, eta.clip(-LARGEST_LOG)),
         lambda eta: special.expit(eta.clip(-LARGEST_LOG)),
-        lambda mean: mean + np.log(-np.expm1(-mean)),
+        lambda mean: mean + np.log(-np.expm1(-mean.clip(TINY))),
     ),
-    "expit": InverseLink(_expit, lambda eta: _expit(eta) * _expit(-eta), special.logit),
+    "expit": InverseLink(
+        _expit, lambda eta: _expit(eta) * _expit(-eta), lambda mean: special.logit(mean.clip(1e-14, 1 - 1e-14))
+    ),
 }

@@ -76,6 +76,10 @@ class Quasi(Likelihood):
     def losses(self, eta: Array) -> Array:
         return self._deviances(np.maximum(self.mean(eta), LEAST_MEAN * self.mean(self.constant()[None])))
 
+    @property
+    def outcomes(self) -> Array:
+        return np.column_stack([self.y, self.size])
+
     def on_rows(self, rows: Array) -> Self:
         return replace(super().on_rows(rows), size=self.size[rows])
 

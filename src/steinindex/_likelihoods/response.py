@@ -48,6 +48,11 @@ class Response:
     def reweighted(self, weights: Array) -> "Response":
         return replace(self, y=np.where(weights > 0, self.y, self.y[weights.argmax()]), weights=weights)
 
+    @property
+    def sizes(self) -> Array:
+        """The exposure, or 1 for each row."""
+        return np.ones(len(self.y)) if self.exposure is None else self.exposure
+
     @cached_property
     def support(self) -> tuple[float, float]:
         """The bounds that y evidently has, and that predictions keep to."""
@@ -102,7 +107,7 @@ class Response:
 
     def non_negative(self, kind: type[Counts | Amounts], shape: float, scale: float | None = None) -> Quasi:
         """A y that is never positive is mirrored. `scale` is the mean at η = 0."""
-        exposure = np.ones(len(self.y)) if self.exposure is None else self.exposure
+        exposure = self.sizes
         scale = float(self.weights @ self.y / (self.weights @ exposure)) if scale is None else scale
         unit = np.sign(scale) if kind is Counts else scale * weighted_mean(exposure, self.weights)
         return kind(self.y / unit, self.weights, exposure * (scale / unit), shape, inverse_link="exp", scale=scale)

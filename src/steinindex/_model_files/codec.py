@@ -13,9 +13,9 @@ import pandas as pd
 from scipy import stats
 
 from steinindex._common.aliases import Array
+from steinindex._model_files import version_1, version_2
 from steinindex._model_files.records import built, fields_of
 from steinindex._model_files.schema import SCHEMA, name_of
-from steinindex._model_files.version_1 import migrated
 from steinindex.densities import SciPy, as_density
 
 
@@ -121,7 +121,8 @@ def decode(root: Any, records: list[dict[str, Any]], arrays: Mapping[str, Array]
             continue
         kind, nodes = (record["class"], record["state"]) if version == 1 else (record["kind"], record["fields"])
         fields = {key: value_of(node) for key, node in nodes.items()}
-        kind, fields = migrated(kind, fields) if version == 1 else (kind, fields)
+        kind, fields = version_1.migrated(kind, fields) if version == 1 else (kind, fields)
+        fields = version_2.migrated(kind, fields) if version <= 2 else fields
         if kind not in SCHEMA:
             raise UnreadableError(f"holds a {kind}, which this steinindex does not know. A newer version may.")
         objects.append(built(SCHEMA[kind], fields))

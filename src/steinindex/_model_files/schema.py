@@ -40,7 +40,8 @@ _PROJECTION = f"{_INPUT} components_ mean_ support_"
 _INDEX_MODEL = (
     "n_components structure link n_nonzero rank always_include adjust_for additive weight_kind cv random_state "
     f"n_jobs verbose {_PROJECTION} n_components_ link_ terms_ selected_ feature_importances_ structure_ loss_ rank_ "
-    "positive factors_ fitted_with_ columns=_columns reading=_reading"
+    "positive factors_ fitted_with_ columns=_columns reading=_reading members_ held_out_scores_ stack=_stack "
+    "imputation=_imputation"
 )
 _INDEX_ESTIMATORS = {
     "IndexRegressor": f"{_INDEX_MODEL} loss variance_shape_ spread=_spread? estimators_? shares_indices_?",
@@ -77,7 +78,7 @@ _SPLITTERS = (
 )
 
 SCHEMA: dict[str, Kind] = {
-    **{name: Kind("steinindex", name, own, defaults={"positive": False}) for name, own in _INDEX_ESTIMATORS.items()},
+    **{name: Kind("steinindex", name, own) for name, own in _INDEX_ESTIMATORS.items()},
     **{name: Kind("steinindex", name, listing) for name, listing in _ESTIMATORS.items()},
     "link": Kind(
         "steinindex._predictor.link",
@@ -98,7 +99,11 @@ SCHEMA: dict[str, Kind] = {
     "baseline": Kind("steinindex._predictor.baseline", "Baseline", "times before after"),
     "variance": Kind("steinindex._predictor.spread", "Variance", "power quadratic origin unit least"),
     "columns": Kind("steinindex._design.columns", "Columns", "count names levels baselines"),
-    "reading": Kind("steinindex._design.reading", "Reading", "centre clip gap applies"),
+    "reading": Kind("steinindex._design.reading", "Reading", "centre clip gap applies reach"),
+    "imputation": Kind(
+        "steinindex._design.imputation", "Imputation", "columns are_numbers had_gaps mean scale limits precision"
+    ),
+    "predictor": Kind("steinindex._predictor.stack", "Predictor", "share directions link terms"),
     "table": Kind(
         "steinindex._tables",
         "TablePreparer",

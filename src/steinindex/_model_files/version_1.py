@@ -1,4 +1,4 @@
-"""Bring the records of a version 1 file to the present schema."""
+"""Bring the records of a version 1 file to version 2."""
 
 from typing import Any
 
@@ -35,7 +35,6 @@ def migrated(name: str, state: dict[str, Any]) -> tuple[str, dict[str, Any]]:
         fields |= {"adjust_for": None, "additive": "auto", "weight_kind": "sampling", "terms_": {}}
         fields |= {"variance_shape_": 0.0, "fitted_with_": ()}
         fields["columns"] = Columns(len(mean), None if names is None else tuple(names))
-        fields["reading"] = Reading(
-            mean, np.full(len(mean), np.inf), np.full(len(mean), WHOLE), np.zeros(len(mean), bool)
-        )
+        endless = np.full(len(mean), np.inf)
+        fields["reading"] = Reading(mean, endless, np.full(len(mean), WHOLE), np.zeros(len(mean), bool), endless)
     return kind, fields

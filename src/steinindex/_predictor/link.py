@@ -40,7 +40,7 @@ class Link:
     support: tuple[float, float] = (-np.inf, np.inf)  # of y
     ceiling: float = np.inf  # the η past which a mean no longer grows exponentially
     has_terms: bool = False
-    kernel: Kernel | None = None  # added to the function of the basis, which then takes only some of the indices
+    kernel: Kernel | None = None  # added to the function of the basis
 
     @classmethod
     def from_smooth(cls, smooth: Smooth, indices: Array, likelihood: Likelihood) -> Self:
@@ -53,6 +53,14 @@ class Link:
         units = likelihood.inverse_link, likelihood.shift, likelihood.scale
         return cls(*shape, bend_range, *units, has_terms=bool(smooth.terms.pieces)).reaching(smooth.eta[weights > 0])
 
+    @classmethod
+    def straight(cls, level: Array, slopes: Array, likelihood: Likelihood, eta: Array) -> Self:
+        """η = level + indices @ slopes, anywhere. `eta` is that of the fitted rows."""
+        k, units = len(slopes), (likelihood.inverse_link, likelihood.shift, likelihood.scale)
+        reach, levels = np.full(k, np.inf), np.array([level, level])
+        link = cls(Basis(k), np.vstack([level, slopes]), np.eye(k), -reach, reach, slopes, levels, *units)
+        return link.reaching(eta[likelihood.weights > 0])
+
     def reaching(self, eta: Array) -> Self:
         """With the ceiling that this η of the fitted rows gives it."""
         return replace(self, ceiling=float(eta.max()) if self.inverse_link == "exp" else np.inf)
@@ -62,16 +70,9 @@ class Link:
         low, high, bend_range = _ranges(indices, eta, self.trend)
         return replace(self, low=low, high=high, bend_range=bend_range)
 
-    def scaled(self, factor: float, shift: Array) -> Self:
-        """With the function of the basis multiplied by `factor`, and then `shift` added."""
-        coefficients = factor * self.coefficients + np.outer(np.arange(len(self.coefficients)) == 0, shift)
-        bend_range = factor * self.bend_range + shift
-        return replace(self, coefficients=coefficients, trend=factor * self.trend, bend_range=bend_range)
-
     def of_other_indices(self, to_own: Array) -> Self:
         """The same function, of indices that give its own when multiplied by this matrix."""
-        kernel = self.kernel and replace(self.kernel, mixing=to_own @ self.kernel.mixing)
-        return replace(self, mixing=to_own @ self.mixing, kernel=kernel)
+        return replace(self, mixing=to_own @ self.mixing)
 
     def __call__(self, indices: Any) -> Array:
         return self.mean(self.linear_predictor(indices))
@@ -83,12 +84,17 @@ class Link:
         mean = INVERSE_LINKS[self.inverse_link].mean(self.damped(eta[..., 0]))
         return (self.shift + self.scale * mean).clip(*self.support)
 
+    def eta_of(self, mean: Array) -> Array:
+        """The inverse of `mean`, for a link without a ceiling."""
+        if self.inverse_link == "softmax":
+            return np.log(mean.clip(1e-300)) @ np.linalg.pinv(class_contrasts(mean.shape[1]))
+        return INVERSE_LINKS[self.inverse_link].inverse((mean[:, None] - self.shift) / self.scale)
+
     def damped(self, eta: Array) -> Array:
         """Past the ceiling a mean follows its tangent. With curves that is less sure, and it levels off at double."""
         excess = (eta - self.ceiling).clip(0)
-        return np.minimum(eta, self.ceiling) + np.log1p(
-            np.tanh(excess) if self.basis.block_sizes or self.has_terms else excess
-        )
+        is_curved = self.basis.block_sizes or self.has_terms or self.kernel
+        return np.minimum(eta, self.ceiling) + np.log1p(np.tanh(excess) if is_curved else excess)
 
     @property
     def units(self) -> Array:

@@ -44,12 +44,20 @@ class Spread:
         total = total + sum(term.at(numbers[column]) for column, term in self.terms.items())
         return self.variance.root(mean) * np.exp(total.clip(*self.limits))
 
-    def interval(self, mean: Array, numbers: dict[int, Array], level: float) -> Array:
-        """Of shape (n, 2), with equal tails. Beyond the residuals that were seen, a tail falls off exponentially."""
+    def interval(
+        self, mean: Array, numbers: dict[int, Array], level: float, remoteness: Array, of_gaps: Array
+    ) -> Array:
+        """Of shape (n, 2), with equal tails. Beyond the residuals that were seen, a tail falls off exponentially.
+
+        The variance grows by the factor 1 + `remoteness` past the fitted range, and by `of_gaps` where a row has gaps.
+        """
         logit, inner = special.logit((1 - level) / 2), len(self.logits) // 2
         slopes = (self.quantiles[..., 0] - self.quantiles[..., inner]) / (self.logits[inner] - self.logits[0])
         ends = np.array([[np.interp(logit, self.logits, own) for own in side] for side in self.quantiles])
         ends += slopes * max(self.logits[0] - logit, 0.0)
         scaled = np.column_stack([np.interp(mean, self.means, side) for side in ends])
-        interval = np.sort(mean[:, None] + self.scale(mean, numbers)[:, None] * scaled, axis=1)
+        offsets = np.sort(self.scale(mean, numbers)[:, None] * scaled, axis=1)
+        middle, half = offsets.mean(axis=1), np.diff(offsets, axis=1)[:, 0] / 2
+        half = np.hypot(half * np.sqrt(1 + remoteness), special.ndtri((1 + level) / 2) * np.sqrt(of_gaps))
+        interval = (mean + middle)[:, None] + np.outer(half, [-1, 1])
         return interval.round() + 0.0 if self.is_whole else interval

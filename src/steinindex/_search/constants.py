@@ -139,6 +139,13 @@ DECISIVE = 2.0  # times its penalty that the weakest column must be worth for sh
 FEW_ROWS = 200  # below about this many, heavy tails let a search gain more from noise than its penalty assumes
 LEAST_ROWS_OF_EVIDENCE = 15  # that dependent rows are taken to be worth; fewer could select nothing
 
+MANY_COLUMNS = 40
+SIGNAL_LEVEL = 0.05
+BOOTSTRAP_DRAWS = 48
+CLEAR_FACTOR = 4.0
+FACTOR_ROUNDS = 4
+LEAST_UNIQUENESS = 0.05
+
 # Very many rows
 
 SEARCHED_ROWS = 8000  # in a first sample; a search then sees whatever explains half a percent of the noise

@@ -1,4 +1,4 @@
-"""The folds, and the one rule by which held-out loss chooses between candidates."""
+"""The folds, and the standard error of a difference in held-out loss."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -62,17 +62,28 @@ class Folds:
     def held_out(self, task: Task) -> Task:
         return task.on_rows(self.rows).on_shares(self._held)
 
+    def levelled(self, task: Task, values: Array, derivatives: Callable[[Array], tuple[Array, Array]]) -> Array:
+        """Each test period gets its own intercept, so a model gains nothing from following a drift.
+
+        `task` and `values` are of the stacked rows. `derivatives` gives a loss's residuals and curvature in the values.
+        """
+        if not self.are_periods:
+            return values
+        (residuals, curvature), periods = derivatives(values), self.numbers == np.arange(len(self.tests))[:, None]
+        prior = constants.ROWS_PER_LEVEL * curvature.sum(axis=0) / (task.draws @ (task.likelihood.weights > 0))
+        return values + (periods @ residuals / (periods @ curvature + prior))[self.numbers]
+
     def losses(self, task: Task, eta: Array) -> Array:
         """Each row's loss, from η at the stacked rows. A row that is never held out has none."""
         task = self.held_out(task)
-        likelihood = task.likelihood
-        if self.are_periods:
-            # Any drifting column tracks that level better than a stale mean does, so guessing it earns nothing.
-            residuals, curvature = likelihood.weighted_derivatives(eta)
-            owners, curvature = self.numbers == np.arange(len(self.tests))[:, None], curvature.diagonal(0, 1, 2)
-            prior = constants.ROWS_PER_LEVEL * curvature.sum(axis=0) / (task.draws @ (likelihood.weights > 0))
-            eta = eta + (owners @ residuals / (owners @ curvature + prior))[self.numbers]
-        return np.bincount(self.rows, self._held * likelihood.losses(eta), len(self.training))
+        losses = task.likelihood.losses(self.levelled(task, eta, task.likelihood.diagonal_derivatives))
+        return np.bincount(self.rows, self._held * losses, len(self.training))
+
+    def covariance_of_sum(self, parts: Array, task: Task) -> Array:
+        """Over samples like this one, from the weighted part of each stacked row. `task` is of those rows."""
+        weights = task.likelihood.weights
+        deviations = parts - np.outer(weights / weights.sum(), parts.sum(axis=0))
+        return _covariance(deviations, task, None if self.clusters is None else self.clusters[self.rows])
 
     def lead(self, gains: Array, task: Task) -> float:
         """As the function `lead`, for rows that may be dependent. It is given on the normal scale."""
@@ -87,7 +98,8 @@ class Folds:
         """How many times more a typical column's score varies than it would if the rows were independent."""
         mixtures = task.design.dot(np.random.default_rng(0).standard_normal((task.design.n_columns, 8)))
         scores = (task.likelihood.weighted_residuals(eta)[:, :, None] * mixtures[:, None]).reshape(len(mixtures), -1)
-        return max(_variance(scores, task, self.clusters) / (_variance(scores, task, None) + 1e-300), 1.0)
+        dependent, independent = (_covariance(scores, task, clusters).trace() for clusters in (self.clusters, None))
+        return float(max(dependent / (independent + 1e-300), 1.0))
 
 
 def lead(gains: Array, task: Task, clusters: Array | None = None) -> float:
@@ -97,17 +109,23 @@ def lead(gains: Array, task: Task, clusters: Array | None = None) -> float:
     for cap in np.inf, *weighted_quantiles(gains, weights, constants.GAIN_CAPS):
         own = np.minimum(gains, cap)
         deviations = weights * (own - weighted_mean(own, weights))
-        ratios.append(weights @ own / np.sqrt(_variance(deviations[:, None], task, clusters) + 1e-18))
+        ratios.append(weights @ own / np.sqrt(_covariance(deviations[:, None], task, clusters).item() + 1e-18))
     return float(max(ratios))
 
 
-def _variance(parts: Array, task: Task, clusters: Array | None) -> float:
-    """Of the sums of the columns of `parts`, added up."""
+def _covariance(parts: Array, task: Task, clusters: Array | None) -> Array:
+    """Of the sums of the columns of `parts`."""
     if clusters is None:
-        return float((parts**2).sum(axis=1) @ (1 / task.draws))
+        return parts.T @ (parts / task.draws[:, None])
     count = len(np.unique(clusters[task.likelihood.weights > 0]))
-    totals = np.array([np.bincount(clusters, own) for own in parts.T])
-    return float((totals**2).sum() * count / max(count - 1, 1))
+    totals = np.array([np.bincount(clusters, column) for column in parts.T])
+    return totals @ totals.T * count / max(count - 1, 1)
+
+
+def single_rows(weights: Array) -> Folds:
+    """For fits that each leave out one row at a time, and so need no folds."""
+    held = 1.0 * (weights > 0)[:, None]
+    return Folds(lambda: (held, held), lambda rows: single_rows(weights[rows]))
 
 
 def dealt_folds(design: Design, y: Array, draws: Array, count: int, groups: Array | None, seed: int) -> Folds:

@@ -49,7 +49,7 @@ def outlying_rows(first: Callable[[], Fit], response: Response) -> Array:
     if not apart.any() or np.ptp(rest.y) == 0:
         return np.zeros(len(y), bool)
     fit = with_best_likelihood(under(rest.pilot(), pilot, 0), rest)
-    likelihood, errors = fit.task.likelihood, y - _means(fit, fit.smooth.eta) * _exposure(response)
+    likelihood, errors = fit.task.likelihood, y - _means(fit, fit.smooth.eta) * response.sizes
     if not isinstance(likelihood, Quasi):
         return apart & (np.abs(errors) > spread_of(errors[None, rest.weights > 0]).fence)
     # The tail of skewed noise is far in the units of y, but not in those of its deviance.
@@ -107,7 +107,7 @@ def _variance_function(fit: Fit, response: Response) -> Quasi | None:
     options, weights = response.quasi, response.weights
     if not options or len(options) + response.may_be_gaussian == 1:
         return options[0] if options else None
-    strata, exposure = _Strata.of(fit), _exposure(response)
+    strata, exposure = _Strata.of(fit), response.sizes
     kept, fitted = _kept_shares(fit, response), _means(fit, fit.smooth.eta)
     options = [replace(own, y=kept * own.y) for own in options]
     squares = ((kept * response.y - fitted * exposure) / response.gaussian.scale) ** 2 + 1e-12
@@ -154,9 +154,10 @@ def _kept_shares(fit: Fit, response: Response) -> Array:
 def _expected_amounts(fit: Fit, response: Response) -> Array:
     """For each row, the larger of the fit's mean without that row and of an exponential trend's, which sees further."""
     straight = under(response.quasi[0], replace(fit, task=replace(fit.task, link="linear")), 0)
-    return np.abs([_means(fit, left_out(fit, fit.k < 2)), _means(straight, straight.smooth.eta)]).max(
-        axis=0
-    ) * _exposure(response)
+    return (
+        np.abs([_means(fit, left_out(fit, fit.k < 2)), _means(straight, straight.smooth.eta)]).max(axis=0)
+        * response.sizes
+    )
 
 
 def with_best_inverse_link(fit_under: Callable[[Likelihood], Fit], own: Likelihood, response: Response | None) -> Fit:
@@ -235,10 +236,6 @@ def _means(fit: Fit, eta: Array) -> Array:
     """In the units of y, for a unit of exposure."""
     likelihood = fit.task.likelihood
     return likelihood.shift + likelihood.scale * INVERSE_LINKS[likelihood.inverse_link].mean(eta[:, 0])
-
-
-def _exposure(response: Response) -> Array | float:
-    return 1.0 if response.exposure is None else response.exposure
 
 
 def _criterion(fit: Fit) -> float:

@@ -1,4 +1,4 @@
-"""The whole fit: settle how X is read, the likelihood and the weights, and then let the candidates compete."""
+"""The whole fit: settle how X is read, the likelihood and the weights, and then fit the index model and the stack."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -7,20 +7,21 @@ from functools import partial
 import numpy as np
 
 from steinindex._common.aliases import Array
-from steinindex._design.outliers import Outliers
+from steinindex._design.outliers import Outliers, for_new_rows
 from steinindex._design.reading import Reading
 from steinindex._likelihoods import Likelihood, Response
-from steinindex._predictor.link import Link
 from steinindex._search import constants
-from steinindex._search.candidates.additive import TermPool
-from steinindex._search.candidates.averaging import Predictor
-from steinindex._search.candidates.fits import Fits
-from steinindex._search.candidates.model import Model
-from steinindex._search.choice.contest import Choice
-from steinindex._search.heldout import Folds
+from steinindex._search.heldout import Folds, single_rows
+from steinindex._search.members.additive import TermPool
+from steinindex._search.members.fits import Fits
+from steinindex._search.members.model import Description
+from steinindex._search.members.plain import Plain
 from steinindex._search.noise import outlying_rows, under, with_best_likelihood
 from steinindex._search.readings import with_best_readings
 from steinindex._search.refinement.task import Fit, Task
+from steinindex._search.stacking.index_model import index_model, is_beyond_doubt, short_list_of
+from steinindex._search.stacking.member import Members
+from steinindex._search.stacking.stack import Stack, members_beside
 from steinindex._search.structures.dense import even_fit
 from steinindex._search.structures.growth import SPARSE
 from steinindex._search.structures.low_rank import LowRank
@@ -30,15 +31,43 @@ from steinindex._search.structures.structured import Plan, carried_over, first_i
 
 @dataclass(frozen=True, eq=False)
 class Result:
-    model: Model
-    reading: Reading  # of new rows
-    likelihood: Likelihood
+    stack: Stack
     selected: Array  # input columns
-    rank: int | None
-    set_aside: Array  # mask of the rows whose y is an outlier
-    held_out: Callable[[], tuple[Array, Array, Array]]  # rows, their weights, and η for the link's `mean`
-    predictor: Predictor  # that `model` was made from
-    in_folds: Callable[[], list[Predictor]]
+    set_aside: Array  # mask of the rows whose y is a code or a slip
+    sample: Array  # the rows that the stack's task has
+
+    @property
+    def model(self) -> Description:
+        """The index model."""
+        assert isinstance(model := self.stack.index.model, Description)
+        return model
+
+    @property
+    def likelihood(self) -> Likelihood:
+        """The index model's."""
+        return self.stack.index.fit.task.likelihood
+
+    @property
+    def reading(self) -> Reading:
+        """Of new rows."""
+        task = self.stack.task
+        assert task.design.reading is not None
+        return for_new_rows(task.design.reading, task.link)
+
+    @property
+    def rank(self) -> int | None:
+        fit = self.stack.index.fit
+        structure = fit.fit.structure if isinstance(fit, Plain) and fit.fit.k else None
+        return max(structure.ranks) if isinstance(structure, LowRank) else None
+
+    @property
+    def held_rows(self) -> Array:
+        """Those of the held-out predictions. A row may come more than once."""
+        return self.sample[self.stack.folds.rows]
+
+    @property
+    def held_weights(self) -> Array:
+        return self.stack.folds.weights(self.stack.task.likelihood.weights)
 
 
 def search(
@@ -47,37 +76,22 @@ def search(
     """Without a `response` the task's likelihood is settled, as for classes. `announce` is told of each stage."""
     announce("searching for directions")
     share = _first_worth(task, plan, folds) if folds.dependent else 1.0
-    fits, kept, aside = _settled(task, response, outliers, plan, share)
+    fits, aside = _settled(task, response, outliers, plan, share)
     # The signal itself makes the rows of a cluster alike. What it leaves of y may be far less so.
     if share < 1 and (again := _worth_of_a_row(fits.structured, folds, task)) > 2 * share:
-        fits, kept, aside = _settled(task, response, outliers, plan, again)
-    choice = Choice(fits, folds, announce)
-    best = choice.best()
-    model, structure = best.fit.model(), fits.structured.structure
-    link = finished_link(model, kept, task.link)
-    rank = max(structure.ranks) if isinstance(structure, LowRank) and model.structure == "low_rank" else None
-    reading = fits.task.design.reading
-    assert reading is not None
-    # A straight line that has held out to a column's outliers can be trusted beyond them.
-    is_straight = link.inverse_link == "identity" and not (link.basis.block_sizes or link.has_terms)
-    are_followed = is_straight & np.isfinite(outliers.spread.fence) & np.isinf(reading.clip)
-    reading = outliers.for_new_rows(reading, ~are_followed & (task.link != "linear"))
-    unseen = partial(choice.held_out, best), best.fit, best.in_folds
-    return Result(replace(model, link=link), reading, fits.task.likelihood, best.selected, rank, aside, *unseen)
-
-
-def finished_link(model: Model, response: Response | None, kind: str) -> Link:
-    link = replace(model.link, support=response.support if response else model.link.support)
-    link = replace(link, ceiling=np.inf) if kind == "linear" else link
-    return _balanced(link, model, response) if response and response.loss == "auto" else link
-
-
-def _balanced(link: Link, model: Model, response: Response) -> Link:
-    """Scaled so that the fitted amounts add up to the observed ones, which a variance function does not ensure."""
-    if link.inverse_link not in ("exp", "softplus"):
-        return link
-    weights, exposure = response.weights, 1.0 if response.exposure is None else response.exposure
-    return replace(link, scale=link.scale * float(weights @ response.y / (weights @ (exposure * link.mean(model.eta)))))
+        fits, aside = _settled(task, response, outliers, plan, again)
+    # The one gate: where the other members cost much, a short list that is beyond doubt predicts alone.
+    is_large = task.columns.count > constants.MANY_COLUMNS or task.likelihood.n > constants.SEARCHED_ROWS / 2
+    is_settled = is_large and not fits.even and is_beyond_doubt(fits.short_list.fit)
+    repeats_search = not (is_settled or fits.is_narrow)
+    folds = folds if repeats_search or folds.dependent else single_rows(fits.task.likelihood.weights)
+    members = Members(fits, folds, repeats_search)
+    announce("comparing on held-out rows")
+    index = index_model(members, is_settled)
+    is_stacked = plan.is_stacked and task.n_varying and not is_settled
+    found = members_beside(index, members, announce) if is_stacked else {"index": index}
+    selected = np.unique(task.terms.owners) if index.fit is fits.constant else short_list_of(fits)
+    return Result(Stack(found, fits.task, folds, fits.response), selected, aside, np.arange(task.design.n_rows))
 
 
 def _first_worth(task: Task, plan: Plan, folds: Folds) -> float:
@@ -95,10 +109,8 @@ def _worth_of_a_row(fit: Fit, folds: Folds, task: Task) -> float:
     )
 
 
-def _settled(
-    task: Task, response: Response | None, outliers: Outliers, plan: Plan, share: float
-) -> tuple[Fits, Response | None, Array]:
-    """With each row worth `share` of its weight. Also returns the response and the rows that it has set aside."""
+def _settled(task: Task, response: Response | None, outliers: Outliers, plan: Plan, share: float) -> tuple[Fits, Array]:
+    """With each row worth `share` of its weight. Also returns the rows that were set aside."""
     if share < 1:
         response = response and response.reweighted(share * response.weights)
         task = task.reweighted(share * task.likelihood.weights)
@@ -122,12 +134,6 @@ def _settled(
         structured = grown(first, plan, lambda fit: with_best_likelihood(fit, response) if response else fit)
     task = replace(structured.task, link=task.link)
     assert task.design.reading is not None
-    fits = Fits(
-        task,
-        plan,
-        pilot,
-        TermPool(task, outliers.for_new_rows(task.design.reading, task.link != "linear"), {}),
-        response,
-    )
+    fits = Fits(task, plan, pilot, TermPool(task, for_new_rows(task.design.reading, task.link), {}), response)
     fits.structured, fits.even = structured, even and carried_over(even, task.likelihood)
-    return fits, response, aside
+    return fits, aside

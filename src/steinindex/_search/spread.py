@@ -32,11 +32,14 @@ JITTERS = np.array([-3, -1, 1, 3]) / 8  # spread a whole number over the interva
 COARSE = 10.0  # a typical residual below which the steps between whole numbers matter
 
 
-def fitted_spread(result: Result, response: Response, task: Task, design: Design, folds: Folds) -> Spread:
-    """`design` is the task's, with the columns of `adjust_for`."""
-    (rows, weights, eta), link = result.held_out(), result.model.link
-    rows, eta, weights = rows[weights > 0], eta[weights > 0], weights[weights > 0]
-    y, mean = response.y[rows], link.mean(eta) * (1.0 if response.exposure is None else response.exposure[rows])
+def fitted_spread(
+    result: Result, response: Response, task: Task, design: Design, folds: Folds, of_gaps: Array
+) -> Spread:
+    """`design` is the task's, with the columns of `adjust_for`. `of_gaps` is the variance that gaps add to each row."""
+    kept, link = result.held_weights > 0, result.model.link
+    rows, weights = result.held_rows[kept], result.held_weights[kept]
+    y, mean = response.y[rows], result.stack.held_out_means["stack"][kept] * response.sizes[rows]
+    residuals = _without_gaps(y - mean, weights, of_gaps[rows] * response.sizes[rows] ** 2)
     if 2 * len(held := np.unique(rows)) < design.n_rows:
         rows, design, task, folds = (
             np.searchsorted(held, rows),
@@ -50,7 +53,7 @@ def fitted_spread(result: Result, response: Response, task: Task, design: Design
 
     # A row may have been held out several times. The root of a residual is efficient, and has a mean in heavy tails.
     totals, roots = np.bincount(rows, weights, design.n_rows), variance.root(mean)
-    sizes = np.sqrt(np.hypot(y - mean, is_coarse / np.sqrt(12)) / roots)
+    sizes = np.sqrt(np.hypot(residuals, is_coarse / np.sqrt(12)) / roots)
     sizes, means = (np.bincount(rows, weights * own, design.n_rows) / totals.clip(1e-300) for own in (sizes, mean))
     shares = (totals > 0) * design.weights
     sizes = sizes / (weighted_mean(sizes, shares) + 1e-300) + 1e-3
@@ -70,11 +73,20 @@ def fitted_spread(result: Result, response: Response, task: Task, design: Design
     scales, steps = roots * np.exp(unseen), JITTERS if is_coarse else np.zeros(1)
     strata = _strata(mean, weights, plain.likelihood.n)
     at_bounds = y[:, None] == link.support
-    tails = _tails((y - mean)[:, None] + steps, scales, at_bounds, weights, *strata[1:])
+    tails = _tails(residuals[:, None] + steps, scales, at_bounds, weights, *strata[1:])
     limits = np.array([fitted.min(), fitted.max()])
     return Spread(
         variance, *_terms(fit, len(of_mean)), limits, strata[0], *tails, is_whole, bool(at_bounds.any(axis=1).all())
     )
+
+
+def _without_gaps(residuals: Array, weights: Array, of_gaps: Array) -> Array:
+    """As if the rows were complete, since an interval adds what a row's gaps bring."""
+    if not of_gaps.any():
+        return residuals
+    total = weighted_mean(residuals**2, weights)
+    noise = max(total - weighted_mean(of_gaps, weights), total / 4) + 1e-300
+    return residuals * np.sqrt(noise / (noise + of_gaps))
 
 
 def _variance(likelihood: Likelihood, average: float, is_coarse: bool) -> Variance:
@@ -94,7 +106,7 @@ def _pieces_of_mean(means: Array, weights: Array) -> list[Piece]:
     """The prediction is treated as a column of its own."""
     means = np.where(weights > 0, means, means[weights.argmax()])
     means_design = Design((means - means.min())[:, None] / (np.ptp(means) or 1.0), weights)
-    reading = Reading(np.array([0.5]), np.array([0.5]), np.array([WHOLE]), np.zeros(1, bool))
+    reading = Reading(np.array([0.5]), np.array([0.5]), np.array([WHOLE]), np.zeros(1, bool), np.array([0.5]))
     pieces = pieces_of(means_design, Columns(1), reading, np.zeros(1, int), KNOTS)[0]
     if not pieces:
         return []

@@ -1,7 +1,7 @@
 """A fitted term, as users call it."""
 
-from dataclasses import dataclass, replace
-from typing import Any, Self
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -33,15 +33,6 @@ class Term:
         result = np.column_stack([np.interp(numbers, self.knots, own) for own in columns])
         result[~((self.known[0] <= numbers) & (numbers <= self.known[1]))] = self.gap
         return result.reshape(len(numbers), *self.values.shape[1:])
-
-    def scaled(self, factor: float) -> Self:
-        return replace(self, values=factor * self.values, gap=np.array(factor * self.gap))
-
-    def plus(self, other: "Term") -> Self:
-        """For two terms of the same column."""
-        knots, anywhere = np.union1d(self.knots, other.knots), np.array([-np.inf, np.inf])
-        values = replace(self, known=anywhere).at(knots) + replace(other, known=anywhere).at(knots)
-        return replace(self, knots=knots, values=values, gap=np.array(self.gap + other.gap))
 
     def __repr__(self) -> str:
         return f"Term({f'{len(self.knots)} knots' if self.levels is None else f'{len(self.levels)} levels'})"

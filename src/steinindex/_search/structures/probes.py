@@ -42,10 +42,3 @@ def products(fit: Fit, residuals: Array) -> Array:
     shapes = np.hstack([bounded, bounded**2, np.exp(-2 * (bounded - 1) ** 2), np.exp(-2 * (bounded + 1) ** 2)])
     modulators = np.column_stack([np.ones(len(weights)), standardised(shapes, weights)])
     return standardised((residuals[:, :, None] * modulators[:, None, :]).reshape(len(weights), -1), weights)
-
-
-def stands_apart(task: Task, values: Array) -> bool:
-    """Whether most columns are unrelated to these values of a fit. Otherwise its residuals hide what they could add."""
-    weights = task.likelihood.weights
-    squares = (task.design.transpose_dot(standardised(values, weights))[0] ** 2).mean(axis=1) / weights.sum()
-    return bool(np.median(squares[task.design.statistics.varies]) < constants.UNRELATED)

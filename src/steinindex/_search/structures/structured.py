@@ -28,6 +28,7 @@ class Plan:
     size: int | None  # the number of columns, or the rank
     shrinkage: str  # "auto", "always" or "never"
     additive: bool  # whether terms may be added
+    is_stacked: bool = False  # if not, the caller has fixed the form, and the index model predicts alone
     efforts: Sequence[Effort] = constants.EFFORTS
 
     def narrowed_to(self, fit: Fit) -> "Plan":
@@ -128,9 +129,9 @@ def is_parsimonious(task: Task, structure: Structure) -> bool:
     return structure.penalty(task) < constants.PARSIMONIOUS * task.likelihood.n_informative
 
 
-def without_spare_indices(fit: Fit) -> Fit:
+def without_spare_indices(fit: Fit, fewest: int = 0) -> Fit:
     """Without the indices, from the last back, that the evidence does not support."""
-    while fit.k and (smaller := _without_last_index(fit)).criterion < fit.criterion:
+    while fit.k > fewest and (smaller := _without_last_index(fit)).criterion < fit.criterion:
         fit = smaller
     return fit
 

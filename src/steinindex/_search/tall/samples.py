@@ -7,15 +7,16 @@ from functools import cached_property
 import numpy as np
 
 from steinindex._common.aliases import Array
+from steinindex._design import Design
 from steinindex._design.outliers import Outliers, spread_of
 from steinindex._likelihoods import Cox, HeavyTailed, Likelihood, Response
 from steinindex._search import constants
-from steinindex._search.candidates.averaging import Average
 from steinindex._search.heldout import Folds
 from steinindex._search.noise import by_majority
 from steinindex._search.refinement.task import Task, chance_gain
 from steinindex._search.sampling import evenly, fingerprints
-from steinindex._search.search import Result, finished_link, search
+from steinindex._search.search import Result, search
+from steinindex._search.stacking.member import Member, in_step_with_y
 from steinindex._search.structures.sparse import largest
 from steinindex._search.structures.structured import Plan
 from steinindex._search.tall.carry_over import on_all_rows
@@ -36,9 +37,9 @@ def search_by_samples(
         found = search(part, own, outliers, plan, folds.sampled(sample), announce)
         announce("finishing on all rows")
         result, whole = rows.finished(found, sample, not plan.size)
-        # An average has terms and interactions for every column already. And what a search was large enough to see,
+        # A stack has terms and interactions for every column already. And what a search was large enough to see,
         # it has turned down or was not allowed to fit.
-        if isinstance(result.predictor, Average) or (needed := _share_to_see_more(whole, result.model.eta)) <= share:
+        if len(result.stack.members) > 1 or (needed := _share_to_see_more(whole, result.model.eta)) <= share:
             return result
         share = max(2 * share, needed)
     return search(task, response, outliers, plan, folds, announce)
@@ -61,25 +62,26 @@ class _AllRows:
         is_judged = np.isin(far, sample)
         aside[far] |= ~is_judged & by_majority(distances, aside[far], 1.0 * is_judged)
         kept = self.response and self.response.reweighted(self.response.weights * ~aside)
-        whole = self._task_like(found.predictor.task, sample, kept)
-        predictor, eta = on_all_rows(found.predictor, whole, self._ordered[~aside[self._ordered]], may_select)
-        model = replace(predictor.model(), eta=eta)
-        model = replace(model, link=model.link.reaching(eta[whole.likelihood.weights > 0]))
-        model = replace(model, link=finished_link(model, kept, self.task.link))
+        stack, ordered = found.stack, self._ordered[~aside[self._ordered]]
+        design, members = self.task.design.standardised_as(stack.task.design), {}
+        for name, member in stack.members.items():
+            if name != "index" and not stack.shares[name]:
+                continue
+            whole = self._task_like(member.fit.task, design, sample, kept)
+            # A member that is far from the truth converges slowly, and the others make up for what steps would gain.
+            steps = constants.FINISHING_STEPS if name == "index" else 1
+            model, left_out = on_all_rows(member.fit, whole, ordered, may_select, steps)
+            held_out = member.held_out if self.folds.dependent else left_out[sample[stack.folds.rows]]
+            members[name] = Member(member.fit, in_step_with_y(model, kept), held_out)
+        result = Result(replace(stack, members=members), found.selected, aside, sample)
+        if result.model.structure == "sparse":
+            result = replace(result, selected=np.flatnonzero(result.model.support))
+        return result, self._task_like(stack.task, design, sample, kept)
 
-        def held_out() -> tuple[Array, Array, Array]:
-            """Among so many independent rows, one has next to no pull on its own η."""
-            places, weights, unseen = found.held_out()
-            return sample[places], weights, unseen if self.folds.dependent else eta[sample[places]]
-
-        selected = np.flatnonzero(model.support) if model.structure == "sparse" else found.selected
-        result = replace(found, model=model, selected=selected, set_aside=aside, held_out=held_out, predictor=predictor)
-        return result, whole
-
-    def _task_like(self, part: Task, sample: Array, response: Response | None) -> Task:
-        """With the reading of X and the likelihood that the search of a sample settled on."""
+    def _task_like(self, part: Task, design: Design, sample: Array, response: Response | None) -> Task:
+        """With the likelihood that the search of a sample settled on."""
         likelihood = _for_all_rows(part.likelihood, response) if response else self.task.likelihood
-        whole = replace(self.task, design=self.task.design.standardised_as(part.design), likelihood=likelihood)
+        whole = replace(self.task, design=design, likelihood=likelihood)
         # A row's worth falls with the number of others in its cluster, and the sample had only a share of those.
         excess = max(likelihood.weights[sample].sum() / part.likelihood.n - 1, 0) if self.folds.dependent else 0
         return whole.reweighted(likelihood.weights / (1 + excess * len(self._ordered) / len(sample)))

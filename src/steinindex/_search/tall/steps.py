@@ -52,33 +52,45 @@ class Function:
         return cls(design, fit.task.columns, *parts, smooth.coefficients)
 
     def at_all_rows(self) -> Values:
-        blocks = self.design.map_rows(self._at, columns=self._positions, entries=self._entries)
+        blocks = self.design.map_rows(self._at, self._filled_in, columns=self._positions, entries=self._entries)
         return Values(*map(np.concatenate, zip(*blocks, strict=True)))
 
     def sums(self, free: Array, residuals: Array, curvature: Array, slopes: Array) -> list[Array]:
         """The Gram matrix and the pull of the link and the terms, and the `Derivatives` of the `free` entries."""
 
-        def in_block(block: Array, residuals: Array, curvature: Array, slopes: Array) -> list[Array]:
-            z, inputs, numbers = self._read(block)
+        def in_block(block: Array, filled_in: Array, residuals: Array, curvature: Array, slopes: Array) -> list[Array]:
+            z, inputs, numbers = self._read(block, filled_in)
             values = self.terms.at(numbers).beside(self.basis.values(inputs))
             own = [kronecker_gram(values, curvature), (residuals.T @ values).ravel()]
             features = [z[:, mask] for mask in free.T]
             return own + list(derivatives_of(values, features, residuals, curvature, slopes) if features else ())
 
         return self.design.sum_rows(
-            in_block, residuals, curvature, slopes, columns=self._positions, entries=self._entries
+            in_block, self._filled_in, residuals, curvature, slopes, columns=self._positions, entries=self._entries
         )
 
-    def _at(self, block: Array) -> Values:
-        (_, inputs, numbers), (own, others) = self._read(block), np.vsplit(self.coefficients, [self.basis.size])
+    def _at(self, block: Array, filled_in: Array) -> Values:
+        (_, inputs, numbers), (own, others) = (
+            self._read(block, filled_in),
+            np.vsplit(self.coefficients, [self.basis.size]),
+        )
         link, slopes = self.basis.evaluated(inputs, own)
         return Values(link + self.terms.eta_at(numbers, others), link, inputs[:, : self.basis.n_indices], slopes)
 
-    def _read(self, block: Array) -> tuple[Array, Array, dict[int, Array]]:
+    def _read(self, block: Array, filled_in: Array) -> tuple[Array, Array, dict[int, Array]]:
         z = self.design.standardise(block[:, np.searchsorted(self._positions, self.pool)], self.pool)
         owners, inputs = self.columns.owners[self._positions], z @ self.directions
+        block = np.where(filled_in, np.nan, block) if filled_in.size else block
         numbers = {own: self.columns.value_of(own, block[:, owners == own]) for own in self.terms.columns}
         return z, self.warp(inputs) if self.warp else inputs, numbers
+
+    @property
+    def _filled_in(self) -> Array:
+        """Mask of the gaps that blocks show as filled, if there are terms, which give gaps a level of their own."""
+        design = self.design
+        if design.imputation is None or design.reading is None or not self.terms.pieces:
+            return np.zeros((design.n_rows, 0), bool)
+        return design.reading.are_gaps(design.raw_columns(self._positions), self._positions)
 
     @cached_property
     def _positions(self) -> Array:

@@ -9,29 +9,29 @@ from scipy import sparse
 
 from steinindex._common.aliases import Array
 from steinindex._common.linalg import weighted_covariance, weighted_mean, weighted_quantiles
+from steinindex._predictor.link import Link
 from steinindex._search import constants
+from steinindex._search.members.model import Model, in_units_of_x
 from steinindex._search.refinement.refine import left_out
-from steinindex._search.refinement.task import Fit, Structure, Task
+from steinindex._search.refinement.task import Fit, Task
 from steinindex._search.sampling import fingerprints, representatives
-from steinindex._search.structures.sparse import Sparse, largest
-from steinindex._smooths import Kernel, KernelBasis, TermBasis, along, fit_smooth, fit_values, similarities
+from steinindex._search.structures.sparse import Sparse
+from steinindex._smooths import Kernel, KernelBasis, along, fit_smooth, fit_values, similarities
 
 
 @dataclass(frozen=True, eq=False)
 class Axes:
-    """Some indices, and then some columns of Z. Each has unit variance."""
+    """Combinations of the columns of Z, each of unit variance."""
 
     values: Array  # (n, axes)
     directions: Array  # the coefficients of Z that give them
-    columns: Array
+    n_indices: int  # the first so many are indices under a straight link
 
     @classmethod
-    def of(cls, task: Task, structure: Structure, columns: Array) -> Self:
-        directions = np.pad(structure.directions(task.design.n_columns), [(0, 0), (0, len(columns))])
-        directions[columns, structure.indices.shape[1] :] = np.eye(len(columns))
-        values = np.hstack([structure.indices, task.design.columns(columns)])
+    def of(cls, task: Task, directions: Array, n_indices: int) -> Self:
+        values = task.design.dot(directions)
         factors = 1 / np.sqrt(weighted_covariance(values, task.likelihood.weights).diagonal().clip(1e-12))
-        return cls(values * factors, directions * factors, columns)
+        return cls(values * factors, directions * factors, n_indices)
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,19 +39,15 @@ class KernelFit:
     axes: Axes
     kernel: Kernel  # of the axes, with `level` added
     level: Array
-    terms: TermBasis  # the task's own, at all the rows
+    task: Task  # of all the rows
     fit: Fit  # on `rows` alone
     rows: Array
+    bandwidth: float  # times the mean distance of a row from the middle
     tuned: float = 0.0  # degrees of freedom that went into the axes and their widths
 
     def predicted(self, rows: Array | slice) -> Array:
-        terms = self.terms.values[rows] @ self.fit.smooth.term_coefficients if self.terms.pieces else 0
+        terms = self.task.terms.values[rows] @ self.fit.smooth.term_coefficients if self.task.terms.pieces else 0
         return self.level + self.kernel(self.axes.values[rows]) + terms
-
-    def on_shares(self, shares: Array) -> "KernelFit":
-        before, task = self.fit.smooth, self.fit.task.on_shares(shares[self.rows])
-        smooth = fit_values(before.basis, before.values, task.likelihood, task.terms, before.eta, before.penalties)
-        return self.with_fit(replace(self.fit, task=task, smooth=smooth))
 
     def with_fit(self, fit: Fit) -> "KernelFit":
         """With other coefficients for the same centres."""
@@ -60,8 +56,8 @@ class KernelFit:
         level, coefficients = basis.of_centres(fit.smooth.coefficients[: basis.size])
         return replace(self, kernel=replace(self.kernel, coefficients=coefficients), level=level, fit=fit)
 
-    def with_centres(self, task: Task, count: int) -> "KernelFit":
-        return _fitted(task, self.axes, self.rows, self.kernel.knots, np.diff(self.kernel.warps), count, self)
+    def with_centres(self, count: int) -> "KernelFit":
+        return _fitted(self.task, self.axes, self.rows, self.kernel.knots, np.diff(self.kernel.warps), self.bandwidth, count, self)
 
     @cached_property
     def left_out(self) -> Array:
@@ -71,11 +67,21 @@ class KernelFit:
         eta[self.rows] = task.likelihood.without_tuning(left_out(self.fit), self.tuned, task.draws)
         return eta
 
+    def model(self) -> Model:
+        """The kernel is level past its knots, so its trend in the indices is taken out of it, and goes on for ever."""
+        task, k, weights = self.task, self.axes.n_indices, self.task.likelihood.weights
+        eta, indices = self.predicted(slice(None)), self.axes.values[:, :k]
+        covariance = weighted_covariance(np.hstack([indices, eta]), weights)
+        slopes = np.zeros((len(self.kernel.knots), eta.shape[1]))
+        slopes[:k] = np.linalg.lstsq(covariance[:k, :k], covariance[:k, k:], rcond=1e-6)[0]
+        kernel = replace(self.kernel, main_effects=self.kernel.knots[:, :, None] * slopes[:, None])
+        link = replace(Link.straight(self.level, slopes, task.likelihood, eta), kernel=kernel)
+        terms = task.terms.fitted(self.fit.smooth.term_coefficients @ link.units, task.columns)
+        return Model(in_units_of_x(task, self.axes.directions), link, terms, eta)
 
-def kernel_fit(task: Task, structure: Structure, importances: Array) -> KernelFit:
-    """On the structure's indices, and on the columns of Z that have the largest importances."""
-    k, columns = structure.indices.shape[1], largest(importances, constants.MOST_AXES)
-    axes, importances = Axes.of(task, structure, columns), np.r_[np.full(k, 1 / max(k, 1)), importances[columns]]
+
+def kernel_fit(task: Task, axes: Axes, importances: Array, tuned: float) -> KernelFit:
+    """The `importances` give the axes their first widths. `tuned` degrees of freedom went into choosing the axes."""
     weights, n = task.likelihood.weights, task.likelihood.n
     knots = np.array([_knots(axis, weights) for axis in axes.values.T])
     plain = _plain_widths(knots)
@@ -87,14 +93,21 @@ def kernel_fit(task: Task, structure: Structure, importances: Array) -> KernelFi
     # The widths can be learnt from a sample of the rows, and from fewer centres than the last fit needs.
     rows, widths = sample(constants.ROWS_FOR_WIDTHS), plain * importances[:, None] ** constants.FIRST_STRETCH
     few = max(int(constants.CENTRES_FOR_WIDTHS * min(count, constants.CENTRES)), constants.LARGEST_START)
-    fit = _fitted(task, axes, rows, knots, widths, few, None)
+    fit = _fitted(task, axes, rows, knots, widths, constants.BANDWIDTH, few, None)
     for _ in range(constants.WIDTH_ROUNDS - 1):
-        before, fit = fit, _fitted(task, axes, rows, knots, _restretched(fit, plain), few, fit)
+        before, fit = fit, _fitted(task, axes, rows, knots, _restretched(fit, plain), fit.bandwidth, few, fit)
         # For a further round, the evidence must have risen by more than the widths could gain from noise.
         if before.fit.smooth.cost - fit.fit.smooth.cost < constants.WIDTH_GAIN * len(knots):
             break
-    fit = _fitted(task, axes, sample(constants.MOST_ENTRIES // 2 // count), knots, _restretched(fit, plain), count, fit)
-    return replace(fit, tuned=structure.df + constants.DF_OF_WARPS + constants.DF_PER_VARIANCE * len(knots))
+    # A wide kernel is mostly of low orders. Interactions of many axes need a narrower one.
+    for _ in range(2):
+        narrower = _fitted(task, axes, rows, knots, np.diff(fit.kernel.warps), fit.bandwidth / 2, few, fit)
+        if narrower.fit.smooth.cost > fit.fit.smooth.cost - float(__import__("os").environ.get("NAR", 2)):
+            break
+        fit = narrower
+    rows = sample(constants.MOST_ENTRIES // 2 // count)
+    fit = _fitted(task, axes, rows, knots, _restretched(fit, plain), fit.bandwidth, count, fit)
+    return replace(fit, tuned=tuned + constants.DF_OF_WARPS + constants.DF_PER_VARIANCE * len(knots))
 
 
 def centres_for(task: Task) -> int:
@@ -124,13 +137,13 @@ def _plain_widths(knots: Array) -> Array:
 
 
 def _fitted(
-    task: Task, axes: Axes, rows: Array, knots: Array, widths: Array, n_centres: int, before: KernelFit | None
+    task: Task, axes: Axes, rows: Array, knots: Array, widths: Array, bandwidth: float, n_centres: int, before: KernelFit | None
 ) -> KernelFit:
     own = task.on_rows(rows)
     weights, warps = own.likelihood.weights, np.pad(widths.cumsum(axis=1), [(0, 0), (1, 0)])
     warped = along(axes.values[rows], knots, warps)
     spread = (
-        constants.BANDWIDTH * weighted_mean(np.abs(warped - weighted_mean(warped, weights)), weights).sum() + 1e-300
+        bandwidth * weighted_mean(np.abs(warped - weighted_mean(warped, weights)), weights).sum() + 1e-300
     )
     basis = KernelBasis(0, centres=_centres(warped / spread, weights, n_centres))
     is_like = before is not None and np.array_equal(before.rows, rows)
@@ -143,7 +156,7 @@ def _fitted(
     level, coefficients = basis.of_centres(smooth.coefficients[: basis.size])
     none = np.zeros((*knots.shape, len(level)))
     kernel = Kernel(np.eye(len(knots)), knots, warps / spread, basis.centres, coefficients, none)
-    return KernelFit(axes, kernel, level, task.terms, Fit(own, Sparse.of_indices(warped[:, :0]), smooth), rows)
+    return KernelFit(axes, kernel, level, task, Fit(own, Sparse.of_indices(warped[:, :0]), smooth), rows, bandwidth)
 
 
 def _centres(points: Array, weights: Array, count: int) -> Array:

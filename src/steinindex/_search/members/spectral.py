@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -10,7 +10,7 @@ from steinindex._common.aliases import Array
 from steinindex._common.linalg import positive_part
 from steinindex._design import Design
 from steinindex._search import constants
-from steinindex._search.refinement.task import Task
+from steinindex._search.refinement.task import Fit, Task
 from steinindex._solvers.mixture_prior import Posterior, Spectral
 
 
@@ -35,6 +35,23 @@ class Regression:
     fixed: Array  # (n, functions)
     penalties: Array
 
+    @classmethod
+    def least_squares(cls, null: Fit) -> Self:
+        """The problem that stands in for the likelihood of a fit without indices."""
+        responses, weights = null.task.likelihood.linear_problem()
+        roots = np.sqrt(weights / weights.sum() * null.smooth.curvature[:, 0, 0].sum())
+        return cls(null.task, roots, roots[:, None] * responses, *_fixed(null, roots))
+
+    @classmethod
+    def linearised(cls, fit: Fit) -> Self:
+        """About the fit's indices. With several outputs, a row's curvature is taken to be the same for all."""
+        sensitivity = fit.sensitivity
+        outer = np.sqrt(np.einsum("iaa->i", fit.smooth.curvature) / fit.smooth.eta.shape[1])
+        roots = np.sqrt(np.einsum("iaa->i", sensitivity.curvature) / fit.k)
+        roots *= np.sign(sensitivity.slopes[:, 0, 0]) if sensitivity.slopes[0].size == 1 else 1
+        response = roots[:, None] * fit.structure.indices + sensitivity.scores / np.where(roots, roots, np.inf)[:, None]
+        return cls(fit.task, roots, response, *_fixed(fit, outer))
+
     @cached_property
     def spectral(self) -> Spectral:
         return self._rotation[0]
@@ -42,7 +59,7 @@ class Regression:
     def completed(self, posterior: Posterior) -> Solution:
         task, roots, (basis, whitening) = self.task, self.roots, self._fixed_basis
         coefficients = np.zeros((task.design.n_columns, self.response.shape[1]))
-        coefficients[self._columns] = posterior.mean
+        coefficients[self.columns] = posterior.mean
         indices = self._design.dot(coefficients)
         residuals = self.response - roots[:, None] * indices
         explained = basis[: len(roots)].T @ residuals
@@ -66,7 +83,7 @@ class Regression:
         return self.task.design.unweighted()
 
     @cached_property
-    def _columns(self) -> Array:
+    def columns(self) -> Array:
         return np.setdiff1d(np.flatnonzero(self._design.statistics.varies), self.task.forced)
 
     @cached_property
@@ -91,20 +108,20 @@ class Regression:
 
     def _times(self, coefficients: Array) -> Array:
         whole = np.zeros((self._design.n_columns, coefficients.shape[1]))
-        whole[self._columns] = coefficients
+        whole[self.columns] = coefficients
         return self._unexplained(self.roots[:, None] * self._design.dot(whole))
 
     def _transposed_times(self, values: Array) -> Array:
-        return self._design.transpose_dot(self.roots[:, None] * values[: len(self.roots)])[0][self._columns]
+        return self._design.transpose_dot(self.roots[:, None] * values[: len(self.roots)])[0][self.columns]
 
     @cached_property
     def _rotation(self) -> tuple[Spectral, Array | None]:
         """With the axes of the rotated rows among the given ones, if there is room for them."""
-        n, d, response = len(self.roots), len(self._columns), self._unexplained(self.response)
+        n, d, response = len(self.roots), len(self.columns), self._unexplained(self.response)
         basis, density, axes = self._fixed_basis[0], None, None
         is_affordable = n * d * min(n, d) <= constants.MOST_OPERATIONS and min(n, d) <= constants.MOST_RANK
         if is_affordable and n <= d and self._design.fits_in_memory():
-            rest = self._unexplained(self.roots[:, None] * self._design.columns(self._columns))
+            rest = self._unexplained(self.roots[:, None] * self._design.columns(self.columns))
             used = np.flatnonzero(np.r_[self.roots, np.ones(len(rest) - n)])
             vectors = positive_part((rest := rest[used]) @ rest.T)[1]
             axes = np.zeros((len(response), vectors.shape[1]))
@@ -126,7 +143,7 @@ class Regression:
         return Spectral(design, rotated, outside, count, density), None if axes is None else axes[:n]
 
     def _gram(self) -> Array:
-        design, columns = self._design, self._columns  # the whole task need not travel to where X is
+        design, columns = self._design, self.columns  # the whole task need not travel to where X is
 
         def gram(block: Array, roots: Array) -> Array:
             rooted = roots[:, None] * design.standardise(block, columns)
@@ -152,3 +169,10 @@ class Regression:
             projected[start : start + width] = (known @ following).T
         values, vectors = positive_part(projected)
         return values, known.T @ vectors, (values, d * vectors[0] ** 2)
+
+
+def _fixed(fit: Fit, roots: Array) -> tuple[Array, Array]:
+    """The constant and the terms, with the penalties that the fit gave them."""
+    smooth = fit.smooth
+    functions = np.r_[0, smooth.basis.size : smooth.values.shape[1]]
+    return roots[:, None] * smooth.values[:, functions], smooth.precisions[functions] * (functions > 0)

@@ -11,10 +11,9 @@ from steinindex._common.linalg import quadratic_sum
 from steinindex._design.reading import Reading
 from steinindex._search import constants
 from steinindex._search.refinement.refine import coarse_error, left_out, refine
-from steinindex._search.refinement.task import Fit, Task, chance_gain
-from steinindex._search.structures.dense import Dense
+from steinindex._search.refinement.task import Fit, Task
 from steinindex._search.structures.sparse import Sparse, largest
-from steinindex._smooths import Basis, Piece, TermBasis, pieces_of
+from steinindex._smooths import Piece, TermBasis, pieces_of
 
 PRIOR_RATIOS = np.geomspace(1, 1e4, 5)[:, None, None]  # of a piece's prior variance to that of its estimate
 
@@ -67,8 +66,8 @@ class TermPool:
     def scored(self, fit: Fit, screened: bool) -> list[tuple[float, Piece]]:
         """Pieces with their evidence on the fit's residuals, the most promising first."""
         task = fit.task
-        residuals, curvature = task.likelihood.weighted_derivatives(fit.smooth.eta)
-        curvature, forced = curvature.diagonal(axis1=1, axis2=2), task.columns.owners[task.forced]
+        residuals, curvature = task.likelihood.diagonal_derivatives(fit.smooth.eta)
+        forced = task.columns.owners[task.forced]
         wanted = self._screened(fit, residuals) if screened else np.flatnonzero(self._available)
         if len(new := np.array([column for column in wanted.tolist() if column not in self.built], int)):
             found = pieces_of(self.task.design, task.columns, self.reading, new, knots_for(self.task))
@@ -105,7 +104,8 @@ class TermPool:
         moments, reading, weights = linear**2 + squares**2 / 2, task.design.reading, task.likelihood.weights[:, None]
         if reading is not None and reading.applies.any():
             factors = [np.hstack([weights / weights.sum(), residuals])]
-            (sums,) = task.design.unweighted().column_sums(lambda *tile: [1.0 * reading.are_gaps(*tile)], factors)
+            observed = task.design.unweighted().filled(None)
+            (sums,) = observed.column_sums(lambda *tile: [1.0 * reading.are_gaps(*tile)], factors)
             moments += sums[:, 1:] ** 2 / (sums[:, :1] * (1 - sums[:, :1])).clip(1e-9)
         widths = np.bincount(columns.owners, minlength=columns.count).clip(1)
         statistics = columns.summed(moments.sum(axis=1)) / np.sqrt(widths) + 1e-200
@@ -167,7 +167,7 @@ class Additive:
             columns.setdefault(piece.grid.column, []).append(place)
         rounds = [
             (self._singly("detail"), constants.CURVE_PENALTY),
-            (list(columns.values()), chance_gain(self.whole.task.columns.count)),
+            (list(columns.values()), self.whole.task.column_penalty),
             (self._singly("curve", "levels", "gap"), constants.CURVE_PENALTY / 2),
         ]
         return _surviving(self.whole, self._inflations, rounds)
@@ -234,30 +234,3 @@ def _surviving(fit: Fit, inflations: Array, rounds: Sequence[tuple[list[list[int
                 covariance -= regression @ covariance[own]
                 kept[group] = False
     return kept
-
-
-def with_lines_as_index(fit: Fit, fixed: int, name: type[Sparse] = Dense) -> Fit:
-    """The same η from a fit without indices, with the lines of columns that have no curve gathered into a straight one.
-
-    Several outputs need as many indices.
-    """
-    smooth, terms, task = fit.smooth, fit.smooth.terms, fit.task
-    curved = {piece.grid.column for piece in terms.pieces if piece.kind in ("curve", "detail")}
-    lines = np.array([piece.kind == "line" and piece.grid.column not in curved for piece in terms.pieces], bool)
-    lines[:fixed] = False
-    if fit.k or not lines.any():
-        return fit
-    moved, rest = terms.per_function(lines), terms.only(~lines)
-    order = np.argsort(terms.owners[moved], kind="stable")
-    values, slopes = terms.values[:, moved][:, order], smooth.term_coefficients[moved][order]
-    _, sizes, axes = np.linalg.svd(np.sqrt(task.likelihood.weights)[:, None] * (values @ slopes), full_matrices=False)
-    if not (k := int((sizes > 1e-6 * sizes[0]).sum())):
-        return fit
-    spreads, columns = sizes[:k] / np.sqrt(task.likelihood.n), task.columns.contrasts_of(terms.owners[moved])
-    structure = name(columns, values, slopes @ axes[:k].T / spreads, np.ones((len(columns), k), bool))
-    coefficients = np.vstack([smooth.coefficients[:1], spreads[:, None] * axes[:k], smooth.term_coefficients[~moved]])
-    values = np.hstack([Basis(k).values(structure.indices), terms.values[:, ~moved]])
-    straight = replace(
-        smooth, basis=Basis(k), terms=rest, values=values, coefficients=coefficients, df=smooth.df - structure.df
-    )
-    return Fit(replace(task, terms=rest, link="linear"), structure, straight)

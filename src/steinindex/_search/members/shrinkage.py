@@ -9,9 +9,9 @@ import numpy as np
 from steinindex._common.aliases import Array
 from steinindex._common.linalg import weighted_covariance
 from steinindex._search import constants
-from steinindex._search.candidates.model import Model
-from steinindex._search.candidates.plain import Plain
-from steinindex._search.candidates.spectral import Regression, Solution
+from steinindex._search.members.model import Description
+from steinindex._search.members.plain import Plain
+from steinindex._search.members.spectral import Regression, Solution
 from steinindex._search.refinement.refine import link_left_out, refine
 from steinindex._search.refinement.task import Fit, Task
 from steinindex._search.structures.growth import SPARSE
@@ -30,13 +30,9 @@ class Shrunk:
     link: str  # the kind that was allowed
     rounds: int = 1
 
-    def on_shares(self, shares: Array) -> "Shrunk | Plain":
-        null = SPARSE.null_fit(replace(self.task.on_shares(shares), link=self.link))
-        return self.repeated(null, self.fit.k) or Plain(null)
-
     def repeated(self, null: Fit, fewest: int) -> "Shrunk | None":
         """From a fold's fit without indices. It starts afresh, since these sites show what held-out rows favour."""
-        return shrunk_fit(null, fewest, self.fit.k, constants.FOLD_SWEEPS[: self.rounds])
+        return shrunk_fit(Regression.least_squares(null), fewest, self.fit.k, constants.FOLD_SWEEPS[: self.rounds])
 
     @property
     def task(self) -> Task:
@@ -56,24 +52,26 @@ class Shrunk:
         link = self.fit.link()
         return link.damped(link.of_indices(self._indices[rows]) + self.fit.moderated.term_eta[rows])
 
-    def model(self) -> Model:
+    def model(self) -> Description:
         support = np.count_nonzero(self.coefficients, axis=1) > 0
         support[self.task.forced] = True
-        return replace(Model.build("dense", self.fit, self.coefficients, support), eta=self.predicted(slice(None)))
+        model = Description.build("dense", self.fit, self.coefficients, support)
+        return replace(model, eta=self.predicted(slice(None)))
 
     @cached_property
     def _indices(self) -> Array:
         return self.task.design.dot(self.coefficients)
 
 
-def shrunk_fit(null: Fit, fewest: int, most: int, sweeps: Sequence[int] = constants.SWEEPS) -> Shrunk | None:
-    """From a fit without indices, one with from `fewest` to `most`. None if the data have not that many to offer.
+def shrunk_fit(
+    regression: Regression, fewest: int, most: int, sweeps: Sequence[int] = constants.SWEEPS
+) -> Shrunk | None:
+    """A fit with from `fewest` to `most` indices. None if the data have not that many to offer.
 
-    Least squares gives the first directions. Each further round takes the link and the likelihood to be linear about
+    `regression` gives the first directions. Each further round takes the link and the likelihood to be linear about
     the last round's indices, and starts from its sites. `sweeps` limits the effort of each round.
     """
-    task, best, sites = null.task, None, None
-    regression = _least_squares(null)
+    task, best, sites = regression.task, None, None
     for rounds, count in enumerate(sweeps, 1):
         if (latest := _with_link(regression, count, sites, fewest, most)) is None:
             break
@@ -84,34 +82,12 @@ def shrunk_fit(null: Fit, fewest: int, most: int, sweeps: Sequence[int] = consta
         is_plain = latest.task.link == "linear" and task.likelihood.is_quadratic
         if is_plain or gain < constants.CURVE_PENALTY * latest.fit.dispersion:
             break
-        regression, sites = _linearised(latest.fit.expected), latest.sites
+        regression, sites = Regression.linearised(latest.fit.expected), latest.sites
     return best
 
 
 def _loss(shrunk: Shrunk) -> float:
     return float(shrunk.task.likelihood.weights @ shrunk.task.likelihood.losses(shrunk.left_out))
-
-
-def _least_squares(null: Fit) -> Regression:
-    responses, weights = null.task.likelihood.linear_problem()
-    roots = np.sqrt(weights / weights.sum() * null.smooth.curvature[:, 0, 0].sum())
-    return Regression(null.task, roots, roots[:, None] * responses, *_fixed(null, roots))
-
-
-def _linearised(fit: Fit) -> Regression:
-    """With several outputs, each row's curvature is taken to be the same in every direction."""
-    sensitivity, outer = fit.sensitivity, np.sqrt(np.einsum("iaa->i", fit.smooth.curvature) / fit.smooth.eta.shape[1])
-    roots = np.sqrt(np.einsum("iaa->i", sensitivity.curvature) / fit.k)
-    roots *= np.sign(sensitivity.slopes[:, 0, 0]) if sensitivity.slopes[0].size == 1 else 1
-    response = roots[:, None] * fit.structure.indices + sensitivity.scores / np.where(roots, roots, np.inf)[:, None]
-    return Regression(fit.task, roots, response, *_fixed(fit, outer))
-
-
-def _fixed(fit: Fit, roots: Array) -> tuple[Array, Array]:
-    """The constant and the terms, with the penalties that the fit gave them."""
-    smooth = fit.smooth
-    own = np.r_[0, smooth.basis.size : smooth.values.shape[1]]
-    return roots[:, None] * smooth.values[:, own], smooth.precisions[own] * (own > 0)
 
 
 def _solved(regression: Regression, sweeps: int, sites: Sites | None) -> tuple[Solution, Sites | None]:

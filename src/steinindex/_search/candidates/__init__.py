@@ -1,1 +1,0 @@
-"""The kinds of fit that compete, and the model that each becomes."""

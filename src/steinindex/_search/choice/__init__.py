@@ -1,1 +1,0 @@
-"""Which candidate stands."""

@@ -1,0 +1,1 @@
+"""The fits that the stack mixes, and the finished model of each."""

@@ -1,0 +1,1 @@
+"""The index model that describes, and the stack that predicts."""

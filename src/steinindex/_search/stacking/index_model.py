@@ -1,0 +1,61 @@
+"""The index model: a short list or shrunk weights, or the constant if there is no signal to report."""
+
+import numpy as np
+
+from steinindex._common.aliases import Array
+from steinindex._search import constants
+from steinindex._search.members.fits import Fits, leftover
+from steinindex._search.refinement.task import Fit
+from steinindex._search.stacking.member import Member, Members
+from steinindex._search.stacking.signal import has_signal
+from steinindex._search.structures.probes import standardised
+from steinindex._search.structures.sparse import Sparse, column_worths
+from steinindex._search.structures.structured import is_parsimonious
+
+
+def index_model(members: Members, is_settled: bool) -> Member:
+    """If the short list `is_settled`, shrunk weights are not tried."""
+    fits, plan = members.fits, members.fits.plan
+    if plan.shrinkage == "always" and fits.task.n_varying:
+        return _shrunk_weights(members)
+    best = members.short_list
+    if plan.shrinkage == "auto" and fits.task.n_varying and not is_settled and fits.shrunk_weights.fit.k:
+        shrunk = _shrunk_weights(members)
+        # Breiman's rule of one standard error, in favour of the model that is easier to read.
+        if best is members.constant or members.lead(shrunk, best) > 1:
+            best = shrunk
+    if plan.fewest_indices or has_signal(best, members):
+        return best
+    return members.constant
+
+
+def _shrunk_weights(members: Members) -> Member:
+    return members.of(lambda fits: fits.shrunk_weights, has_chosen_columns=not members.fits.even)
+
+
+def short_list_of(fits: Fits) -> Array:
+    """The input columns that the search chose, for an index or a term."""
+    fit = fits.short_list.fit
+    indexed = fit.structure.columns if isinstance(fit.structure, Sparse) else np.zeros(0, int)
+    return np.union1d(fit.task.columns.owners[indexed], fit.smooth.terms.owners).astype(int)
+
+
+def is_beyond_doubt(fit: Fit) -> bool:
+    """Whether a few indices of decisive columns leave only noise, among columns that are unrelated to them."""
+    is_plain = fit.k <= constants.PLAIN_INDICES or fit.task.link == "linear"
+    if not (fit.k and is_plain and is_parsimonious(fit.task, fit.structure)):
+        return False
+    if abs(leftover(fit)) > constants.LEFTOVER_LIMIT:
+        return False
+    if not isinstance(fit.structure, Sparse):
+        return True
+    worths = column_worths(fit)[~np.isin(fit.structure.columns, fit.task.forced)]
+    return bool(worths.min(initial=np.inf) >= constants.DECISIVE) and _are_others_unrelated(fit)
+
+
+def _are_others_unrelated(fit: Fit) -> bool:
+    """To the indices. Otherwise the residuals would hide what the other columns could add."""
+    design, weights = fit.task.design, fit.task.likelihood.weights
+    statistics = design.transpose_dot(standardised(fit.structure.indices, weights))[0] ** 2 / weights.sum()
+    others = statistics[design.statistics.varies & ~fit.structure.support(design.n_columns)]
+    return bool(others.sum() <= constants.UNRELATED * others.size)
