@@ -90,7 +90,7 @@ class Outliers:
 
 def for_new_rows(reading: Reading, link: str) -> Reading:
     """The same for fitted values. Only a link that was asked to be straight is followed without end."""
-    reach = np.where(reading.gap < reading.reach, reading.gap, reading.reach)
+    reach = np.where(np.isfinite(reading.reach), np.minimum(reading.gap, reading.reach), np.inf)
     clip = reading.clip if link == "linear" else np.minimum(reading.clip, NEW_CLIP * reach)
     return replace(reading, clip=clip, reach=reach)
 

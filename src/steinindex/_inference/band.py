@@ -19,8 +19,8 @@ from steinindex._inference.responses import Trainings
 from steinindex._inference.sandwich import MOST_LEVERAGE, Units, Whitened, row_spans
 from steinindex._inference.training import Training
 from steinindex._likelihoods import class_contrasts
-from steinindex._search.members.shrinkage import shrunk_fit
 from steinindex._search.members import spectral
+from steinindex._search.members.shrinkage import shrunk_fit
 from steinindex._search.refinement.refine import linearise, refine
 from steinindex._search.refinement.task import Fit
 from steinindex._search.structures.dense import dense_fit, has_room_for_dense

@@ -82,7 +82,7 @@ def search(
         fits, aside = _settled(task, response, outliers, plan, again)
     # The one gate: where the other members cost much, a short list that is beyond doubt predicts alone.
     is_large = task.columns.count > constants.MANY_COLUMNS or task.likelihood.n > constants.SEARCHED_ROWS / 2
-    is_settled = is_large and not fits.even and is_beyond_doubt(fits.short_list.fit)
+    is_settled = is_large and is_beyond_doubt(fits)
     repeats_search = not (is_settled or fits.is_narrow)
     folds = folds if repeats_search or folds.dependent else single_rows(fits.task.likelihood.weights)
     members = Members(fits, folds, repeats_search)

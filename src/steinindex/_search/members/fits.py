@@ -1,6 +1,5 @@
 """Every fit to one task, each made when it is first asked for, on all the rows or on a fold's."""
 
-import os
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -21,7 +20,7 @@ from steinindex._search.noise import with_best_inverse_link
 from steinindex._search.refinement.task import Fit, Task
 from steinindex._search.structures.dense import dense_fit, even_fit, has_room_for_dense, with_whole_factors
 from steinindex._search.structures.growth import SPARSE
-from steinindex._search.structures.sparse import Sparse, largest, score_statistics
+from steinindex._search.structures.sparse import largest, score_statistics
 from steinindex._search.structures.structured import (
     Plan,
     carried_over,
@@ -31,8 +30,6 @@ from steinindex._search.structures.structured import (
     with_simplest_link,
     without_spare_indices,
 )
-
-E = lambda name, default: float(os.environ.get(name, default))
 
 
 @dataclass(eq=False)
@@ -131,8 +128,10 @@ class Fits:
         directions = np.pad(structure.directions(task.design.n_columns), [(0, 0), (0, len(columns))])
         directions[columns, k:] = np.eye(len(columns))
         importances = np.r_[np.full(k, 1 / max(k, 1)), importances[columns]]
-        tuned = structure.df + self._search_df(self.structured)
-        return kernel_fit(task, Axes.of(task, directions, k * (self.structured.task.link == "linear")), importances, tuned)
+        tuned = 2 * structure.df + constants.DF_PER_INDEX * max(k - len(task.likelihood.constant()), 0)
+        return kernel_fit(
+            task, Axes.of(task, directions, k * (self.structured.task.link == "linear")), importances, tuned
+        )
 
     @cached_property
     def _least_squares(self) -> Regression:
@@ -176,14 +175,8 @@ class Fits:
 
     def _plain(self, fit: Fit) -> Plain:
         n_variances = len(fit.smooth.terms.pieces) - len(self.task.terms.pieces)
-        return Plain(fit, constants.DF_PER_VARIANCE * n_variances + self._search_df(fit))
-
-    def _search_df(self, fit: Fit) -> float:
-        further = max(fit.k - fit.smooth.eta.shape[1], 0)
-        chosen = (
-            len(self.structured.structure.columns) if fit.k and isinstance(self.structured.structure, Sparse) else 0
-        )
-        return constants.DF_PER_INDEX * further + E("SDF", 1) * chosen
+        n_further = max(fit.k - fit.smooth.eta.shape[1], 0)
+        return Plain(fit, constants.DF_PER_VARIANCE * n_variances + constants.DF_PER_INDEX * n_further)
 
 
 def leftover(fit: Fit) -> float:

@@ -16,7 +16,7 @@ from steinindex._search.refinement.refine import left_out
 from steinindex._search.refinement.task import Fit, Task
 from steinindex._search.sampling import fingerprints, representatives
 from steinindex._search.structures.sparse import Sparse
-from steinindex._smooths import Kernel, KernelBasis, along, fit_smooth, fit_values, similarities
+from steinindex._smooths import Kernel, KernelBasis, along, fit_smooth, similarities
 
 
 @dataclass(frozen=True, eq=False)
@@ -57,7 +57,9 @@ class KernelFit:
         return replace(self, kernel=replace(self.kernel, coefficients=coefficients), level=level, fit=fit)
 
     def with_centres(self, count: int) -> "KernelFit":
-        return _fitted(self.task, self.axes, self.rows, self.kernel.knots, np.diff(self.kernel.warps), self.bandwidth, count, self)
+        return _fitted(
+            self.task, self.axes, self.rows, self.kernel.knots, np.diff(self.kernel.warps), self.bandwidth, count, self
+        )
 
     @cached_property
     def left_out(self) -> Array:
@@ -102,7 +104,7 @@ def kernel_fit(task: Task, axes: Axes, importances: Array, tuned: float) -> Kern
     # A wide kernel is mostly of low orders. Interactions of many axes need a narrower one.
     for _ in range(2):
         narrower = _fitted(task, axes, rows, knots, np.diff(fit.kernel.warps), fit.bandwidth / 2, few, fit)
-        if narrower.fit.smooth.cost > fit.fit.smooth.cost - float(__import__("os").environ.get("NAR", 2)):
+        if narrower.fit.smooth.cost > fit.fit.smooth.cost - constants.CURVE_PENALTY / 2:
             break
         fit = narrower
     rows = sample(constants.MOST_ENTRIES // 2 // count)
@@ -137,14 +139,19 @@ def _plain_widths(knots: Array) -> Array:
 
 
 def _fitted(
-    task: Task, axes: Axes, rows: Array, knots: Array, widths: Array, bandwidth: float, n_centres: int, before: KernelFit | None
+    task: Task,
+    axes: Axes,
+    rows: Array,
+    knots: Array,
+    widths: Array,
+    bandwidth: float,
+    n_centres: int,
+    before: KernelFit | None,
 ) -> KernelFit:
     own = task.on_rows(rows)
     weights, warps = own.likelihood.weights, np.pad(widths.cumsum(axis=1), [(0, 0), (1, 0)])
     warped = along(axes.values[rows], knots, warps)
-    spread = (
-        bandwidth * weighted_mean(np.abs(warped - weighted_mean(warped, weights)), weights).sum() + 1e-300
-    )
+    spread = bandwidth * weighted_mean(np.abs(warped - weighted_mean(warped, weights)), weights).sum() + 1e-300
     basis = KernelBasis(0, centres=_centres(warped / spread, weights, n_centres))
     is_like = before is not None and np.array_equal(before.rows, rows)
     eta = None if before is None else before.fit.smooth.eta if is_like else before.predicted(rows)

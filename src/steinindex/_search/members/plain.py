@@ -1,12 +1,11 @@
 """A link and terms that were fitted together, as a member of the stack."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 
 from steinindex._common.aliases import Array
-from steinindex._search import constants
 from steinindex._search.members.model import Description
-from steinindex._search.refinement.refine import left_out, refine
+from steinindex._search.refinement.refine import left_out
 from steinindex._search.refinement.task import Fit, Task
 
 

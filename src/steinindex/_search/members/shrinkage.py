@@ -10,11 +10,9 @@ from steinindex._common.aliases import Array
 from steinindex._common.linalg import weighted_covariance
 from steinindex._search import constants
 from steinindex._search.members.model import Description
-from steinindex._search.members.plain import Plain
 from steinindex._search.members.spectral import Regression, Solution
 from steinindex._search.refinement.refine import link_left_out, refine
 from steinindex._search.refinement.task import Fit, Task
-from steinindex._search.structures.growth import SPARSE
 from steinindex._search.structures.sparse import Sparse, as_sparse
 from steinindex._search.structures.structured import with_simplest_link
 from steinindex._solvers.mixture_prior import Sites, mixture, ridge
@@ -43,11 +41,6 @@ class Shrunk:
         eta = link_left_out(self.fit) + (self.fit.sensitivity.slopes @ self.shifts[:, :, None])[:, :, 0]
         return self.task.likelihood.without_tuning(eta, constants.PRIOR_DF, self.task.draws)
 
-    @property
-    def is_near_separation(self) -> bool:
-        """Few rows are then left in doubt, and they set each other's weights, so a left-out row would still be seen."""
-        return self.task.likelihood.is_of_classes and 4 * np.einsum("iaa->", self.fit.smooth.curvature) < 2 * self.df
-
     def predicted(self, rows: Array | slice) -> Array:
         link = self.fit.link()
         return link.damped(link.of_indices(self._indices[rows]) + self.fit.moderated.term_eta[rows])
@@ -75,15 +68,19 @@ def shrunk_fit(
     for rounds, count in enumerate(sweeps, 1):
         if (latest := _with_link(regression, count, sites, fewest, most)) is None:
             break
-        if best is not None and latest.is_near_separation:
-            break
         gain = np.inf if best is None else _loss(best) - _loss(latest)
         best = replace(latest, rounds=rounds) if gain > 0 else best
         is_plain = latest.task.link == "linear" and task.likelihood.is_quadratic
-        if is_plain or gain < constants.CURVE_PENALTY * latest.fit.dispersion:
+        # With few rows to a parameter, classes set each other's weights, and a left-out row would still be seen.
+        may_separate = task.likelihood.is_of_classes and not _has_few_parameters(task, latest.df)
+        if is_plain or may_separate or gain < constants.CURVE_PENALTY * latest.fit.dispersion:
             break
         regression, sites = Regression.linearised(latest.fit.expected), latest.sites
     return best
+
+
+def _has_few_parameters(task: Task, df: float) -> bool:
+    return df * constants.TALL_ROWS < task.likelihood.n_informative
 
 
 def _loss(shrunk: Shrunk) -> float:
@@ -131,7 +128,7 @@ def _with_link(regression: Regression, sweeps: int, sites: Sites | None, fewest:
         return None
     # An index of many parameters looks too good on its own rows. One of few may have few values, and then a link
     # could read a row's own y from how its left-out index differs from them.
-    used = indices if df * constants.TALL_ROWS < task.likelihood.n_informative else left_out
+    used = indices if _has_few_parameters(task, df) else left_out
     straight = refine(replace(task, link="linear"), Sparse.of_indices(used @ axes[:, :count]), 0)
     fit = with_simplest_link(refine(task, straight.structure, 0, straight.smooth.eta), 0)
     mixing = axes[:, :count] @ as_sparse(fit).coefficients

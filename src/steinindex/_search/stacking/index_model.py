@@ -8,9 +8,9 @@ from steinindex._search.members.fits import Fits, leftover
 from steinindex._search.refinement.task import Fit
 from steinindex._search.stacking.member import Member, Members
 from steinindex._search.stacking.signal import has_signal
+from steinindex._search.structures.growth import is_clear
 from steinindex._search.structures.probes import standardised
-from steinindex._search.structures.sparse import Sparse, column_worths
-from steinindex._search.structures.structured import is_parsimonious
+from steinindex._search.structures.sparse import Sparse, as_sparse, column_worths
 
 
 def index_model(members: Members, is_settled: bool) -> Member:
@@ -40,10 +40,11 @@ def short_list_of(fits: Fits) -> Array:
     return np.union1d(fit.task.columns.owners[indexed], fit.smooth.terms.owners).astype(int)
 
 
-def is_beyond_doubt(fit: Fit) -> bool:
+def is_beyond_doubt(fits: Fits) -> bool:
     """Whether a few indices of decisive columns leave only noise, among columns that are unrelated to them."""
+    fit = fits.short_list.fit
     is_plain = fit.k <= constants.PLAIN_INDICES or fit.task.link == "linear"
-    if not (fit.k and is_plain and is_parsimonious(fit.task, fit.structure)):
+    if fits.even or not (fit.k and is_plain and is_clear(fit, fits.constant.fit)):
         return False
     if abs(leftover(fit)) > constants.LEFTOVER_LIMIT:
         return False
@@ -54,8 +55,11 @@ def is_beyond_doubt(fit: Fit) -> bool:
 
 
 def _are_others_unrelated(fit: Fit) -> bool:
-    """To the indices. Otherwise the residuals would hide what the other columns could add."""
-    design, weights = fit.task.design, fit.task.likelihood.weights
-    statistics = design.transpose_dot(standardised(fit.structure.indices, weights))[0] ** 2 / weights.sum()
-    others = statistics[design.statistics.varies & ~fit.structure.support(design.n_columns)]
-    return bool(others.sum() <= constants.UNRELATED * others.size)
+    """To the indices. Otherwise the residuals would hide what the other columns could add. A repeat adds nothing."""
+    design, weights, structure = fit.task.design, fit.task.likelihood.weights, as_sparse(fit)
+    probes = standardised(np.hstack([structure.indices, structure.values]), weights)
+    correlations = design.transpose_dot(probes)[0] / weights.sum()
+    with_chosen = np.abs(correlations[:, fit.k :])
+    are_repeats = (with_chosen > (1 - 1e-6) * with_chosen[structure.columns].diagonal()).any(axis=1)
+    others = correlations[design.statistics.varies & ~are_repeats, : fit.k]
+    return bool(weights.sum() * np.sum(others**2) <= constants.UNRELATED * others.size)

@@ -9,6 +9,7 @@ import numpy as np
 
 from steinindex._common.aliases import Array
 from steinindex._likelihoods import Response
+from steinindex._search import constants
 from steinindex._search.heldout import Folds
 from steinindex._search.members.fits import Fits
 from steinindex._search.members.model import Fitted, Model
@@ -22,6 +23,7 @@ class Member:
     model: Model
     held_out: Array  # η at the folds' stacked rows
     in_folds: list[Fitted] | None = None  # None if single rows were left out
+    doubt: float = 0.0  # degrees of freedom that the shares charge it, for a choice of columns that was not repeated
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,7 +51,9 @@ class Members:
     def short_list(self) -> Member:
         if self.fits.short_list is self.fits.constant:
             return self.constant
-        return self.of(lambda fits: fits.short_list, has_chosen_columns=True)
+        member, fit = self.of(lambda fits: fits.short_list, has_chosen_columns=True), self.fits.short_list.fit
+        doubt = constants.DOUBT * fit.structure.penalty(fit.task) if member.in_folds is None else 0.0
+        return replace(member, doubt=doubt)
 
     def lead(self, member: Member, other: Member) -> float:
         """How much lower the first's held-out loss is than the other's, in standard errors."""

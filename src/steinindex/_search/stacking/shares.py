@@ -32,7 +32,8 @@ def best_shares(predictions: Array, derivatives: Derivatives, covariance_of_sum:
         shares = _on_simplex(gram, gradient, loss)
         if np.abs(shares - before).max() < 1e-3:
             break
-    variances, axes = np.linalg.eigh(covariance_of_sum(gradients))
+    # Each row has also helped to predict the others, which doubles the variance.
+    variances, axes = np.linalg.eigh(2 * covariance_of_sum(gradients))
     root = axes * np.sqrt(variances.clip(0)) @ axes.T
     draws = np.random.default_rng(0).standard_normal((constants.BOOTSTRAP_DRAWS // 2, count)) @ root
     return np.mean([_on_simplex(gram, gradient + draw, loss) for draw in np.vstack([draws, -draws])], axis=0)

@@ -6,7 +6,6 @@ from scipy import stats
 from steinindex._search import constants
 from steinindex._search.refinement.task import Fit
 from steinindex._search.stacking.member import Member, Members
-from steinindex._search.structures.growth import gain_and_penalty
 
 
 def has_signal(index: Member, members: Members) -> bool:
@@ -17,8 +16,9 @@ def has_signal(index: Member, members: Members) -> bool:
     fits, constant = members.fits, members.fits.constant.fit
     if members.folds.dependent:
         return members.lead(index, members.constant) > constants.SIGNAL_MARGIN
-    gain, penalty = gain_and_penalty(fits.even or fits.short_list.fit, constant)
-    return gain > penalty + constants.CURVE_PENALTY or has_trends(constant, constants.SIGNAL_LEVEL / 2)
+    # The search keeps only what is worth a penalty that noise seldom earns.
+    has_found = fits.even is not None or fits.short_list is not fits.constant
+    return has_found or has_trends(constant, constants.SIGNAL_LEVEL / 2)
 
 
 def has_trends(null: Fit, level: float) -> bool:

@@ -7,7 +7,8 @@ from functools import cached_property
 import numpy as np
 
 from steinindex._common.aliases import Array
-from steinindex._likelihoods import Multinomial, Response
+from steinindex._common.linalg import weighted_mean
+from steinindex._likelihoods import Multinomial, Quasi, Response
 from steinindex._search.heldout import Folds
 from steinindex._search.refinement.task import Task
 from steinindex._search.stacking.member import Member, Members
@@ -26,7 +27,7 @@ def members_beside(index: Member, members: Members, announce: Callable[[str], No
         announce("fitting terms and a kernel")
         if fits.is_narrow:
             found["terms"] = members.of(lambda fits: fits.terms)
-        found["kernel"] = members.of(lambda fits: fits.kernel)
+        found["kernel"] = members.of(lambda fits: fits.kernel, has_chosen_columns=True)
     first_names = {member.fit: name for name, member in reversed(found.items())}
     return {name: member for name, member in found.items() if first_names[member.fit] == name}
 
@@ -55,29 +56,37 @@ class Stack:
     @cached_property
     def held_out_means(self) -> dict[str, Array]:
         """What the index model and the stack predict at the folds' stacked rows, for a unit of exposure."""
-        mix = np.sum([share * self._means[name] for name, share in self.shares.items()], axis=0)
-        return {"index": self._means["index"], "stack": mix}
+        means = {name: member.model.link.mean(member.held_out) for name, member in self.members.items()}
+        return {"index": means["index"], "stack": np.sum([self.shares[name] * means[name] for name in means], axis=0)}
 
-    @cached_property
-    def _means(self) -> dict[str, Array]:
-        return {name: member.model.link.mean(member.held_out) for name, member in self.members.items()}
+    def _doubted(self, member: Member) -> Array:
+        """Its held-out means, less what they may owe to its choice of columns."""
+        if not member.doubt:
+            return member.model.link.mean(member.held_out)
+        task = self.folds.held_out(member.fit.task)
+        return member.model.link.mean(task.likelihood.without_tuning(member.held_out, member.doubt, task.draws))
 
     def _loss(self, task: Task) -> tuple[list[Array], Derivatives]:
         """The members' held-out predictions, and the loss that judges their mix.
 
-        That is the squared error of the mean. Where η is itself the prediction it is the deviance, which differs only
-        for heavy tails, where single rows would rule a squared error, and for Cox, which has no mean.
+        Where η is itself the prediction, that is the deviance. Otherwise it is the squared error of the probabilities,
+        or that of the mean over its variance, without which a few large amounts would decide.
         """
-        likelihood, means = task.likelihood, list(self._means.values())
-        if likelihood.inverse_link == "identity":
-            etas = [(mean[:, None] - likelihood.shift) / likelihood.scale for mean in means]
-            return etas, likelihood.diagonal_derivatives
-        if self.response is None:
-            assert isinstance(likelihood, Multinomial)
-            observed = np.eye(likelihood.n_classes)[likelihood.y]
-        else:
-            rows, unit = self.folds.rows, self.response.gaussian.scale
-            observed = self.response.y[rows, None] / unit
-            means = [(mean * self.response.sizes[rows] / unit)[:, None] for mean in means]
-        weights = np.broadcast_to(likelihood.weights[:, None], observed.shape)
-        return means, lambda mix: (weights * (observed - mix), weights)
+        likelihood, means = task.likelihood, list(map(self._doubted, self.members.values()))
+        if isinstance(likelihood, Multinomial):
+            return means, _squared_error(np.eye(likelihood.n_classes)[likelihood.y], likelihood.weights)
+        scaled = [(mean[:, None] - likelihood.shift) / likelihood.scale for mean in means]
+        if not isinstance(likelihood, Quasi):
+            return scaled, likelihood.diagonal_derivatives
+        assert self.response is not None
+        # The likelihood's own y may have its largest values capped.
+        rows = self.folds.rows
+        rates = (self.response.y[rows] / self.response.sizes[rows] - likelihood.shift) / likelihood.scale
+        typical = 0.9 * np.mean(scaled, axis=0)[:, 0] + 0.1 * weighted_mean(rates, likelihood.weights)
+        precisions = likelihood.size**2 / (likelihood.variance(likelihood.size * typical) + 1e-300)
+        return scaled, _squared_error(rates[:, None], likelihood.weights * precisions)
+
+
+def _squared_error(observed: Array, weights: Array) -> Derivatives:
+    curvature = np.broadcast_to(weights[:, None], observed.shape)
+    return lambda mix: (curvature * (observed - mix), curvature)

@@ -5,7 +5,7 @@ import numpy as np
 from steinindex._common.aliases import Array
 from steinindex._common.linalg import regularised, weighted_covariance, weighted_gram, weighted_mean, winsorised
 from steinindex._search import constants
-from steinindex._search.refinement.task import Fit, Task
+from steinindex._search.refinement.task import Fit
 from steinindex._smooths import Basis
 
 
