@@ -13,6 +13,7 @@ import pandas as pd
 from scipy import stats
 
 from steinindex._common.aliases import Array
+from steinindex._model_files.labels import LABELS
 from steinindex._model_files.records import built, fields_of
 from steinindex._model_files.schema import SCHEMA, name_of
 from steinindex._model_files.version_1 import migrated
@@ -57,6 +58,9 @@ class Encoder:
                 return {"array": self._array(value, where)}
             case np.random.RandomState():
                 return {"random_state": self.encode(value.get_state(legacy=False), where)}
+        for name, label in LABELS.items():
+            if isinstance(value, label.type):
+                return {"label": [name, self.encode(label.parts(value), where)]}
         if id(value) not in self._seen:
             record = self._record(value, where)
             self._seen[id(value)] = len(self.objects), value
@@ -108,6 +112,8 @@ def decode(root: Any, records: list[dict[str, Any]], arrays: Mapping[str, Array]
                 generator = np.random.RandomState()
                 generator.set_state(value_of(state))
                 return generator
+            case {"label": [name, parts]}:
+                return LABELS[name].build(*value_of(parts))
             case {"object": position}:
                 return objects[position]
             case dict():

@@ -102,13 +102,20 @@ SCHEMA: dict[str, Kind] = {
     "table": Kind(
         "steinindex._tables",
         "TablePreparer",
-        "columns levels dates first_years units spelling numeric standardize origin range_? fill_? scale_?",
+        "columns levels dates first_years units spelling numeric standardize origin range_? fill_? scale_? "
+        "value_labels",
+        defaults={"value_labels": None},
     ),
-    "spelling": Kind("steinindex._tables", "Spelling", "decimal day_first missing percent first_year"),
+    "spelling": Kind(
+        "steinindex._tables",
+        "Spelling",
+        "decimal day_first missing percent first_year not_missing",
+        defaults={"not_missing": ()},
+    ),
     "score_curves": Kind("steinindex.densities._estimated", "Curves", "mean scale coefficients"),
     **{f"density.{name}": Kind("steinindex.densities", name, listing) for name, listing in _DENSITIES.items()},
     **{f"sklearn.{name}": Kind("sklearn.model_selection", name, "", True) for name in _SPLITTERS.split()},
-    "sklearn.Pipeline": Kind("sklearn.pipeline", "Pipeline", "", True),
+    "sklearn.Pipeline": Kind("sklearn.pipeline", "Pipeline", "origin_?", True),
     "sklearn.StandardScaler": Kind(
         "sklearn.preprocessing", "StandardScaler", f"{_INPUT} n_samples_seen_ mean_ var_ scale_", True
     ),
