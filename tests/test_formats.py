@@ -188,3 +188,46 @@ def test_plink_stays_one_byte_and_keeps_its_names(dataset, run):
     assert set(run("fit t.bed --target traits.csv --folds 0 --json")["coefficients"]) == {"rs3_A", "rs7_A"}
     write_plink("status", called, np.resize([1, 2, 0, -9], N))
     assert list(dataset("status.bed", "PHENOTYPE").y) == [1, 2] * (N // 4)
+
+
+def write_markers(stem, *markers):
+    np.savetxt(f"{stem}.bim", [f"1 {name} 0 {position} {alleles}" for name, position, alleles in markers], "%s")
+
+
+def test_markers_are_matched_by_name_or_position_and_allele(run, capsys):
+    genotypes = rng.binomial(2, 0.45, (N, 5))
+    y = genotypes @ [1, 2, 3, 4, 5]
+    write_plink("t", genotypes, y + 0.01 * rng.normal(size=N))
+    write_markers("t", ("rs1", 1, "A G"), (".", 2, "A G"), (".", 3, "A G"), (".", 4, "G A"), (".", 4, "G T"))
+    run("fit t.bed --target PHENOTYPE --link linear --structure dense --folds 0 --json --out fit")
+    new = np.c_[2 - genotypes[:, 4], genotypes[:, 3:0:-1], 2 - genotypes[:, 0]]
+    new[0, 4], y[0] = -1, y[0] - genotypes[0, 0] + 1
+    write_plink("new", new, [-9] * N)
+    write_markers("new", (".", 4, "T G"), (".", 4, "G A"), (".", 3, "A G"), ("rs2", 2, "A G"), ("rs1", 9, "G A"))
+    assert_allclose(run("predict fit new.bed").prediction, y, atol=0.05)
+
+    write_plink("one", np.array([[0, 0, 1, 0, 0]]), [-9])  # PLINK writes 0 for an allele that nobody has
+    markers = [(".", 2, "0 G"), (".", 3, "A G"), (".", 4, "G A"), (".", 4, "G T")]
+    write_markers("one", ("rs1", 1, "0 A"), *markers)
+    assert_allclose(run("predict fit one.bed").prediction, 2 + 3, atol=0.05)
+    write_markers("one", ("rs1", 1, "T C"), *markers)
+    assert main(["predict", "fit", "one.bed"]) == 1
+    assert "lacks 1 fitted marker: 'rs1_A'" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(("header", "target"), [("FID IID ill\n", None), ("#FID IID ill\n", "ill"), ("", "3")])
+def test_plink_phenotypes_go_by_family_and_person(tmp_path, header, target):
+    write_plink("t", rng.binomial(2, 0.45, (N, 3)), [-9] * N)
+    people, status = [f"F{at // 3} {at % 3 + 1}" for at in range(N)], rng.choice([1, 2, 0, -9], N)
+    np.savetxt("t.fam", [f"{person} 0 0 1 -9" for person in people], "%s")
+    rows = [f"{person} {code}\n" for person, code in zip(people, status, strict=True)]
+
+    def joined(text):
+        (tmp_path / "ill.txt").write_text(text)
+        genotypes, phenotypes = (read_table(tmp_path / name, ReadOptions()) for name in ("t.bed", "ill.txt"))
+        return dataset_from(genotypes, Roles(target), phenotypes)
+
+    assert_array_equal(joined(header + "".join(rows[::-1])).y, status[status > 0])
+    if target == "ill":
+        with pytest.raises(ValueError, match="needs the columns FID and IID"):
+            joined("IID ill\n1 1\n2 2\n3 1\n")

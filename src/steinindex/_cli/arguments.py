@@ -92,7 +92,6 @@ def _fit(parser: argparse.ArgumentParser) -> None:
     columns.add_argument(
         "--independent", action="store_true", help="shuffle rows into folds, whatever identifiers or time order suggest"
     )
-    columns.add_argument("--keep-codes", action="store_true", help="a target of -9, 999 or the like is a real value")
     columns.add_argument(
         "--exposure", metavar="COLUMN", help="the time or size behind each count; implies Poisson loss"
     )
@@ -175,6 +174,8 @@ def _columns(parser: argparse.ArgumentParser) -> Any:
     group.add_argument("--id", metavar="COLUMN", help="names the rows; not a covariate")
     group.add_argument("--weights", metavar="COLUMN", help="sampling weights, such as a survey's; any scale will do")
     group.add_argument("--counts", metavar="COLUMN", help="how many times each row was observed")
+    codes = "a target of -9, 999 or the like, or a code labelled Refused or the like, is a real value"
+    group.add_argument("--keep-codes", action="store_true", help=codes)
     group.add_argument(
         "--incomplete", choices=["fill", "drop", "refuse"], default="fill", help="for rows with gaps (default: fill)"
     )
@@ -191,7 +192,9 @@ def _reading(parser: argparse.ArgumentParser) -> None:
     samples = 'with --transpose, the columns that are samples, such as "LFQ intensity *"'
     add("--samples", action="extend", nargs="+", default=[], metavar="COLUMNS", help=samples)
     add("--sheet", metavar="NAME", help="a workbook's sheet, by name or position")
-    add("--variable", metavar="NAME", help="the covariates in an .npz, .mat or R file, or a layer of AnnData")
+    add(
+        "--variable", metavar="NAME", help="the covariates in an .npz, .mat or R file, an R list, or a layer of AnnData"
+    )
     add("--header", type=_header, metavar="ROW", help="the row with the column names, from 1, or 'none'")
     add("--names", type=_names, default=(), metavar="A,B,...", help="names for all the columns, in order")
     add("--separator", type=_separator, metavar="SEP", help="comma, semicolon, tab, whitespace, or one character")
@@ -199,6 +202,7 @@ def _reading(parser: argparse.ArgumentParser) -> None:
     add("--dates", choices=["day-first", "month-first"], help="how to read 01/02/2024")
     add("--first-year", type=_year, metavar="YEAR", help="the earliest year that two digits may stand for")
     add("--missing", action="append", default=[], metavar="WORD", help="another word or number for a missing value")
+    add("--not-missing", action="append", default=[], metavar="WORD", help="a word such as NA that is a category")
     add("--encoding", type=_encoding, metavar="NAME", help="needed only beyond UTF-8, UTF-16 and Windows-1252")
 
 

@@ -24,8 +24,13 @@ def read_options(arguments: Namespace, expected: Iterable[str | None], verbatim:
         samples=arguments.samples,
         drop=arguments.drop,
         spelling=Spelling(
-            DECIMALS.get(arguments.decimal), day_first, tuple(arguments.missing), first_year=arguments.first_year
+            DECIMALS.get(arguments.decimal),
+            day_first,
+            tuple(arguments.missing),
+            first_year=arguments.first_year,
+            not_missing=tuple(arguments.not_missing),
         ),
+        keep_codes=getattr(arguments, "keep_codes", False),
         expected=tuple(filter(None, expected)),
         verbatim=tuple(filter(None, verbatim)),
     )
@@ -34,6 +39,7 @@ def read_options(arguments: Namespace, expected: Iterable[str | None], verbatim:
 def read_beside(table: Table, path: Path, options: ReadOptions, expected: str | None = None) -> Table:
     """A second file on the same samples. Only the options that are not about the first one's layout apply."""
     plain = ReadOptions(encoding=options.encoding, spelling=options.spelling, verbatim=options.verbatim)
+    plain = replace(plain, keep_codes=options.keep_codes, levels=options.levels)
     if table.spelling.decimal == ",":  # or one column of 1,5 and 2,5 would be two
         plain = replace(plain, separators=plain.separators.replace(",", ""))
     return read_table(path, replace(plain, expected=(expected or "",)))

@@ -20,7 +20,8 @@ from steinindex._model_files import load
 from steinindex._tables import TablePreparer, csv_text, read_table
 from steinindex._tables.joining import join_columns
 from steinindex._tables.names import match_names
-from steinindex._tables.new_rows import covariates_for, name_by_order, plain_covariates
+from steinindex._tables.new_rows import covariates_for, fitted_levels, name_by_order, plain_covariates
+from steinindex._tables.plink import is_plink
 from steinindex._tables.table import Table
 from steinindex._tables.targets import per_row_values
 from steinindex._tables.values import level_key
@@ -34,11 +35,14 @@ def run(arguments: Namespace) -> None:
     with progress(arguments.quiet) as announce:
         announce("Reading")
         model, preparer = load(arguments.model), None
+        levels, origin = fitted_levels(model), getattr(model, "origin_", {})
         if isinstance(model, Pipeline) and isinstance(model[0], TablePreparer):
-            model, preparer = model[1:], model[0]
-        table = _table(arguments, preparer)
+            model, preparer, origin = model[1:], model[0], model[0].origin or {}
+        if strata := arguments.strata or origin.get("strata"):
+            levels[strata] = list(_strata(model))
+        table = _table(arguments, preparer, origin, levels)
         announce("Predicting")
-        results = _predictions(arguments, model, preparer, table)
+        results = _predictions(arguments, model, preparer, origin, table)
         announce("Writing")
         if arguments.out is not None:
             content = json_text(results.to_dict("list")).encode() if arguments.json else csv_bytes(results)
@@ -49,11 +53,15 @@ def run(arguments: Namespace) -> None:
         print(f"Note: {note}", file=sys.stderr)
 
 
-def _table(arguments: Namespace, preparer: TablePreparer | None) -> Table:
-    origin = (preparer and preparer.origin) or {}
-    strata = arguments.strata or origin.get("strata")
-    verbatim = [arguments.id or origin.get("id"), strata, *((preparer and preparer.levels) or ())]
+def _table(
+    arguments: Namespace, preparer: TablePreparer | None, origin: dict[str, Any], levels: dict[str, list[str]]
+) -> Table:
+    """Read as the fitted table was, wherever neither the arguments nor the file itself say otherwise."""
+    verbatim = [arguments.id or origin.get("id"), *(name for name in levels if levels[name])]
     options = read_options(arguments, preparer.columns[:20] if preparer else [], verbatim)
+    fitted = origin.get("read_with", {})
+    # A command's model without this record was fitted to labelled codes as they stood.
+    options = replace(options, fitted=fitted, levels=levels, keep_codes=fitted.get("keep_codes", bool(origin)))
     if preparer and preparer.spelling:
         missing = (*options.spelling.missing, *preparer.spelling.missing)
         options = replace(options, spelling=replace(options.spelling, missing=missing))
@@ -66,8 +74,9 @@ def _table(arguments: Namespace, preparer: TablePreparer | None) -> Table:
     return table
 
 
-def _predictions(arguments: Namespace, model: Any, preparer: TablePreparer | None, table: Table) -> pd.DataFrame:
-    origin = (preparer and preparer.origin) or {}
+def _predictions(
+    arguments: Namespace, model: Any, preparer: TablePreparer | None, origin: dict[str, Any], table: Table
+) -> pd.DataFrame:
     exposure = _exposure(table, arguments.exposure or origin.get("exposure"), model)
     with warnings_as_notes(table.notes):
         X = covariates_for(table, preparer) if preparer else plain_covariates(table, model)
@@ -81,10 +90,12 @@ def _predictions(arguments: Namespace, model: Any, preparer: TablePreparer | Non
         if arguments.times is not None:
             names = [f"survival_{time:.12g}" for time in arguments.times]
             results[names] = _survival(model, X, arguments.times, table, arguments.strata or origin.get("strata"))
-    usual = origin.get("id") if preparer else table.identifier
+    usual = origin.get("id") if preparer else origin.get("id", table.identifier)
     if arguments.id or (usual and match_names([usual], table.names)):
         identifiers = table.identifiers(table.find(arguments.id or str(usual), "--id"))
         results.insert(0, "id" if identifiers.name in results else identifiers.name, identifiers.to_numpy())
+        if identifiers.name == "IID" and is_plink(table) and not identifiers.is_unique:
+            results.insert(0, "FID", table.identifiers("FID").to_numpy())
     return results
 
 
@@ -102,11 +113,17 @@ def _survival(model: Any, X: Any, times: list[float], table: Table, strata: str 
         return estimator.predict_survival(X, times)
     if strata is None:
         raise ValueError("The model has strata. Say which column holds them, with --strata.")
-    # A file holds text, and a model from Python may have had numbers.
-    labels = {str(label): label for label in estimator.baselines_}
-    labels = {level_key(text): label for text, label in labels.items()} | labels
-    given = per_row_values(table, table.find(strata, "--strata"), "strata").tolist()
-    return estimator.predict_survival(X, times, [labels.get(own, labels.get(level_key(own), own)) for own in given])
+    labels, name = _strata(model), table.find(strata, "--strata")
+    table.spellings[name] = replace(table.spelling_of(name), not_missing=tuple(filter(None, labels)))
+    given = per_row_values(table, name, "strata").tolist()
+    found = [labels.get(text, labels.get(level_key(text), text)) for text in given]
+    return estimator.predict_survival(X, times, found)
+
+
+def _strata(model: Any) -> dict[str, Any]:
+    """By the texts that a file may have for them. A model from Python may have had numbers or dates."""
+    labels = {str(label): label for label in getattr(last_step(model)[0], "baselines_", ())}
+    return {level_key(text.removesuffix(" 00:00:00")): label for text, label in labels.items()} | labels
 
 
 def _results(model: Any, X: Any) -> pd.DataFrame:

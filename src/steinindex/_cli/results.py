@@ -50,8 +50,11 @@ def model_file(dataset: Dataset, model: Any, names: list[str]) -> bytes:
     if names:  # only the saved model gets them, since one that has names warns of every array that it is given
         model = copy.copy(model)
         vars(model)["feature_names_in_"] = np.array(names, dtype=object)
-    preparation = [] if dataset.preparer is None else [("prepare", dataset.preparer)]
-    return model_bytes(Pipeline([*preparation, ("model", model)]))
+    if dataset.preparer is not None:
+        return model_bytes(Pipeline([("prepare", dataset.preparer), ("model", model)]))
+    pipeline = Pipeline([("model", model)])
+    pipeline.origin_ = dataset.origin
+    return model_bytes(pipeline)
 
 
 def deliver(text: str, files: dict[str, bytes], arguments: Namespace) -> None:

@@ -19,11 +19,13 @@ Levels = tuple[Any, ...]  # plain values; None is the level of gaps
 
 
 def as_frame(X: Any) -> pd.DataFrame | None:
-    """A pandas or polars frame as a pandas one, and None for anything else."""
+    """A pandas, polars or Arrow table as a pandas one, and None for anything else."""
     if isinstance(X, pd.DataFrame):
         return X
     if not (hasattr(X, "to_pandas") and hasattr(X, "schema")):
         return None
+    if hasattr(X, "column_names"):  # Arrow's
+        return X.to_pandas()
     # The order of a polars Categorical is only that in which its values were met; an Enum has one of its own.
     unordered = [name for name, kind in X.schema.items() if str(kind).startswith("Categorical")]
     frame = X.to_pandas()
@@ -145,10 +147,12 @@ def level_codes(values: Any, levels: Sequence[Any]) -> Array:
 
 
 def as_numbers(values: Any) -> Array:
-    """With NaN for gaps. Dates are days since 1970, and durations are days."""
+    """With NaN for gaps. Dates are days since 1970, and durations and times of day are days."""
     values = pd.Series(values).infer_objects()
     if types.infer_dtype(values) in ("date", "datetime", "datetime64"):
         values = pd.to_datetime(values, utc=True).dt.tz_localize(None) - np.datetime64(0, "s")
+    if types.infer_dtype(values) == "time":
+        values = pd.to_timedelta(values.map(str, na_action="ignore"))
     if values.dtype.kind == "m":
         values = values / np.timedelta64(1, "D")
     if values.dtype.kind == "c":
@@ -198,5 +202,6 @@ def _levels(values: pd.Series) -> Levels | None:
     return *distinct, *gaps
 
 
-_NOT_LEVELS = ("integer", "floating", "mixed-integer-float", "decimal", "complex", "date", "datetime", "timedelta")
+_NOT_LEVELS = {"integer", "floating", "mixed-integer-float", "decimal", "complex"}
+_NOT_LEVELS |= {"date", "datetime", "time", "timedelta"}
 _MOST_NUMERALS = 20  # text with more different numbers in it is likelier a misread measurement than a factor

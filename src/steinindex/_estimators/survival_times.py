@@ -1,5 +1,6 @@
 """A survival y, in any form that users have it, as one structured array; and the likelihood of that."""
 
+import re
 from typing import Any
 
 import numpy as np
@@ -22,6 +23,11 @@ def is_survival(y: Any) -> bool:
     """Whether y is evidently meant as times and events."""
     frame = as_frame(y)
     return bool(getattr(getattr(y, "dtype", None), "names", None)) or (frame is not None and {*FIELDS[:2]} <= {*frame})
+
+
+def may_mark_censoring(name: object) -> bool:
+    """Whether, in a column of this name, 1 or true may well mean that there was no event."""
+    return bool(re.search(r"(?<!li)cens(?!us)|cnsr|alive|living|surviv(ed|or|ing)|free|no_?event", str(name), re.I))
 
 
 def checked_times(y: Any, n_rows: int) -> Array:
@@ -99,6 +105,13 @@ def _fields(y: Any) -> dict[str, pd.Series]:
     else:
         raise ValueError(f"{FORMS}; got {type(y).__name__} of shape {np.asarray(y).shape}.")
     if len(given) == 2 and sum(are_events := [own.dtype.kind == "b" for own in given.values()]) == 1:
+        flag = list(given)[are_events.index(True)]
+        # In scikit-survival's own data sets, fields called cens and censor are true for an event.
+        if may_mark_censoring(flag) and not (names and flag.startswith("cens") and "censored" not in flag):
+            raise ValueError(
+                f'The name {flag!r} in y suggests that True marks a censored time. Give a column called "event" '
+                f"that is True where the event happened, such as ~y[{flag!r}]."
+            )
         return dict(zip(FIELDS[:2] if are_events[0] else FIELDS[1::-1], given.values(), strict=True))
     if not {*FIELDS[:2]} <= {*given} <= {*FIELDS}:
         raise ValueError(f"{FORMS}; got {quoted(given)}.")

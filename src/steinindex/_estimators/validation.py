@@ -1,5 +1,6 @@
 """Checks on what users pass to any estimator."""
 
+import traceback
 from collections.abc import Collection
 from numbers import Integral, Real
 from typing import Any
@@ -8,6 +9,7 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 from sklearn.base import BaseEstimator
+from sklearn.metrics import make_scorer
 from sklearn.utils import check_array, column_or_1d
 from sklearn.utils.validation import validate_data
 
@@ -31,7 +33,7 @@ def checked_design(estimator: BaseEstimator, X: Any, sample_weight: Any = None, 
         names, X = getattr(X, "columns", None), as_dask_array(X)
         validate_data(estimator, _stand_in(X, names), reset=reset, **CHECKS)
     else:
-        X = validate_data(estimator, unmasked(X), reset=reset, **CHECKS)
+        X = validate_data(estimator, unmasked(X) if frame is None else frame, reset=reset, **CHECKS)
     return _design(X, sample_weight, getattr(estimator, "feature_names_in_", None))
 
 
@@ -48,7 +50,7 @@ def encoded_design(
         design = checked_design(estimator, X, sample_weight, reset=reset)
         names = getattr(estimator, "feature_names_in_", None)
         return design, columns or Columns(design.n_columns, None if names is None else tuple(names))
-    validate_data(estimator, X, reset=reset, skip_check_array=True)
+    validate_data(estimator, frame, reset=reset, skip_check_array=True)
     if 0 in frame.shape:
         raise ValueError(f"X of shape {frame.shape} is empty.")
     if columns is None:
@@ -71,6 +73,16 @@ def require_same_order(X: Any, **per_row: Any) -> None:
                     f"{name} has the index of X in another order. Pass {name}.loc[X.index] to pair rows by label, "
                     f"or {name}.to_numpy() to pair them by position."
                 )
+
+
+def refuse_rates_to_scorers() -> None:
+    """A scorer of scikit-learn's passes no exposure to `predict`, and only the call stack shows that one is asking."""
+    if any(frame.f_globals.get("__name__") == make_scorer.__module__ for frame, _ in traceback.walk_stack(None)):
+        raise ValueError(
+            "This scorer would compare predicted rates with counts, since it gives predict no exposure. Leave scoring "
+            'unset, call sklearn.set_config(enable_metadata_routing=True) and pass params={"exposure": ...}; or fit '
+            "y / exposure with sample_weight=exposure."
+        )
 
 
 def _design(X: Any, sample_weight: Any, names: Any) -> Design:

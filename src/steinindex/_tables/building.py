@@ -6,13 +6,13 @@ import numpy as np
 import pandas as pd
 
 from steinindex._common.aliases import Array
-from steinindex._common.wording import counted, quoted
+from steinindex._common.wording import quoted
 from steinindex._tables.dataset import Dataset
 from steinindex._tables.events import status_hint
-from steinindex._tables.formats import NO_CALL
 from steinindex._tables.joining import as_covariates
 from steinindex._tables.memory import require_memory
 from steinindex._tables.planning import LABEL, ColumnPlan
+from steinindex._tables.plink import with_calls_filled
 from steinindex._tables.preparer import TablePreparer
 from steinindex._tables.roles import KEPT, Roles, by_name, is_outcome, named_roles
 from steinindex._tables.table import Table
@@ -29,7 +29,9 @@ from steinindex._tables.targets import (
 
 def dataset_from(table: Table, roles: Roles, target_table: Table | None = None) -> Dataset:
     """Without a target, as for principal components, only columns of numbers are used unless others are asked for."""
-    named, own_columns = named_roles(table, roles, target_table), list(table.frame)
+    named = named_roles(table, roles, target_table)
+    origin: dict[str, Any] = {option[2:]: name for option, name in named.items()} | {"columns": list(table.frame)}
+    origin["read_with"] = table.read_with | {"keep_codes": roles.keep_codes}
     roles = by_name(table, roles)
     wanted = [*roles.only, *roles.keep, *roles.categorical, *roles.always_include, *roles.adjust_for]
     beside = [name for name in dict.fromkeys(wanted) if name in table.extras and name not in named.values()]
@@ -63,6 +65,7 @@ def dataset_from(table: Table, roles: Roles, target_table: Table | None = None) 
     else:
         plan = _plan(table, roles, named, used, notes)
         settings = {name: getattr(plan, name) for name in ("levels", "dates", "first_years", "units", "spelling")}
+        settings["value_labels"] = {name: codes for name, codes in table.value_labels.items() if name in plan.columns}
         preparer = TablePreparer(plan.columns, **settings, numeric=target is None, standardize=roles.standardize)
         labels = [name for name in dict.fromkeys(labels + plan.remarks["identifier"]) if name not in plan.columns]
         encoded = preparer.parse(table.frame[used])
@@ -73,8 +76,7 @@ def dataset_from(table: Table, roles: Roles, target_table: Table | None = None) 
             notes += dropping(table, gaps, "a missing value", roles)
             used, encoded = used & ~gaps, encoded[complete]
         notes += preparer.gap_notes(encoded)
-        origin = {option[2:]: name for option, name in named.items()} | {"columns": own_columns, "notes": notes}
-        origin |= {"beside": beside} if beside and target_table is not None else {}
+        origin |= {"notes": notes} | ({"beside": beside} if beside and target_table is not None else {})
         encoded = preparer.set_params(origin=origin).fit_parsed(encoded).finished(encoded)
 
     given: dict[str, Any] = {role: values[used] for role, values in per_row.items()}
@@ -83,21 +85,10 @@ def dataset_from(table: Table, roles: Roles, target_table: Table | None = None) 
     elif target is not None and not roles.event:
         given["y"] = checked_target(given["y"], target, classify)
     given |= {role: tuple(name for name in getattr(roles, role) if name in encoded) for role in KEPT[1:]}
-    given |= {"are_counts": "--counts" in named, "used": used}
+    given |= {"are_counts": "--counts" in named, "used": used, "origin": origin}
     given["labels"] = [name for name in labels if name == named.get("--id") or name not in named.values()]
     identifiers = table.identifiers(named["--id"])[used] if "--id" in named else None
     return Dataset(table.source, encoded, preparer, notes, identifiers, target, classify=classify, **given)
-
-
-def with_calls_filled(table: Table, samples: Any, notes: list[str], means: Array | None = None) -> Any:
-    """A byte has no NaN, so a missing genotype becomes the nearest to its marker's mean, or to the fitted `means`."""
-    count = 0
-    for marker, calls in enumerate(samples.T if table.source.lower().endswith(".bed") else ()):
-        if (absent := calls == NO_CALL).any():
-            calls[absent] = round(calls[~absent].sum() / max((~absent).sum(), 1) if means is None else means[marker])
-            count += int(absent.sum())
-    notes += [f"Filled {counted(count, 'missing genotype')} with the marker's mean, rounded."] * bool(count)
-    return samples
 
 
 def _plan(table: Table, roles: Roles, named: dict[str, str], used: Array, notes: list[str]) -> ColumnPlan:

@@ -10,7 +10,8 @@ from typing import Any, NamedTuple
 
 import pandas as pd
 
-MISSING = ("", "?", "NA", "N/A", "n/a", "NaN", "nan", "NULL", "null", "<NA>", "#N/A")
+_TCGA = ("[Not Available]", "[Not Applicable]", "[Not Evaluated]", "[Unknown]", "[Discrepancy]", "[Pending]")
+MISSING = ("", "?", "NA", "N/A", "n/a", "NaN", "nan", "NULL", "null", "<NA>", "#N/A", *_TCGA)
 # Among words these may be categories, as "-" is beside "+".
 MISSING_AMONG_NUMBERS = frozenset(
     [*MISSING, "na", "Na", "n.a.", "Null", "None", "missing", "Missing", ".", "-", "--", "–", "—"]
@@ -23,6 +24,7 @@ _NUMBER = re.compile(
     r"(?P<digits>[.,]?\d(?:[.,' ]?\d)*\.?)(?P<exponent>[eE][+-]?\d+)?(?P<end_sign>-)?(?(bracket)\))"
     r" ?(?P<unit>(?:[^\W\d_]|[%‰°℃$€£¥])\S{0,11})?"
 )
+DURATION = re.compile(r"(?:(-?\d+) days?,? \+?)?(-?)(\d+):([0-5]\d):([0-5]\d(?:\.\d+)?)")
 _LIMIT = r"(< ?=? ?|b|below )(l?lo[dqr]|[mr]?dl|l[dq]|ql|m?rl)"
 _UNDETECTED = re.compile(rf"{_LIMIT}|n\.? ?d\.?|(not |non-?|un)detect(ed)?", re.I)
 _DIGITS = {
@@ -40,6 +42,7 @@ class Spelling:
     missing: tuple[str, ...] = ()
     percent: float = 0.01  # what 1% is: a workbook holds the cell that it shows as 47% as 0.47
     first_year: int | None = None  # of the hundred years that two digits stand for
+    not_missing: tuple[str, ...] = ()  # words such as "NA" that are categories
 
 
 class Quantity(NamedTuple):
@@ -63,11 +66,15 @@ def cell_text(cell: Any) -> str:
 
 
 def is_missing(text: str, spelling: Spelling, *, among_numbers: bool) -> bool:
-    return text in spelling.missing or text in (MISSING_AMONG_NUMBERS if among_numbers else MISSING)
+    is_usual = text in MISSING_AMONG_NUMBERS if among_numbers else text in MISSING and text not in spelling.not_missing
+    return is_usual or text in spelling.missing
 
 
 def readings(text: str) -> dict[str, Quantity]:
-    """The quantity that a text stands for, under each decimal mark that makes sense of it."""
+    """The quantity that a text stands for, under each decimal mark that makes sense of it. Durations are days."""
+    if ":" in text and (time := DURATION.fullmatch(text)):
+        seconds = 3600 * int(time[3]) + 60 * int(time[4]) + float(time[5])
+        return dict.fromkeys(_DIGITS, Quantity(int(time[1] or 0) + (-seconds if time[2] else seconds) / 86400))
     if not (parts := _NUMBER.fullmatch(text.translate(_LOOKALIKES))):
         return dict.fromkeys(_DIGITS, Quantity(math.nan, "", "<")) if _UNDETECTED.fullmatch(text) else {}
     sign = -1 if parts["bracket"] or "-" in (parts["sign"], parts["late_sign"], parts["end_sign"]) else 1

@@ -34,6 +34,7 @@ class Dataset:
     labels: list[str] = field(default_factory=list)  # the columns that identify rows or subjects, and are not fitted
     used: Array | None = None  # mask of the table's rows
     targets: tuple[str, ...] = ()  # the names of the columns of y, if it has several
+    origin: dict[str, Any] = field(default_factory=dict)  # as in `TablePreparer`
 
     @property
     def is_survival(self) -> bool:

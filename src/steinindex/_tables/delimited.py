@@ -20,7 +20,7 @@ import pandas as pd
 from steinindex._common.wording import counted, quoted
 from steinindex._tables.assembling import assemble
 from steinindex._tables.cells import readings
-from steinindex._tables.layout import HEAD_COLUMNS, HEAD_ROWS, filled_width, find_layout
+from steinindex._tables.layout import HEAD_COLUMNS, HEAD_ROWS, comment_count, filled_width, find_layout
 from steinindex._tables.memory import available_bytes, require_memory
 from steinindex._tables.names import expand, find_name, unique_names
 from steinindex._tables.parsing import parsed
@@ -36,14 +36,14 @@ REMARK = re.compile(r'\s*"?![A-Za-z]+_\w')
 
 
 def read_delimited(path: Path, options: ReadOptions) -> Table:
-    lines, notes = _lines(path, options.encoding)
-    separator = options.separator or _separator(lines, path, options.separators)
+    lines, notes = _lines(path, options.encoding, options.fitted.get("encoding"))
+    separator = options.separator or _separator(lines, path, options.separators + options.fitted.get("separator", ""))
     if separator == " ":
         lines = [line.replace("\t", " ").strip() + "\n" for line in lines]
     records = list(records_in(lines, separator, path))
     first = {record.number: record for record in records[:HEAD_ROWS]}
     head = {number: cells_of(record, lines, separator, HEAD_COLUMNS) for number, record in first.items()}
-    layout = find_layout(head, str(path), options, semicolons=separator == ";")
+    layout = find_layout(head, str(path), options, separator)
     layout.notes[:0] = notes
 
     del records[: sum(number < layout.start for number in first)]
@@ -63,14 +63,18 @@ def read_delimited(path: Path, options: ReadOptions) -> Table:
     body.index = pd.Index(numbers, name="row")
     if written and header and len(header) > len(written) and not body[0].is_unique:
         raise ValueError(f"The header of {path} is one name short of its rows. Add the name, or give --header none.")
-    return assemble(body, header, str(path), layout, options)
+    table = assemble(body, header, str(path), layout, options)
+    table.read_with = {"encoding": options.encoding, "separator": separator, "decimal": layout.spelling.decimal}
+    return table
 
 
-def _lines(path: Path, given: str | None) -> tuple[list[str], list[str]]:
+def _lines(path: Path, given: str | None, usual: str | None) -> tuple[list[str], list[str]]:
     """The text in the `given` encoding, or else in the one that it seems to have; and notes on it."""
     data, encoding, notes = _contents(path), given, []
     if encoding is None and not (data.isascii() and b"\0" not in data):
         encoding = chardet.detect(data, max_bytes=len(data) + 1, include_encodings=ENCODINGS)["encoding"]
+        if usual and "utf" not in usual.lower() + (encoding or "").lower():  # a code page cannot be detected
+            encoding = usual
     try:
         lines = io.TextIOWrapper(io.BytesIO(data), encoding or "utf-8").readlines()
     except UnicodeError as error:
@@ -114,6 +118,7 @@ def _contents(path: Path) -> bytes:
 
 def _separator(lines: list[str], path: Path, offered: str) -> str:
     sample = list(islice(filter(str.strip, lines), HEAD_ROWS))
+    sample = sample[comment_count([[line] for line in sample]) :]
     if len(sample) > 2 and (separator := _obvious_separator(sample[len(sample) // 2 :], offered)):
         return _as_white_space(separator, path)
     enough = 2 + sum(size < SNIFFED_CHARACTERS for size in accumulate(map(len, sample)))

@@ -1,19 +1,21 @@
 """The status column of a table of survival times."""
 
+import re
+
 import numpy as np
 
 from steinindex._common.aliases import Array
 from steinindex._common.wording import quoted
+from steinindex._estimators.survival_times import may_mark_censoring
 from steinindex._tables.names import find_name
 from steinindex._tables.table import Table
 from steinindex._tables.values import as_labels, level_key
 
 # Pairs of codes that need no explaining: the censored, and the event. R and SPSS often count from 1.
-CODINGS = (("0", "1"), ("false", "true"), ("no", "yes"), ("1", "2"))
-CODINGS_OF_DEATH = tuple(
-    (alive, dead) for alive in ("alive", "living", "censored") for dead in ("dead", "deceased", "died")
-)
-STATUS_NAMES = {"status", "event", "dead", "death", "died", "censored", "censor", "cens", "vital_status", "os_status"}
+FLAGS = (("0", "1"), ("false", "true"), ("no", "yes"), ("1", "2"))
+WORDS = [(alive, dead) for alive in ("alive", "living", "censored") for dead in ("dead", "deceased", "died", "event")]
+NO_EVENT = re.compile(r"alive|living|censor|free|lost|withdr|surviv|^no")
+STATUS = re.compile(r"(vital_|os_)?status|event|dead|death|died|cens(or|ored)?|cnsr", re.I)
 
 
 def event_option(table: Table, typed: str) -> tuple[str, list[str]]:
@@ -27,21 +29,15 @@ def event_option(table: Table, typed: str) -> tuple[str, list[str]]:
 def events_of(table: Table, typed: str, notes: list[str]) -> Array:
     """1 for an event, 0 for a censored time, and NaN where the status is missing."""
     name, wanted = event_option(table, typed)
-    labels = as_labels(table.column(name), table.spelling_of(name))
+    labels = as_labels(table.column(name), table.spelling_of(name), is_target=True)
     keys = np.array([level_key(label) for label in labels], object)
     present = sorted(set(keys) - {""})
-    if unknown := [code for code in wanted if level_key(code) not in present]:
+    # cBioPortal writes a code and its meaning together, as in 1:DECEASED. Either part names it.
+    parts = {part: key for key in present if re.match(r"\d:", key) for part in key.split(":", 1)}
+    meant = parts | {key: key for key in present}
+    if unknown := [code for code in wanted if level_key(code) not in meant]:
         raise ValueError(f"--event: {name!r} has no value {quoted(unknown)}. Its values are {quoted(present)}.")
-    if not wanted:
-        usual = [pair for pair in (*CODINGS, *CODINGS_OF_DEATH, ("censored", "event")) if set(present) <= set(pair)]
-        # Under such a name, 1 is as likely to mean censored.
-        if not usual or "cens" in name.casefold():
-            raise ValueError(
-                f"--event: {name!r} has the values {quoted(present)}. Say which mark the event, as in "
-                f"--event {name}={present[-1] if present else 1}; all others count as censored."
-            )
-        wanted = [usual[0][1]]
-    codes = [level_key(code) for code in wanted]
+    codes = [meant.get(code, code) for code in map(level_key, wanted or [_usual_event(name, present)])]
     if not (happened := np.isin(keys, codes)).any():
         raise ValueError(f"--event: {name!r} is {quoted(present)} in every row, so there are no events.")
     others = [key for key in present if key not in codes]
@@ -50,8 +46,22 @@ def events_of(table: Table, typed: str, notes: list[str]) -> Array:
     return np.where(keys == "", np.nan, happened)
 
 
+def _usual_event(name: str, present: list[str]) -> str:
+    codes = {key.split(":")[0] for key in present}
+    if "cnsr" in name.casefold() and all(map(str.isdecimal, codes)):
+        return "0"  # in CDISC's files, each other number is a reason for censoring
+    words, flags = ([pair for pair in pairs if codes <= set(pair)] for pairs in (WORDS, FLAGS))
+    if words or (flags and not may_mark_censoring(name)):
+        return (words or flags)[0][1]
+    likely = present[:1] if may_mark_censoring(name) else [key for key in present if not NO_EVENT.search(key)]
+    raise ValueError(
+        f"--event: {name!r} has the values {quoted(present)}. Say which mark the event, as in "
+        f"--event {name}={(likely or ['CODE'])[-1]}; all others count as censored."
+    )
+
+
 def status_hint(target: str, names: list[str]) -> list[str]:
     """A note, if a target that was given without --event looks like a censored time."""
-    is_time = any(word in target.casefold() for word in ("time", "day", "month", "year", "week", "surv", "duration"))
-    found = [name for name in names if name.casefold() in STATUS_NAMES and is_time]
+    is_time = re.search("time|day|month|year|week|surv|duration|^aval$", target, re.I)
+    found = [name for name in names if is_time and STATUS.fullmatch(name)]
     return [f"If {name!r} says which values of {target!r} are censored, give --event {name}." for name in found[:1]]

@@ -8,16 +8,17 @@ import pandas as pd
 from steinindex._common.wording import counted, quoted
 from steinindex._tables.cells import cell_text
 from steinindex._tables.names import find_name
+from steinindex._tables.plink import is_plink
 from steinindex._tables.table import Table
 from steinindex._tables.values import as_texts, level_key, number_unit, place, plain_numbers
 
 
 def join_target(table: Table, other: Table, target: str | None, identifier: str | None) -> tuple[str, str | None]:
     """Offer the columns of `other` as extras of `table`. Returns the target's name, and the column matched on."""
+    _align_names(table, other)
     chosen = None if target is None else other.find(target, "--target")
-    _shorten_names(table, other)
     keys = _shared_key(table, other, chosen, identifier)
-    spare = [name for name in other.names if not keys or name != keys[1]]
+    spare = [name for name in other.names if not keys or (name != keys[1] and (name, keys[1]) != ("FID", "IID"))]
     if chosen is None and len(spare) != 1:
         raise ValueError(f"{other.source} has {quoted(spare)}. Give it as --target-file, and one as --target.")
     chosen = chosen or spare[0]
@@ -27,7 +28,7 @@ def join_target(table: Table, other: Table, target: str | None, identifier: str 
 
 def join_columns(table: Table, other: Table, identifier: str | None) -> None:
     """Likewise for new rows, which have no target. Each must have a match."""
-    _shorten_names(table, other)
+    _align_names(table, other)
     if (count := _add_extras(table, other, _shared_key(table, other, None, identifier), None).count(-1)) > 0:
         raise ValueError(
             f"{other.source} lacks {counted(count, 'sample')} of {table.source}. Add them, or leave them out."
@@ -51,6 +52,7 @@ def _add_extras(table: Table, other: Table, keys: tuple[str, str] | None, chosen
     """Returns each row's place in the other file, or -1."""
     table.notes += [f"In {other.file_name}: {note}" for note in other.notes if other.has_names]
     rows = _rows_by_key(table, other, *keys) if keys else _rows_in_order(table, other)
+    table.value_labels = other.value_labels | table.value_labels
     for name in (name for name in other.names if not keys or name != keys[1]):
         renamed = name if other.has_names or name != chosen else "target"
         if name == chosen or renamed not in table.frame:
@@ -61,8 +63,14 @@ def _add_extras(table: Table, other: Table, keys: tuple[str, str] | None, chosen
     return rows
 
 
-def _shorten_names(table: Table, other: Table) -> None:
-    """Call the samples "LFQ intensity A1", "LFQ intensity B2" by what tells them apart, if the other file does."""
+def _align_names(table: Table, other: Table) -> None:
+    """Give the two files the same names for what identifies a sample."""
+    if is_plink(table):  # PLINK's files may have no header, or one that starts with #
+        names = {"#FID": "FID", "#IID": "IID"}
+        if not other.has_names and len(other.names) > 2 and _keys(other, "column2").isin(_keys(table, "IID")).any():
+            names = {"column1": "FID", "column2": "IID"}
+        other.frame = other.frame.rename(columns=names)
+    # Call the samples "LFQ intensity A1", "LFQ intensity B2" by what tells them apart, if the other file does.
     if table.frame.index.name == "column" and table.identifier and len(other.names) > 1:
         names, listed = table.frame[table.identifier], set(map(cell_text, other.frame.to_numpy().ravel()))
         head, tail = commonprefix(list(names)), commonprefix([name[::-1] for name in names])
@@ -78,6 +86,8 @@ def _keys(table: Table, name: str) -> pd.Index:
 
 def _shared_key(table: Table, other: Table, target: str | None, identifier: str | None) -> tuple[str, str] | None:
     """The column of each file that names the same samples."""
+    if is_plink(table) and is_plink(other) and identifier in (None, "IID"):
+        return "IID", "IID"
     theirs = [name for name in other.names if name != target] if len(other.names) > 1 else []
     if identifier is not None:
         ours = [table.find(identifier, "--id")]
@@ -109,6 +119,12 @@ def _is_text(table: Table, name: str) -> bool:
 def _rows_by_key(table: Table, other: Table, mine: str, theirs: str) -> list[int]:
     """For each of the table's rows, its place in the other file, or -1."""
     keys, others = _keys(table, mine), _keys(other, theirs)
+    if mine == "IID" and is_plink(table) and not (keys.is_unique and others.is_unique):
+        people = _keys(table, "FID") + " " + keys  # an IID need be unique only within its family
+        if is_plink(other):
+            keys, others = people, _keys(other, "FID") + " " + others
+        elif people.nunique() > keys.nunique():
+            raise ValueError(f"Families in {table.source} share IIDs, so {other.source} needs the columns FID and IID.")
     named = others != ""
     if (twice := others.duplicated() & named).any():
         raise ValueError(f"{other.source} names a sample again in {place(other.frame, int(twice.argmax()))}.")

@@ -4,7 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from itertools import islice
+from itertools import islice, takewhile
 from typing import Any
 
 import numpy as np
@@ -33,17 +33,26 @@ def filled_width(cells: Sequence[Any]) -> int:
     return next((len(cells) - back for back, cell in enumerate(reversed(cells)) if cell_text(cell)), 0)
 
 
-def find_layout(head: dict[int, Any], source: str, options: ReadOptions, *, semicolons: bool = False) -> Layout:
+def comment_count(rows: Sequence[list[str]]) -> int:
+    """How many rows with # open a file. If the next has a number, the last of them may be the header, so none count."""
+    count = len(list(takewhile(lambda cells: cells[0].lstrip('"').startswith("#"), rows)))
+    if not 1 < count < len(rows) - 1:
+        return 0
+    return 0 if any(map(readings, re.split("[\t,;| ]", " ".join(rows[count]).strip()))) else count
+
+
+def find_layout(head: dict[int, Any], source: str, options: ReadOptions, separator: str | None = None) -> Layout:
     """The layout of a table that starts with these rows, which are not empty and have their numbers in the file."""
     rows = {number: [cell_text(cell) for cell in cells[:HEAD_COLUMNS]] for number, cells in head.items()}
     if not rows:
         raise ValueError(f"{source} is empty.")
     if options.header and options.header not in rows:
         raise ValueError(f"--header: row {options.header} of {source} is empty, or not among its first {HEAD_ROWS}.")
-    kinds = _CellKinds(rows, options.spelling)
-    header = _find_header(rows, kinds, options) if options.header is None else options.header or None
+    below = dict(islice(rows.items(), comment_count(list(rows.values())), None))
+    kinds = _CellKinds(below, options.spelling)
+    header = _find_header(below, kinds, options) if options.header is None else options.header or None
     if header is None:
-        body = list(rows)
+        body = list(below)
         while options.header is None and len(body) > 1 and kinds.is_title(rows[body[0]]):
             body.pop(0)
     else:
@@ -62,8 +71,9 @@ def find_layout(head: dict[int, Any], source: str, options: ReadOptions, *, semi
     if (spelling := options.spelling).decimal is None:
         cells = (cell for number in body for cell in head[number][:HEAD_COLUMNS] if isinstance(cell, str))
         texts = list(islice((cell_text(cell) for cell in cells if "." in cell or "," in cell), DECIMAL_SAMPLE))
-        spelling = replace(spelling, decimal=decimal_mark(texts))
-        if semicolons and spelling.decimal is None and (doubtful := next(filter(is_doubtful, texts), None)):
+        usual = options.fitted.get("decimal") if options.fitted.get("separator") == separator else None
+        spelling = replace(spelling, decimal=decimal_mark(texts) or usual)
+        if separator == ";" and spelling.decimal is None and (doubtful := next(filter(is_doubtful, texts), None)):
             raise ValueError(f"In {source}, {doubtful!r} could have decimals or thousands. Give --decimal.")
     first_below = max((number + 1 for number in rows if header and number < body[0]), default=body[0])
     return Layout(header, body[0], first_below, spelling, notes)
@@ -88,7 +98,8 @@ class _CellKinds:
         self.numeric = sorted(position for position, lead in balance.items() if lead > 0)
 
     def _number(self, text: str) -> float | None:
-        return next((found.value for found in readings(text).values() if found.unit in "$€£¥%"), None)
+        found = () if ":" in text else readings(text).values()  # times of day may be the names of columns
+        return next((reading.value for reading in found if reading.unit in "$€£¥%"), None)
 
     def _is_word(self, text: str) -> bool:
         return self._number(text) is None and not is_missing(text, self._spelling, among_numbers=True)

@@ -6,10 +6,10 @@ import pandas as pd
 from sklearn.pipeline import Pipeline
 
 from steinindex._common.wording import counted, quoted
-from steinindex._tables.building import with_calls_filled
 from steinindex._tables.cells import cell_text
 from steinindex._tables.joining import as_covariates
 from steinindex._tables.names import match_names
+from steinindex._tables.plink import genotypes_for, with_calls_filled
 from steinindex._tables.preparer import TablePreparer, positions_of
 from steinindex._tables.table import Table
 from steinindex._tables.values import holds_dates
@@ -47,12 +47,25 @@ def covariates_for(table: Table, preparer: TablePreparer) -> pd.DataFrame:
     return preparer.finished(parsed)
 
 
+def fitted_levels(model: Any) -> dict[str, list[str]]:
+    """The categories of each column that the model knows by name, with none for numbers."""
+    first = model[0] if isinstance(model, Pipeline) else model
+    if isinstance(first, TablePreparer):
+        return {name: (first.levels or {}).get(name, []) for name in first.columns}
+    factors = first._columns.levels if hasattr(first, "_columns") else {}
+    names = map(cell_text, getattr(first, "feature_names_in_", ()))
+    return {name: [str(level) for level in factors.get(j, ()) if level is not None] for j, name in enumerate(names)}
+
+
 def plain_covariates(table: Table, model: Any) -> Any:
     """The rows for a model without a preparer: one fitted in Python, or to an array."""
     names, first = getattr(model, "feature_names_in_", None), model[0] if isinstance(model, Pipeline) else model
     if (samples := table.samples) is not None:
         if names is not None and table.features:
-            samples = samples[:, positions_of(list(names), table.features)]
+            if table.markers is None:
+                samples = samples[:, positions_of(list(names), table.features)]
+            elif list(names) != table.features:
+                samples = genotypes_for(table, table.markers, list(names))
             del first.feature_names_in_  # they have been matched, and an array cannot carry them
         return with_calls_filled(table, samples, table.notes, getattr(first, "mean_", None))
     if names is None and table.frame.shape[1] != model.n_features_in_:

@@ -23,9 +23,14 @@ def parsed(lines: list[str], width: int, separator: str, decimal: str, verbatim:
     dialect |= {"na_values": MISSING, "keep_default_na": False, "skip_blank_lines": False, "low_memory": False}
     body = pd.read_csv(io.BytesIO(text), **dialect, converters=dict.fromkeys(verbatim, str))
     floats = body.iloc[:, :HEAD_COLUMNS].select_dtypes(float)
-    if large := [own for own, size in floats.abs().max().items() if EXACT_INTEGERS <= size < 2**64]:
+    if large := [position for position, size in floats.abs().max().items() if EXACT_INTEGERS <= size < 2**64]:
         # One gap turns whole numbers into floats.
-        return pd.read_csv(io.BytesIO(text), **dialect, converters=dict.fromkeys([*verbatim, *large], str))
+        body = pd.read_csv(io.BytesIO(text), **dialect, converters=dict.fromkeys([*verbatim, *large], str))
+    texts = {*body.select_dtypes(exclude="number"), *verbatim}
+    if gappy := [position for position in sorted(texts) if body[position].hasnans]:
+        # Among words, NA may be a category.
+        written = pd.read_csv(io.BytesIO(text), **dialect | {"na_values": [""]}, usecols=gappy, dtype=str)
+        body[gappy] = body[gappy].astype(object).mask(body[gappy].isna(), written)
     return body
 
 
@@ -49,5 +54,5 @@ def _as_matrix(lines: list[str], width: int, separator: str, verbatim: Collectio
     body = pd.DataFrame(numbers, columns=numeric, copy=False)
     for position, own in zip(others.tolist(), texts, strict=True):
         column = pd.Series(own).str.lstrip(" ")
-        body.insert(position, position, column if position in verbatim else column.mask(column.isin(MISSING)))
+        body.insert(position, position, column if position in verbatim else column.mask(column == ""))
     return body

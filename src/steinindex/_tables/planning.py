@@ -11,8 +11,9 @@ import pandas as pd
 from steinindex._common.aliases import Array
 from steinindex._common.wording import quoted
 from steinindex._tables import values
-from steinindex._tables.cells import Spelling, quantity
+from steinindex._tables.cells import DURATION, MISSING, Spelling, quantity
 from steinindex._tables.names import name_by_position, suggestion
+from steinindex._tables.table import Unreadable
 
 _SUBJECTS = "patient|u?subj(ect)?|participant|person|individual|respondent|donor|animal|mouse|sample"
 SUBJECT = re.compile(rf"({_SUBJECTS})[ _.-]?(id|no|nr|num(ber)?|code|name)?|[fip]id|seqn|mrn", re.I)
@@ -26,9 +27,11 @@ NOTES = {
     "not numbers": "Left out {}, holding text or dates (--keep overrides).",
     "categories": "Read {} as categories (--drop overrides).",
     "gaps": "In {}, a missing value is a category of its own (--incomplete drop overrides).",
+    "NA": "In {}, NA is a category, and not a missing value (--missing NA overrides).",
     "merged": "In {}, spellings that differ only in case were taken for one category.",
     "unmerged": "In {}, codes that differ only in case or in zeros were kept apart.",
     "dates": "Read {} as dates, counted in days (--drop overrides).",
+    "durations": "Read {} as durations, counted in days.",
     "bounds": "In {}, a value below a detection limit counts as half of the limit, ND or <LOD as half of the least "
     "value or limit in the column, and a value above a limit as the limit (--missing WORD overrides).",
     "%": "Read the percentages in {} as fractions, so that 47% is 0.47.",
@@ -86,15 +89,19 @@ class ColumnPlan:
         """On how a column of numbers is read."""
         cells = (quantity(cell, self.spelling) for cell in (column.unique() if column.dtype.kind == "O" else ()))
         self.remarks["bounds"] += [str(column.name)] * any(found and found.bound for found in cells)
+        is_duration = any(DURATION.fullmatch(str(cell)) for cell in column.dropna().array[:20])
+        self.remarks["durations"] += [str(column.name)] * is_duration
         self.remarks["%" if unit == "%" else "units"] += [str(column.name)] * bool(unit)
 
     def _add_cells(self, column: pd.Series, name: str, asked: bool, numbers: Array) -> str | None:
         """Record how to read a column that is not plainly numbers, or say why it is left out."""
         if column.dtype == object and any(isinstance(cell, list | dict | np.ndarray) for cell in column.array[:20]):
             raise ValueError(f"Column {name!r} holds lists or records. Give it as --drop, or spread it over columns.")
+        if isinstance(first := column.iloc[0], Unreadable):
+            raise ValueError(f"Column {name!r} is {first.kind}, which is not read. Convert it, or give it as --drop.")
         spelling, is_wanted = self.spelling, asked or not self.numbers_only
         if name not in self.categorical and not isinstance(column.dtype, pd.CategoricalDtype):
-            if (plain := values.plain_numbers(column, spelling)) is not None:
+            if column.dtype.kind != "m" and (plain := values.plain_numbers(column, spelling)) is not None:
                 return self._fault_of_numbers(name, plain)
             if (unit := values.number_unit(column, spelling)) is not None:
                 if not (fault := self._fault_of_numbers(name, values.as_numbers(column, spelling, unit))):
@@ -118,7 +125,8 @@ class ColumnPlan:
         self.levels[name] = levels
         self.remarks["categories"].append(name)
         self.remarks["gaps"] += [name] * ("" in levels)
-        self.remarks["merged"] += [name] * bool((labels != values.as_texts(column, spelling)).any())
+        self.remarks["NA"] += [name] * ("NA" in levels)
+        self.remarks["merged"] += [name] * bool(set(values.as_texts(column, spelling)) - {"", *levels})
         self.remarks["unmerged"] += [name] * (len(set(map(values.level_key, levels))) < len(levels))
         return None
 
@@ -135,7 +143,7 @@ class ColumnPlan:
 
 def _may_identify(column: pd.Series) -> bool:
     """With fractions a column is a measurement, whatever its name. "animal" with a few words is a category."""
-    texts = pd.Series(column.dropna().map(str).unique(), dtype=str)
+    texts = pd.Series(column[~column.isin(MISSING)].dropna().map(str).unique(), dtype=str)
     is_coded = _IDENTIFIER.fullmatch(str(column.name)) or texts.str.contains(r"\d").all()
     return len(texts) > (2 if is_coded else 9) and not texts.str.fullmatch(r"-?\d+[.,]\d*[1-9]\d*").any()
 

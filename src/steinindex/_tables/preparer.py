@@ -25,9 +25,10 @@ class TablePreparer(TransformerMixin, BaseEstimator):
 
     `columns` hold numbers, perhaps in `units`, unless `levels` gives their categories ("" for a missing value) or
     `dates` says whether their day comes first (None if unknown), with two-digit years counted from `first_years`.
+    `value_labels` has, by column, the category that each code stands for, or "" for a missing value.
     If `numeric`, categories become indicators, gaps get `fill_` (the median, or a category's share), and features are
     divided by `scale_`, which is 1 unless `standardize`. `range_` has each column's least and greatest fitted number.
-    `origin` has the fitted table's "columns", "notes" on what was done to it, and the column that had each role.
+    `origin` has the fitted table's "columns" and "notes", what it was "read_with", and each role's column.
     """
 
     columns: list[str]
@@ -36,6 +37,7 @@ class TablePreparer(TransformerMixin, BaseEstimator):
     dates: dict[str, bool | None] | None = None
     first_years: dict[str, int] | None = None
     units: dict[str, str] | None = None
+    value_labels: dict[str, dict[str, str]] | None = None
     spelling: Spelling | None = None
     numeric: bool = False
     standardize: bool = False
@@ -78,9 +80,9 @@ class TablePreparer(TransformerMixin, BaseEstimator):
         """`spelling` is that of a new file. What its cells do not say of themselves is as in the fitted one."""
         frame, fitted = self._select(X), self.spelling or Spelling()
         spelling = replace(spelling or fitted, percent=fitted.percent)
-        levels, dates = self.levels or {}, self.dates or {}
+        levels, dates, labels = self.levels or {}, self.dates or {}, self.value_labels or {}
         plain = np.array([dtype.kind in "iuf" for dtype in frame.dtypes])
-        plain &= ~frame.columns.isin([*levels, *dates, *(self.units or {})])
+        plain &= ~frame.columns.isin([*levels, *dates, *labels, *(self.units or {})])
         numbers = np.zeros(frame.shape)
         numbers[:, plain] = frame.loc[:, plain].to_numpy(dtype=float, na_value=np.nan)
         plain &= ~(np.isinf(numbers) | np.isin(numbers, missing_codes(spelling, single=True))).any(axis=0)
@@ -89,10 +91,11 @@ class TablePreparer(TransformerMixin, BaseEstimator):
                 first = spelling.first_year or (self.first_years or {}).get(column.name)
                 numbers[:, position] = as_days(column, replace(spelling, first_year=first), dates[column.name])
             elif column.name not in levels:
-                numbers[:, position] = self._numbers(column, position, spelling)
+                missing = (*spelling.missing, *labels.get(column.name, ()))
+                numbers[:, position] = self._numbers(column, position, replace(spelling, missing=missing))
         parsed = pd.DataFrame(numbers, frame.index, self.columns, copy=False)
-        for name, own in levels.items():
-            parsed[name] = _categories(frame[name], own, spelling)
+        for name in levels:
+            parsed[name] = _categories(frame[name], levels[name], labels.get(name, {}), spelling)
         return parsed
 
     def finished(self, parsed: pd.DataFrame) -> pd.DataFrame:
@@ -162,12 +165,14 @@ def _medians(frame: pd.DataFrame) -> Array:
     return medians
 
 
-def _categories(column: pd.Series, levels: Sequence[str], spelling: Spelling) -> pd.Categorical:
-    """Each text becomes the level that it is a spelling of. One that is none stays, for the model to report."""
-    texts, by_key = pd.Series(as_texts(column, spelling)), dict[str, str | None]()
+def _categories(column: pd.Series, levels: Sequence[str], labels: dict[str, str], spelling: Spelling) -> pd.Categorical:
+    """Each text becomes the level that it is a spelling or the code of. Any other stays, for the model to report."""
+    texts = pd.Series(as_texts(column, replace(spelling, not_missing=tuple(levels))))
+    by_key = dict[str, str | None]()
     for level in levels:
         by_key[level_key(level)] = None if level_key(level) in by_key else level
-    known = set(levels)
-    spelt = {text: text if text in known else by_key.get(level_key(text)) or text for text in texts.unique()}
+    known, keys = set(levels), {text: level_key(text) for text in texts.unique()}
+    by_code = {level_key(code): label for code, label in labels.items()}
+    spelt = {text: text if text in known else by_key.get(key) or by_code.get(key, text) for text, key in keys.items()}
     names = [name for name in dict.fromkeys([*levels, *spelt.values()]) if name]
     return pd.Categorical.from_codes(pd.Index(names).get_indexer(texts.map(spelt)), names)

@@ -1,5 +1,6 @@
 """Reading a file by its extension."""
 
+import datetime
 import lzma
 import zipfile
 import zlib
@@ -16,8 +17,8 @@ from steinindex._tables.delimited import REMARK, read_delimited
 from steinindex._tables.formats import FORMATS
 from steinindex._tables.layout import HEAD_ROWS, filled_width, find_layout
 from steinindex._tables.memory import require_memory
-from steinindex._tables.names import did_you_mean, require_name
-from steinindex._tables.table import ReadOptions, Table
+from steinindex._tables.names import did_you_mean, match_names, require_name
+from steinindex._tables.table import ReadOptions, Table, UnsupportedError
 
 WORKBOOKS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
 DAMAGE = (EOFError, OSError, lzma.LZMAError, zipfile.BadZipFile, zlib.error, pd.errors.ParserError)
@@ -38,7 +39,7 @@ def read_table(path: Path, options: ReadOptions) -> Table:
             return (_read_workbook if suffix in WORKBOOKS else read_delimited)(path, options)
         contents = load(path)
     except Exception as error:  # each library has errors of its own for a file that it cannot parse
-        is_clear = isinstance(error, ImportError | MemoryError) or getattr(error, "errno", None)
+        is_clear = isinstance(error, ImportError | MemoryError | UnsupportedError) or getattr(error, "errno", None)
         if is_clear or not (load or isinstance(error, (*DAMAGE, calamine.CalamineError))):
             raise
         raise ValueError(f"{path} is damaged, or is not {kind} ({str(error)[:200]}).") from error
@@ -52,11 +53,15 @@ def _read_workbook(path: Path, options: ReadOptions) -> Table:
     with path.open("rb") as file, calamine.load_workbook(file) as book:
         visible_first = sorted(book.sheets_metadata, key=lambda s: s.visible != calamine.SheetVisibleEnum.Visible)
         names = [s.name for s in visible_first if s.typ == calamine.SheetTypeEnum.WorkSheet]
-        wanted = [require_name(options.sheet, names, f"--sheet: {path}", "sheet")] if options.sheet else names
+        usual = options.fitted.get("sheet", "")
+        wanted = [names[at] for at in match_names([usual], names).values()] or names
+        wanted = [require_name(options.sheet, names, f"--sheet: {path}", "sheet")] if options.sheet else wanted
         sheets = {name: book.get_sheet_by_name(name, load_merged_cells=False) for name in wanted}
         filled = [name for name, sheet in sheets.items() if sheet.height] or list(sheets)
         # A notes sheet often stands before the data, and is told from it by having a single column.
-        name = next((name for name in filled if sheets[name].width > 1), filled[0])
+        name, *rivals = [name for name in filled if sheets[name].width > 1] or filled[:1]
+        if usual and rivals:
+            raise ValueError(f"The model was fitted to sheet {usual!r}, but {path} has {quoted(filled)}. Give --sheet.")
         grid = sheets[name].to_python(skip_empty_area=False)
     source = f"{path} (sheet {name!r})" if len(names) > 1 else str(path)
     if others := [other for other in filled if other != name]:
@@ -66,4 +71,18 @@ def _read_workbook(path: Path, options: ReadOptions) -> Table:
     layout = find_layout(dict(islice(rows.items(), HEAD_ROWS)), source, options)
     data = {number: [None if c == "" else c for c in cells] for number, cells in rows.items() if number >= layout.start}
     body = pd.DataFrame(list(data.values()), index=pd.Index(list(data), name="row"))
-    return assemble(body, rows[layout.header] if layout.header else None, source, layout, options)
+    for position in body.select_dtypes(exclude="number"):
+        body[position] = _with_long_durations(body[position])
+    table = assemble(body, rows[layout.header] if layout.header else None, source, layout, options)
+    table.read_with = {"sheet": name} if options.sheet else {}
+    return table
+
+
+def _with_long_durations(column: pd.Series) -> pd.Series:
+    """In a format such as h:mm, a duration of a day or more comes as a date in 1900."""
+    dates = [cell for cell in column.dropna() if isinstance(cell, datetime.date)]
+    if not dates or any(date.year != 1900 for date in dates):
+        return column
+    # Spreadsheets count a 29 February in 1900.
+    durations = {date: pd.Timestamp(date) - pd.Timestamp(1899, 12, 31 if date.month < 3 else 30) for date in dates}
+    return column.map(lambda cell: durations.get(cell, cell))

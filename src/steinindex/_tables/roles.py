@@ -7,7 +7,7 @@ from typing import Any
 from steinindex._tables.events import event_option
 from steinindex._tables.joining import join_target
 from steinindex._tables.names import find_name
-from steinindex._tables.table import Table
+from steinindex._tables.table import OBS, Table
 
 KEPT = "keep", "always_include", "adjust_for"  # the roles that keep a column whatever it looks like
 
@@ -70,5 +70,7 @@ def by_name(table: Table, roles: Roles) -> Roles:
     found: dict[str, Any] = {
         role: table.find_all(getattr(roles, role), f"--{role.replace('_', '-')}") for role in ("only", *KEPT)
     }
+    for role in KEPT:
+        found[role] = [OBS + name if OBS + name in table.extras else name for name in found[role]]
     found["baseline"] = [(table.find(column, "--baseline"), level) for column, level in roles.baseline]
     return replace(roles, categorical=table.find_all(roles.categorical, "--categorical"), **found)

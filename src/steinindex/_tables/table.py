@@ -1,6 +1,6 @@
 """A table as it was read, and the ways in which a user may say how to read it."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import PurePath
 from typing import Any
@@ -9,6 +9,25 @@ import pandas as pd
 
 from steinindex._tables.cells import Spelling, cell_text
 from steinindex._tables.names import expand, find_name, match_names, suggestion
+
+Contents = dict[str, Any]  # the frames and arrays of a binary file, by name
+VALUE_LABELS = "value_labels"  # in `attrs`: a vector's labels by code, or a list of them for a frame's columns
+OBS = "obs."  # before the name of a vector that a column of the matrix has too
+
+
+class UnsupportedError(ValueError):
+    """A file is refused for a reason that the message names, and is not to be called damaged."""
+
+
+@dataclass(frozen=True)
+class Unreadable:
+    """Stands for an object, or for each cell of a column, that is refused if it is used."""
+
+    kind: str
+    ndim = 2
+
+    def __str__(self) -> str:
+        return self.kind
 
 
 @dataclass(frozen=True)
@@ -28,6 +47,9 @@ class ReadOptions:
     spelling: Spelling = Spelling()
     expected: tuple[str, ...] = ()  # names that help to tell the header from a title
     verbatim: tuple[str, ...] = ()  # columns, lists or patterns of them, in which 007 is not 7
+    keep_codes: bool = False  # a code that is labelled "Refused" or the like is a value
+    fitted: Mapping[str, Any] = field(default_factory=dict)  # for new rows: the `read_with` of the fitted table,
+    levels: Mapping[str, Sequence[str]] = field(default_factory=dict)  # and its columns' categories; none for numbers
 
 
 @dataclass
@@ -45,6 +67,9 @@ class Table:
     annotations: list[str] = field(default_factory=list)  # columns that were dropped before transposing
     extras: dict[str, pd.Series] = field(default_factory=dict)  # columns that can be named, but are not covariates
     spellings: dict[str, Spelling] = field(default_factory=dict)  # of the extras that come from another file
+    value_labels: dict[str, dict[str, str]] = field(default_factory=dict)  # by column and code; "" for a missing value
+    markers: pd.DataFrame | None = None  # of genotypes
+    read_with: dict[str, Any] = field(default_factory=dict)  # the choices that a model repeats on new rows
 
     @property
     def file_name(self) -> str:
@@ -58,7 +83,7 @@ class Table:
     def find(self, wanted: str, option: str) -> str:
         """The name of the column that a user means."""
         if (name := find_name(wanted, self.names)) is not None:
-            return name
+            return OBS + name if OBS + name in self.extras else name
         hint = suggestion(wanted, self.names)
         if self.frame.shape[1] == 1 and not self.extras:
             hint = f"It was read as the one column {self.names[0][:60]!r}; give --separator if that is wrong."

@@ -11,8 +11,10 @@ from steinindex._common.wording import counted, listed, quoted
 from steinindex._estimators.survival_times import structured
 from steinindex._tables.events import events_of
 from steinindex._tables.planning import ColumnPlan
+from steinindex._tables.plink import is_plink, unknown_phenotypes
 from steinindex._tables.roles import Roles
 from steinindex._tables.table import Table
+from steinindex._tables.value_labels import NONRESPONSE
 from steinindex._tables.values import as_labels, as_numbers, holds_dates, number_unit, place, refuse
 
 _CODE = re.compile(r"-?(9+[678]?|77+|88+)(\.9+|\.0)|-?[\d.]+e\+\d+|-32768\.0")  # as repr writes it
@@ -21,6 +23,9 @@ _CODE = re.compile(r"-?(9+[678]?|77+|88+)(\.9+|\.0)|-?[\d.]+e\+\d+|-32768\.0")  
 def one_target(table: Table, name: str, roles: Roles, notes: list[str]) -> tuple[Array, bool]:
     """The target, with NaN or None where it is missing, and whether it is one of classes."""
     column, spelling, task = table.column(name), table.spelling_of(name), roles.task
+    if task == "regression" and name in table.value_labels and number_unit(column, spelling) is None:
+        codes = {label: None if NONRESPONSE.search(label) else code for code, label in table.value_labels[name].items()}
+        column = column.astype(object).map(lambda label: codes.get(label, label))
     unit = None if column.dtype == "category" and task is None else number_unit(column, spelling)
     if unit is None and task != "classification" and holds_dates(column, spelling):
         raise ValueError(f"The target {name!r} holds dates. Give it as a number, such as a count of days.")
@@ -28,9 +33,14 @@ def one_target(table: Table, name: str, roles: Roles, notes: list[str]) -> tuple
         values, plan = as_numbers(column, spelling, unit or ""), ColumnPlan(spelling)
         plan.add_remarks(column, unit or "")
         notes += plan.notes
+        if not roles.keep_codes and is_plink(table) and (unknown := unknown_phenotypes(values)).any():
+            found = listed(f"{code:g}" for code in np.unique(values[unknown]))
+            notes.append(f"Took {found} in {name!r} for missing, as PLINK does (--keep-codes overrides).")
+            values = np.where(unknown, np.nan, values)
         values = values if roles.keep_codes else _without_codes(values, name, notes)
         return values, task == "classification" or (task is None and len(np.unique(values[~np.isnan(values)])) == 2)
-    return np.where((labels := as_labels(column, spelling)) == "", None, labels), True  # type: ignore[call-overload]
+    labels = as_labels(column, spelling, is_target=True)
+    return np.where(labels == "", None, labels), True  # type: ignore[call-overload]
 
 
 def rows_with_values(table: Table, seen: Array, name: str, roles: Roles, notes: list[str]) -> Array:

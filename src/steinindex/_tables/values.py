@@ -5,6 +5,7 @@ import unicodedata
 from collections import Counter
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -20,6 +21,7 @@ _TIME = r"(?:[ T]\d{1,2}:\d\d.*)?"
 _YEAR_LAST = re.compile(rf"(\d\d?)([-/.])(\d\d?)\2(?:\d{{4}}|\d\d){_TIME}")
 _DAY_MONTH = rf"\d\d?\.?[- ]{_MONTH}[- ](?:\d{{4}}|\d\d)"
 _PLAIN_DATE = re.compile(rf"(?:\d{{4}}([-/.])\d\d?\1\d\d?|{_DAY_MONTH}|{_MONTH} \d\d?,? \d{{4}}){_TIME}", re.I)
+REGIONS = {"AF", "AS", "EU", "OC", "SA", "APAC", "EMEA", "LATAM"}  # beside these, NA is North America
 SHORT_YEAR = re.compile(r"^(\d\d?\W+\w+\W+)(\d\d)(?!\d)")
 
 
@@ -43,6 +45,8 @@ def plain_numbers(column: pd.Series, spelling: Spelling) -> Array | None:
     """The quick way, which a wide table needs, for a column of nothing but bare numbers and missing values."""
     if column.dtype.kind in "iuf":
         return column.to_numpy(dtype=float, na_value=np.nan)
+    if column.dtype.kind == "m":
+        return (column / pd.Timedelta(days=1)).to_numpy(dtype=float, na_value=np.nan)
     if column.dtype.kind != "O":
         return None
     absent = MISSING_AMONG_NUMBERS.union(spelling.missing)
@@ -171,8 +175,20 @@ def level_key(text: str) -> str:
     return unicodedata.normalize("NFKC", text).casefold()
 
 
-def as_labels(column: pd.Series, spelling: Spelling) -> Array:
+def _has_level_na(column: pd.Series, is_target: bool) -> bool:
+    """Whether NA is a category. A target needs more evidence, since a mistake there would make gaps a class."""
+    if not column.isin(["NA"]).any():
+        return False
+    texts = set(_distinct(column, cell_text)[1])
+    if column.dtype == "category" or len(texts & REGIONS) > 1:
+        return True
+    return "" in texts and (not is_target or all(re.fullmatch("[A-Z]{2}|", text) for text in texts))
+
+
+def as_labels(column: pd.Series, spelling: Spelling, *, is_target: bool = False) -> Array:
     """`as_texts`, with each category in its commonest letter case. Codes such as 1.1 and 1.10 stay apart."""
+    if _has_level_na(column, is_target):
+        spelling = replace(spelling, not_missing=(*spelling.not_missing, "NA"))
     counts = Counter(texts := as_texts(column, spelling))
     if all(len(text) <= 2 for text in counts):  # in short codes, such as the genotypes AA, Aa and aa, case has meaning
         return texts
