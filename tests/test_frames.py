@@ -3,13 +3,25 @@
 import numpy as np
 import pandas as pd
 import polars as pl
+import pyarrow as pa
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
+from sklearn.metrics import get_scorer, r2_score
+from sklearn.pipeline import make_pipeline
 
-from steinindex import FirstOrderStein, IndexClassifier, IndexRegressor, infer, selection_frequencies
+from steinindex import (
+    FirstOrderStein,
+    IndexClassifier,
+    IndexRegressor,
+    IndexSurvival,
+    infer,
+    load,
+    save,
+    selection_frequencies,
+)
 from steinindex._design.columns import Columns
 
 rng = np.random.default_rng(0)
@@ -54,8 +66,9 @@ def test_codes_in_a_category_are_not_numbers_and_their_order_changes_nothing(mod
         pl.from_pandas(X),
         pl.from_pandas(X).cast({"site": pl.Categorical}),
         pl.from_pandas(X).cast({"site": pl.Enum(SITES.tolist())}),
+        pa.Table.from_pandas(X),
     ],
-    ids=["nullable", "object", "arrow", "polars", "categorical", "enum"],
+    ids=["nullable", "object", "arrow", "polars", "categorical", "enum", "table"],
 )
 def test_every_kind_of_frame_gives_the_same_model(model, frame):
     other = IndexRegressor().fit(frame, y)
@@ -132,3 +145,58 @@ def test_an_index_in_another_order_is_refused(model):
 def test_a_masked_response_is_refused():
     with pytest.raises(ValueError, match="y contains NaN"):
         IndexRegressor().fit(X, np.ma.masked_array(y, y > 3))
+
+
+def test_an_arrow_table_serves_wherever_a_frame_does(model):
+    numbers = X[["dose", "idle"]]
+    from_arrow = FirstOrderStein().fit(pa.Table.from_pandas(numbers), y)
+    assert_allclose(from_arrow.coef_, FirstOrderStein().fit(numbers, y).coef_)
+    assert from_arrow.feature_names_in_.tolist() == ["dose", "idle"]
+    pd.testing.assert_frame_equal(infer(model, pa.Table.from_pandas(X), y), infer(model, X, y))
+
+
+def test_times_of_day_are_numbers():
+    frame = pd.DataFrame({"at": pd.date_range("2020", periods=8, freq="3h").time})
+    assert_allclose(Columns.learn(frame).encode(frame)[:, 0], np.arange(8) / 8)
+
+
+TIMES = pd.DataFrame({"event": codes > 0, "time": np.random.default_rng(1).exponential(np.exp(X.dose))})
+
+
+@pytest.mark.parametrize("name", ["censored", "is_censored", "CNSR", "alive"])
+def test_a_flag_of_censoring_is_not_taken_for_the_event(name):
+    times = TIMES.rename(columns={"event": name})
+    for form in times, times.to_records(index=False):
+        with pytest.raises(ValueError, match=f"'{name}' in y suggests that True marks a censored time"):
+            IndexSurvival().fit(X, form)
+
+
+def test_scikit_survivals_cens_is_the_event():
+    model = IndexSurvival(link="linear", structure="dense").fit(X[["dose"]], TIMES)
+    records = TIMES.rename(columns={"event": "cens"}).to_records(index=False)
+    assert model.score(X[["dose"]], records) == model.score(X[["dose"]], TIMES)
+
+
+DAYS = pd.Series(pd.to_datetime(codes % 2 * 400, unit="D"))
+
+
+@pytest.mark.parametrize(
+    "strata",
+    [pd.cut(X.idle, 2), pd.cut(DAYS, 2), DAYS, DAYS.dt.tz_localize("Asia/Tokyo"), DAYS.dt.date]
+    + [DAYS.dt.to_period("Q"), DAYS - DAYS[0]],
+)
+def test_strata_of_intervals_and_dates_are_saved(tmp_path, strata):
+    model = IndexSurvival(link="linear", structure="dense").fit(X[["dose"]], TIMES.assign(stratum=strata))
+    save(model, tmp_path / "model.npz")
+    loaded = load(tmp_path / "model.npz")
+    assert_array_equal(loaded.predict_survival(X[["dose"]], 1, strata), model.predict_survival(X[["dose"]], 1, strata))
+
+
+def test_a_scorer_is_not_given_rates_for_counts():
+    years, dose = 1.0 + codes, X[["dose"]]
+    counts = np.random.default_rng(1).poisson(years * np.exp(X.dose))
+    model = IndexRegressor(link="linear", structure="dense", loss="poisson").fit(dose, counts, exposure=years)
+    for estimator in model, make_pipeline(model):
+        with pytest.raises(ValueError, match="rates with counts"):
+            get_scorer("r2")(estimator, dose, counts)
+    assert model.score(dose, counts, exposure=years) == r2_score(counts, years * model.predict(dose))

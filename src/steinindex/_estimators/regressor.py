@@ -17,6 +17,7 @@ from steinindex._estimators.responses import are_several, fit_responses, link_in
 from steinindex._estimators.validation import (
     checked_per_row,
     checked_response,
+    refuse_rates_to_scorers,
     require_choice,
     require_same_order,
     require_share,
@@ -280,6 +281,8 @@ class IndexRegressor(RegressorMixin, IndexModel):
     def _exposure_for(self, exposure: Any, n_rows: int) -> Array:
         if exposure is not None and "exposure" not in self.fitted_with_ and self.loss not in SCALING_LOSSES:
             raise ValueError('exposure needs a model that was fitted with one, or with loss="poisson".')
+        if exposure is None and "exposure" in self.fitted_with_:
+            refuse_rates_to_scorers()
         return checked_exposure(1.0 if exposure is None else exposure, n_rows)
 
 
