@@ -265,7 +265,13 @@ def test_the_first_code_is_the_event(name, codes):
 
 
 @pytest.mark.parametrize(
-    ("name", "codes"), [("censored", [0, 1]), ("is_alive", ["no", "yes"]), ("outcome", ["death", "lost"])]
+    ("name", "codes"),
+    [
+        ("censored", [0, 1]),
+        ("is_alive", ["no", "yes"]),
+        ("outcome", ["death", "lost"]),
+        ("cens", ["relapse", "censored"]),
+    ],
 )
 def test_the_example_of_an_unclear_status_is_the_likely_event(name, codes):
     survival(**{name: codes})

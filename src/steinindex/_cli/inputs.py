@@ -30,7 +30,7 @@ def read_options(arguments: Namespace, expected: Iterable[str | None], verbatim:
             first_year=arguments.first_year,
             not_missing=tuple(arguments.not_missing),
         ),
-        keep_codes=getattr(arguments, "keep_codes", False),
+        keep_codes=arguments.command != "predict" and arguments.keep_codes,
         expected=tuple(filter(None, expected)),
         verbatim=tuple(filter(None, verbatim)),
     )

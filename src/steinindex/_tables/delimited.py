@@ -37,7 +37,8 @@ REMARK = re.compile(r'\s*"?![A-Za-z]+_\w')
 
 def read_delimited(path: Path, options: ReadOptions) -> Table:
     lines, notes = _lines(path, options.encoding, options.fitted.get("encoding"))
-    separator = options.separator or _separator(lines, path, options.separators + options.fitted.get("separator", ""))
+    offered = "".join(dict.fromkeys(options.separators + options.fitted.get("separator", "")))
+    separator = options.separator or _separator(lines, path, offered)
     if separator == " ":
         lines = [line.replace("\t", " ").strip() + "\n" for line in lines]
     records = list(records_in(lines, separator, path))

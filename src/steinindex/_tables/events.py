@@ -53,10 +53,11 @@ def _usual_event(name: str, present: list[str]) -> str:
     words, flags = ([pair for pair in pairs if codes <= set(pair)] for pairs in (WORDS, FLAGS))
     if words or (flags and not may_mark_censoring(name)):
         return (words or flags)[0][1]
-    likely = present[:1] if may_mark_censoring(name) else [key for key in present if not NO_EVENT.search(key)]
+    likely = [key for key in present if flags or not NO_EVENT.search(key)] or ["CODE"]
+    example = likely[0] if may_mark_censoring(name) else likely[-1]
     raise ValueError(
         f"--event: {name!r} has the values {quoted(present)}. Say which mark the event, as in "
-        f"--event {name}={(likely or ['CODE'])[-1]}; all others count as censored."
+        f"--event {name}={example}; all others count as censored."
     )
 
 

@@ -68,9 +68,10 @@ def is_outcome(option: str) -> bool:
 def by_name(table: Table, roles: Roles) -> Roles:
     """With the columns' own names in place of lists, patterns and positions."""
     found: dict[str, Any] = {
-        role: table.find_all(getattr(roles, role), f"--{role.replace('_', '-')}") for role in ("only", *KEPT)
+        role: table.find_all(getattr(roles, role), f"--{role.replace('_', '-')}")
+        for role in ("only", "categorical", *KEPT)
     }
-    for role in KEPT:
+    for role in "categorical", *KEPT:
         found[role] = [OBS + name if OBS + name in table.extras else name for name in found[role]]
     found["baseline"] = [(table.find(column, "--baseline"), level) for column, level in roles.baseline]
-    return replace(roles, categorical=table.find_all(roles.categorical, "--categorical"), **found)
+    return replace(roles, **found)
