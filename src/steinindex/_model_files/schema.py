@@ -1,6 +1,6 @@
 """The kinds of record in a model file, and the fields of each. These names are the format; the code's may change."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from importlib import import_module
 from inspect import signature
 from typing import Any
@@ -14,7 +14,6 @@ class Kind:
     class_name: str
     listing: str
     is_foreign: bool = False  # another library's: it is made by its constructor, whose arguments are fields too
-    defaults: dict[str, Any] = field(default_factory=dict)  # for fields that the first files of this format lack
 
     @property
     def type(self) -> type:
@@ -107,13 +106,14 @@ SCHEMA: dict[str, Kind] = {
     "table": Kind(
         "steinindex._tables",
         "TablePreparer",
-        "columns levels dates first_years units spelling numeric standardize origin range_? fill_? scale_?",
+        "columns levels dates first_years units spelling numeric standardize origin range_? fill_? scale_? "
+        "value_labels",
     ),
-    "spelling": Kind("steinindex._tables", "Spelling", "decimal day_first missing percent first_year"),
+    "spelling": Kind("steinindex._tables", "Spelling", "decimal day_first missing percent first_year not_missing"),
     "score_curves": Kind("steinindex.densities._estimated", "Curves", "mean scale coefficients"),
     **{f"density.{name}": Kind("steinindex.densities", name, listing) for name, listing in _DENSITIES.items()},
     **{f"sklearn.{name}": Kind("sklearn.model_selection", name, "", True) for name in _SPLITTERS.split()},
-    "sklearn.Pipeline": Kind("sklearn.pipeline", "Pipeline", "", True),
+    "sklearn.Pipeline": Kind("sklearn.pipeline", "Pipeline", "origin_?", True),
     "sklearn.StandardScaler": Kind(
         "sklearn.preprocessing", "StandardScaler", f"{_INPUT} n_samples_seen_ mean_ var_ scale_", True
     ),
