@@ -196,11 +196,11 @@ class Analysis:
 
     @cached_property
     def n_leading(self) -> int:
-        """How many indices are among the parts that move η most."""
+        """How many indices are among the parts that move η most. The first always is."""
         if self.is_mixture:
             return int(self.model.n_components_)
         sizes = sorted([*self._term_sizes.values(), *self._index_sizes], reverse=True)[:MOST_PARTS]
-        return int(sum(size >= sizes[-1] for size in self._index_sizes))
+        return max(sum(size >= sizes[-1] for size in self._index_sizes), min(self.model.n_components_, 1))
 
     @property
     def leading_terms(self) -> list[int]:

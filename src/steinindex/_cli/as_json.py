@@ -11,6 +11,8 @@ from sklearn.base import is_classifier
 from steinindex._common.aliases import Array
 from steinindex._scoring.measures import Scores
 from steinindex._tables import Dataset
+from steinindex._text import sentences
+from steinindex._text.description import what_was_found
 from steinindex._text.findings import Findings, ResponseFindings
 from steinindex._text.methods import methods
 
@@ -56,13 +58,15 @@ def _of_response(findings: ResponseFindings, dataset: Dataset) -> dict[str, Any]
         "structure": model.structure_,
         "rank": model.rank_ and int(model.rank_),
         "loss": model.loss_,
-        "findings": findings.sentences,
+        "findings": sentences.findings(analysis),
         "scale": analysis.scale_name,
         "effects": rows_of(analysis.effects, analysis.listed),
         "weights": rows_of(analysis.weights.dropna(subset="estimate"), selected),
         "index_effects": _records(analysis.index_effects) if analysis.is_mixture else None,
         "shares": _records(analysis.shares) if analysis.has_shares else None,
-        "found": findings.found,
+        "found": what_was_found(model),
+        "members": model.members_,
+        "held_out_scores": model.held_out_scores_,
         "link": analysis.link,
         "terms": {analysis.training.column_labels[column]: shape for column, shape in analysis.terms.items()},
         "credible_sets": analysis.stand_ins,

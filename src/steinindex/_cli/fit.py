@@ -14,11 +14,9 @@ from steinindex._cli.fit_files import FILES, fit_files
 from steinindex._cli.inputs import read_beside, read_options, require_writable, roles_of
 from steinindex._cli.results import column_names, deliver, warnings_as_notes
 from steinindex._cli.text import fit_text
-from steinindex._common.wording import listed
 from steinindex._inference.responses import Trainings
 from steinindex._scoring.cross_validation import cross_validate
 from steinindex._scoring.dependence import blocked_in_time, grouped_by_identifier
-from steinindex._scoring.linear import linear_like, trails_linear
 from steinindex._scoring.measures import Scores
 from steinindex._scoring.memory import require_room_for_folds, require_room_to_fit
 from steinindex._tables import Dataset, dataset_from, read_table
@@ -26,7 +24,6 @@ from steinindex._tables.names import expand
 from steinindex._tables.table import Table
 from steinindex._text.findings import Findings
 from steinindex._text.progress import progress
-from steinindex._text.scores import MEASURES
 
 FORM_OPTIONS = ("n_components", "n_nonzero", "rank", "structure", "link", "positive")
 
@@ -67,14 +64,10 @@ def _require_one_sign(dataset: Dataset) -> None:
 def _fitted_and_scored(
     arguments: Namespace, dataset: Dataset, table: Table, announce: Callable[[str], None]
 ) -> tuple[Dataset, Any, list[Scores] | None]:
-    """The dataset with any groups that were found, the model to keep, and its scores."""
+    """The dataset with any groups that were found, the model, and its scores."""
     dataset, model, notes = _fitted_with_groups(arguments, dataset, table)
     scores = None if arguments.folds == 0 else cross_validate(model, dataset, arguments.folds, arguments.seed, announce)
-    if scores and all(trails_linear(own, model) for own in scores):
-        announce("Fitting the linear model")
-        model, scores, notes = _linear_instead(arguments, dataset, model, scores, notes)
-    # For rows in time order, the findings themselves say this.
-    if scores and model.support_.any() and not (dataset.in_time or any(own.beats_null(own.model) for own in scores)):
+    if scores and model.support_.any() and not any(each.beats_null(each.model) for each in scores):
         notes.append("On held-out rows the model does no better than a constant, so what it has found may be chance.")
     dataset.notes.extend(notes)
     return dataset, model, scores
@@ -107,26 +100,6 @@ def _fitted_with_groups(arguments: Namespace, dataset: Dataset, table: Table) ->
         if dataset.groups is not None:
             model, notes = _fitted_noting(_estimator(arguments, dataset), dataset)
     return dataset, model, notes
-
-
-def _linear_instead(
-    arguments: Namespace, dataset: Dataset, model: Any, scores: list[Scores], notes: list[str]
-) -> tuple[Any, list[Scores], list[str]]:
-    """A model whose form the user has fixed is kept all the same."""
-    measure = scores[0].compared
-    gap = f"{MEASURES[measure]} " + listed(
-        f"{own.model[measure]:.3f} against {own.linear[measure]:.3f}" for own in scores
-    )
-    if fixed := [name for name in FORM_OPTIONS if getattr(arguments, name) not in (None, "auto")]:
-        options = listed(f"--{name.replace('_', '-')}" for name in fixed)
-        notes.append(f"This model predicts held-out rows far worse than the linear one ({gap}); try without {options}.")
-        return model, scores, notes
-    model, notes = _fitted_noting(linear_like(model, dataset.n_rows), dataset)
-    notes.append(
-        f"The model that the search chose predicted held-out rows far worse than the linear one ({gap}), "
-        "so the linear one is shown and saved."
-    )
-    return model, [own.of_linear() for own in scores], notes
 
 
 def _dataset(arguments: Namespace) -> tuple[Table, Dataset]:

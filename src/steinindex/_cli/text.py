@@ -7,7 +7,7 @@ from steinindex._common.aliases import Array
 from steinindex._common.wording import counted, listed
 from steinindex._tables import Dataset
 from steinindex._text.findings import Findings
-from steinindex._text.layout import TextTable, paragraph_text, wrapped
+from steinindex._text.layout import TextTable, wrapped
 from steinindex._text.scores import scores_table
 from steinindex._text.summaries import heading, summary_of
 
@@ -23,7 +23,7 @@ def fit_text(findings: Findings) -> str:
     parts = [opening, _notes(dataset), wrapped(findings.sharing)]
     for own in findings.responses:
         parts += [heading(own.analysis)] if findings.has_several else []
-        parts += [paragraph_text("\n".join(own.sentences)) if own.is_spurious else str(summary_of(own.analysis))]
+        parts += [str(summary_of(own.analysis))]
         parts += [scores_table(own.scores).text()] if own.scores else []
     return _joined(parts)
 

@@ -6,13 +6,19 @@ from typing import Any, Self
 
 import numpy as np
 
+from steinindex._common.aliases import Array
 from steinindex._common.threads import one_blas_thread
 from steinindex._common.warning_types import NoSignalWarning
+from steinindex._common.wording import listed
+from steinindex._design import Design
 from steinindex._estimators.projection import all_or_nothing
 from steinindex._estimators.stein import Stein, checked_constants, require_components, require_stopping_rule
 from steinindex._moments.subspace import Settings, default_subspace, penalised_subspace
 from steinindex._solvers.fantope import solve_fantope
 from steinindex._solvers.vectors import with_positive_peaks
+
+MOST_TIED = 0.95  # of a column's rows; beyond it, two columns hardly ever vary in the same row
+SAMPLED_ROWS = 500
 
 
 class SecondOrderStein(Stein):
@@ -44,6 +50,7 @@ class SecondOrderStein(Stein):
     ----------
     components_ : ndarray of shape (n_components, *sample shape)
         Rows of unit norm that span the estimate. A `NoSignalWarning` is issued if by default they may be only noise.
+        A warning also names any columns that are nearly all zeros, which this moment cannot find.
     support_ : ndarray of bool, shaped like one sample
         The columns that any component uses.
     mean_ : ndarray shaped like one sample
@@ -100,6 +107,13 @@ class SecondOrderStein(Stein):
         if not found.clear:
             message = "No entry of the second-order moment stands out from noise, so the components may be noise too."
             warnings.warn(message, NoSignalWarning, stacklevel=4)
+        if len(rare := _rarely_varying(design)):
+            message = (
+                f"Over {MOST_TIED:.0%} of the rows have one value in {listed(map(design.label, rare.tolist()))}. The "
+                "second-order moment cannot find such columns or their signs, so the components may be wrong. "
+                "IndexRegressor can find them."
+            )
+            warnings.warn(message, stacklevel=4)
         directions = with_positive_peaks(found.directions * statistics.scale) / statistics.scale
         components = directions / np.linalg.norm(directions, axis=1, keepdims=True)
         self.components_ = components.reshape(-1, *design.sample_shape)
@@ -107,3 +121,11 @@ class SecondOrderStein(Stein):
         self.mean_ = statistics.mean.reshape(design.sample_shape)
         self.n_iter_ = max(found.n_iter, 1)
         return self
+
+
+def _rarely_varying(design: Design) -> Array:
+    """The columns that vary, but in few of a sample of the rows."""
+    rows = np.flatnonzero(design.weights)
+    values = design.raw_rows(rows[:: -(-len(rows) // SAMPLED_ROWS)])
+    tied = (values == np.median(values, axis=0)).mean(axis=0)
+    return np.flatnonzero((tied > MOST_TIED) & design.statistics.varies)

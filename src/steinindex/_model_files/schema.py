@@ -3,7 +3,6 @@
 from dataclasses import dataclass
 from importlib import import_module
 from inspect import signature
-from typing import Any
 
 
 @dataclass(frozen=True)

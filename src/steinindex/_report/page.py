@@ -9,6 +9,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from steinindex._common.wording import listed
 from steinindex._report import figures
 from steinindex._tables import Dataset
+from steinindex._text import sentences
 from steinindex._text.description import members_of, of_lesser_parts, of_model
 from steinindex._text.findings import Findings, ResponseFindings
 from steinindex._text.methods import methods
@@ -34,19 +35,14 @@ def _contents(findings: ResponseFindings, dataset: Dataset, first_position: int)
     """Of the section on one response."""
     analysis, scores = findings.analysis, findings.scores
     source = PurePath(dataset.source).name  # a report is passed on, and the folders are nobody else's business
-    contents = {
+    return {
         "target": analysis.target,
         "opening": ": ".join(filter(None, [source, dataset.size])),
         "classes": listed(getattr(analysis.model, "classes_", ())),
-        "findings": findings.sentences + ([against_linear(scores)] if scores else []),
-        "is_described": not findings.is_spurious,
+        "findings": sentences.findings(analysis) + ([against_linear(scores)] if scores else []),
         "scores": scores and scores_table(scores),
         "methods": methods(analysis),
         "notes": [ADVICE.sub("", note) for note in dataset.notes],
-    }
-    if findings.is_spurious:
-        return contents
-    return contents | {
         "shares": shares_table(analysis) if analysis.has_shares else None,
         "effects": effects_table(analysis),
         "model": " ".join(of_model(analysis)),

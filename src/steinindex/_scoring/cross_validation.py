@@ -11,7 +11,7 @@ from sklearn.base import clone
 
 from steinindex._common.aliases import Array
 from steinindex._scoring.folds import folds_of, independent_units
-from steinindex._scoring.linear import is_shrunk_line, linear_like
+from steinindex._scoring.linear import linear_like
 from steinindex._scoring.measures import Amounts, Classes, HeldOut, Scores, Times
 from steinindex._tables import Dataset
 
@@ -81,8 +81,7 @@ def _predictions(estimator: Any, linear: Any, training: Dataset, test: Dataset, 
         values = model.predict(test.encoded).reshape(test.n_rows, -1)
         return values if test.exposure is None else values * test.exposure[:, None]
 
-    ours = predicted(model := training.fit(clone(estimator)))
-    return np.array([ours, ours if is_shrunk_line(model) else predicted(training.fit(clone(linear)))])
+    return np.array([predicted(training.fit(clone(model))) for model in (estimator, linear)])
 
 
 def _stands_for(held: Dataset, whole: Dataset) -> bool:

@@ -73,7 +73,7 @@ def blocked_in_time(dataset: Dataset, table: Table, model: Any, folds: int) -> D
         predicted = model.predict(dataset.encoded, dataset.exposure).reshape(observed.shape)
         observed = np.where(np.isnan(observed), predicted, observed)
         series = [observed - predicted]
-    if model.structure_ in ("kernel", "additive", "mixed") or ROWS_PER_FEATURE * model.support_.sum() > len(y):
+    if model.members_["index"] < 1 / 2 or model.terms_ or ROWS_PER_FEATURE * model.support_.sum() > len(y):
         series.append(observed)
     ranks = [_centred_ranks(own) for own in series]
     for words, times, least in _orders(dataset, table):

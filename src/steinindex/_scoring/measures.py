@@ -36,22 +36,12 @@ class Scores:
     def headline(self) -> str:
         return next(iter(self.model))
 
-    @property
-    def compared(self) -> str:
-        """The measure by which one model is preferred to another."""
-        return "log_loss" if "log_loss" in self.model else self.headline
-
     def loss(self, measures: dict[str, float]) -> float:
         """The log loss, 1 − R² or 1 − concordance."""
         return measures.get("log_loss", 1 - measures[self.headline])
 
     def beats_null(self, measures: dict[str, float]) -> bool:
         return self.loss(measures) < self.null_loss
-
-    def of_linear(self) -> "Scores":
-        """For when the linear model takes the other's place."""
-        errors = self.std_errors | {"model": self.std_errors["linear"], "difference": 0.0}
-        return replace(self, model=self.linear, std_errors=errors)
 
 
 @dataclass(frozen=True, eq=False)

@@ -6,6 +6,7 @@ from typing import Any, Self
 
 import numpy as np
 import pandas as pd
+from sklearn.model_selection import PredefinedSplit
 
 from steinindex._common.aliases import Array
 from steinindex._common.wording import counted
@@ -58,6 +59,8 @@ class Dataset:
     def fit(self, estimator: Any) -> Any:
         y = pd.DataFrame(self.y, columns=list(self.targets)) if self.targets else self.y
         given = {"sample_weight": self.weights, "groups": self.groups, "exposure": self.exposure}
+        if self.in_time:  # unlike groups, the test sets of a splitter may each have drifted to a level of their own
+            estimator.set_params(cv=PredefinedSplit(given.pop("groups")))
         return estimator.fit(self.encoded, y, **{name: own for name, own in given.items() if own is not None})
 
     def on_rows(self, rows: Array) -> Self:

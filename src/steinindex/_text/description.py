@@ -8,6 +8,15 @@ from steinindex._analysis.analysis import Analysis
 from steinindex._common.wording import counted, listed
 from steinindex._text.grammar import has
 
+MEMBERS = {
+    "constant": "a constant",
+    "short list": "a short list of features",
+    "ridge": "a ridge fit",
+    "prior": "shrunk weights",
+    "terms": "a curve for each feature",
+    "kernel": "a kernel",
+}
+
 
 def what_was_found(model: Any) -> str:
     """A sentence on the indices, the terms and the columns that they use."""
@@ -15,7 +24,7 @@ def what_was_found(model: Any) -> str:
     if model.n_components_ == 0 and model.terms_:
         return f"No index, but a term of its own for {len(model.terms_):,} of {total}."
     if model.n_components_ == 0:
-        return "Nothing explains the target better than chance would, so the model predicts a constant."
+        return "Nothing explains the target better than chance would, so there is no index to report."
     one = model.n_components_ == 1
     subject = "One index" if one else f"{model.n_components_} indices"
     subject += f" and {counted(len(model.terms_), 'term')}" * bool(model.terms_)
@@ -58,13 +67,13 @@ def of_model(analysis: Analysis) -> list[str]:
     used, matters = model.support_.ravel() & own, analysis.clear | analysis.non_monotone
     unused = np.flatnonzero(analysis.clear & own & ~used)
     if len(unused) and not model.support_.any():
-        return ["The effects are too small to predict new rows clearly better than a constant, so the model is one."]
+        return ["Taken together the effects are too small to give an index.", *of_stack(model)]
     found = what_was_found(model)
-    sentences = [f"The model has {found[0].lower()}{found[1:]}" if model.support_.any() else found]
+    sentences = [f"The index model has {found[0].lower()}{found[1:]}" if model.support_.any() else found]
     if len(unused):
         sentences.append(
             f"It leaves out {listed(analysis.names_of(unused))}, which {has(len(unused))} a clear effect all the "
-            "same: effects are measured with every feature, and a model keeps only what it needs most to predict."
+            "same: effects are measured with every feature, and an index keeps only the strongest."
         )
     count = int((used & ~matters).sum())
     if model.structure_ in ("sparse", "additive") and count and analysis.effects["p_value"].notna().any():
@@ -72,7 +81,21 @@ def of_model(analysis: Analysis) -> list[str]:
             f"Of those that it uses, {count:,} {has(count)} no clear effect alone, as happens when effects are small "
             "or features are correlated."
         )
-    return sentences
+    return sentences + of_stack(model)
+
+
+def of_stack(model: Any) -> list[str]:
+    """How much the index model leaves out, if other members help to predict."""
+    shares, scores = model.members_, model.held_out_scores_
+    if shares["index"] == 1:
+        return []
+    measure = {"log_loss": "an accuracy", "cox": "a concordance"}.get(model.loss_, "an R²")
+    subject = "the index model" if model.support_.any() else "a constant"
+    members = listed(f"{MEMBERS.get(name, subject)} ({share:.0%})" for name, share in shares.items() if share >= 0.005)
+    return [
+        f"Predictions mix {members}.",
+        f"On held-out rows {subject} alone has {measure} of {scores['index']:z.2f}, and the mix {scores['stack']:z.2f}.",
+    ]
 
 
 def of_lesser_parts(analysis: Analysis) -> str:

@@ -11,29 +11,13 @@ from steinindex._analysis.analysis import Analysis
 from steinindex._common.aliases import Array
 from steinindex._scoring.measures import Scores
 from steinindex._tables import Dataset
-from steinindex._text import sentences
-from steinindex._text.description import sharing, what_was_found
+from steinindex._text.description import sharing
 
 
 @dataclass(frozen=True, eq=False)
 class ResponseFindings:
     analysis: Analysis
     scores: Scores | None
-    is_spurious: bool  # whether the model is of series that drift, and fails on held-out periods
-
-    @property
-    def sentences(self) -> list[str]:
-        if not self.is_spurious:
-            return sentences.findings(self.analysis)
-        return [
-            f"Nothing was shown to explain {self.analysis.target}.",
-            "The search found a model, but in held-out periods it predicts no better than each period's own average. "
-            "Series that drift agree by chance, so the model is not described. Try their changes from row to row.",
-        ]
-
-    @property
-    def found(self) -> str:
-        return self.sentences[0] if self.is_spurious else what_was_found(self.analysis.model)
 
     @cached_property
     def coefficients(self) -> Array:
@@ -45,7 +29,7 @@ class ResponseFindings:
         """The positions of the selected coefficients, strongest first."""
         weights, mask = self.analysis.standardized, self.analysis.model.selected_.ravel()[self.analysis.owners]
         order = np.argsort(-(weights**2).sum(axis=1), kind="stable")
-        return order[(mask & weights.any(axis=1) & (not self.is_spurious))[order]]
+        return order[(mask & weights.any(axis=1))[order]]
 
 
 @dataclass(frozen=True, eq=False)
@@ -57,10 +41,7 @@ class Findings:
     @classmethod
     def of(cls, model: Any, dataset: Dataset, analyses: list[Analysis], scores: list[Scores] | None) -> Self:
         """From an analysis of each response, and perhaps its scores."""
-        responses = [
-            ResponseFindings(analysis, own, dataset.in_time and _fails(analysis, own))
-            for analysis, own in zip_longest(analyses, scores or ())
-        ]
+        responses = [ResponseFindings(*pair) for pair in zip_longest(analyses, scores or ())]
         return cls(model, dataset, responses)
 
     @property
@@ -74,7 +55,3 @@ class Findings:
     @property
     def sharing(self) -> str:
         return sharing(self.model, self.targets) if self.has_several else ""
-
-
-def _fails(analysis: Analysis, scores: Scores | None) -> bool:
-    return bool(scores and analysis.model.support_.any() and not scores.beats_null(scores.model))

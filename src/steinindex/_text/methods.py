@@ -54,7 +54,9 @@ def methods(analysis: Analysis) -> str:
         names = (
             listed(analysis.names_of(unused), 8) if len(unused) <= 8 else counted(len(unused), feature_noun(analysis))
         )
-        sentences.append(f"The search left out {names}, as adding too little to the prediction.")
+        sentences.append(f"The search left out {names}, as adding too little to the fit.")
+    if model.members_["index"] < 1:
+        sentences.append("Predictions come from a stack of this model and others, in shares chosen on held-out rows.")
     if count := int(((training.plain_design.weights > 0) & (weights == 0)).sum()):
         sentences.append(f"It set aside {counted(count, 'row')} whose {analysis.target} lies far from all others.")
     if "sample_weight" in model.fitted_with_:
