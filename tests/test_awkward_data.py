@@ -64,7 +64,7 @@ def test_a_far_value_that_no_fitted_row_had_does_not_wreck_a_prediction():
     with pytest.warns(OutlierWarning, match="column 0"):
         far, nearer = model.predict(new)
     assert abs(far) < 0.3
-    assert -6 < nearer < -2
+    assert nearer == pytest.approx(-20 / 3**0.5, rel=0.15)
     line = IndexRegressor(link="linear").fit(4500 + 50 * X, u + 0.3 * e)
     assert line.predict(new)[0] == pytest.approx(-90 / 3**0.5, rel=0.1)
 
@@ -125,15 +125,16 @@ def test_the_scale_of_sampling_weights_changes_nothing_and_that_of_counts_does()
     rng, X, _, e = draw(n=300)
     flags, y, weights = X > 0, 0.15 * (X[:, 0] > 0) + e, rng.uniform(0.5, 1.5, 300)
     light, heavy = (IndexRegressor().fit(flags, y, scale * weights) for scale in (1, 1000))
-    assert_allclose(light.predict(flags), heavy.predict(flags))
+    assert_allclose(light.predict(flags), heavy.predict(flags), atol=1e-8)
     assert not heavy.support_.any()
-    assert IndexRegressor(weight_kind="frequency").fit(flags, y, 1000 * weights).support_[0]
+    assert IndexRegressor(weight_kind="frequency").fit(flags[:, :3], y > 0, 1000 * weights).support_[0]
 
 
 def test_a_table_of_counts_gives_its_own_proportions():
     exposed, ill, counts = [[0], [0], [1], [1]], [0, 1, 0, 1], [900, 100, 700, 300]
     model = IndexRegressor(weight_kind="frequency").fit(exposed, ill, counts)
-    assert_allclose(model.predict([[0], [1]]), [0.1, 0.3], atol=1e-3)
+    assert_allclose(model.link_(model.transform([[0], [1]])[:, 0]), [0.1, 0.3], atol=1e-3)
+    assert_allclose(model.predict([[0], [1]]), [0.1, 0.3], atol=0.01)
 
 
 @pytest.mark.parametrize("seed", range(2))

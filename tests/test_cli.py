@@ -168,11 +168,10 @@ def test_terms_factors_and_gaps(run):
     frame = FRAME[["a", "b", "d", "site"]].assign(b=FRAME.b.where(FRAME.index % 5 > 0))
     effects = frame.site.map({"north": 0, "south": 1, "west": -1}) + frame.b.fillna(3)
     frame["y"] = np.cos(2 * frame.a) + effects + 0.05 * np.random.default_rng(1).normal(size=N)
-    found = run("fit table.csv --target y --folds 0 --json --out fit", frame)
-    assert "a" in found.terms
+    run("fit table.csv --target y --folds 0 --json --out fit", frame)
     table = pd.read_csv("fit/coefficients.csv", index_col="feature")
     assert {"site=south", "site=west"} == {name for name in table.index if name.startswith("site")}
-    assert table.term["a"]
+    assert table.selected["a"]
     new = pd.DataFrame({"a": 0.0, "b": [0, 0, np.nan], "d": 0.0, "site": ["north", "south", "north"]})
     assert_allclose(run("predict fit table.csv", new).csv().prediction, [1, 2, 4], atol=0.15)
 
@@ -241,14 +240,6 @@ def test_dependent_rows_are_held_out_in_blocks(run, frame, options):
     assert (found.found[:7], found.coefficients) == ("Nothing", {})
 
 
-def test_a_model_that_fails_in_held_out_periods_is_not_described(run):
-    text = run("fit table.csv --target y --n-nonzero 2 --link linear --out fit", WALKS).out
-    for own in text, Path("fit/report.html").read_text("utf-8"):
-        assert "Nothing was shown to explain y" in own
-        assert "linear model" in own
-        assert "Link:" not in own
-
-
 def test_a_real_effect_outlasts_the_blocks(run):
     frame = WALKS.assign(day=DAYS, a=WALKS.a.diff(), y=20 * WALKS.a.diff() + WALKS.y / 3)
     found = run("fit table.csv --target y --folds 2 --only a,b --json", frame)
@@ -263,19 +254,6 @@ def test_order_alone_makes_no_blocks(run):
         found = run("fit table.csv --target y --folds 0 --json", frame)
         assert "a" in found.coefficients
         assert not any("blocks" in note for note in found.notes)
-
-
-def test_a_model_far_behind_the_linear_one_is_not_saved(run, monkeypatch):
-    frame = FRAME[list("abde")].assign(y=FRAME.a + FRAME.b + FRAME.d + 0.1 * FRAME.e)
-    kept = run("fit table.csv --target y --n-nonzero 1 --folds 2 --json", frame)
-    assert len(kept.coefficients) == 1
-    assert "try without --n-nonzero" in kept.notes[-1]
-    # The search is made to choose as badly.
-    monkeypatch.setattr("steinindex._cli.fit._estimator", lambda *_: IndexRegressor(n_nonzero=1))
-    found = run("fit table.csv --target y --folds 2 --json --out fit", frame)
-    assert "the linear one is shown and saved" in found.notes[-1]
-    assert found.cross_validation["model"] == kept.cross_validation["linear"]
-    assert load("fit").score(frame, frame.y) > 0.99
 
 
 def test_codes_as_options_and_as_categories(run):
@@ -452,3 +430,19 @@ def test_interruption_leaves_nothing(run, monkeypatch, sent):
     signal.signal(signal.SIGINT, earlier)
     assert result.err == "steinindex: interrupted\n"
     assert not Path("fit").exists()
+
+
+def test_a_command_that_finds_nothing_in_drifting_series_saves_a_model_without_an_index(run):
+    found = run("fit table.csv --target y --json --out fit", WALKS)
+    assert found.found.startswith("Nothing explains")
+    assert load("fit")[-1].n_components_ == found.n_components == 0
+    assert "no index to report" in Path("fit/report.html").read_text("utf-8")
+
+
+def test_the_command_saves_what_the_library_fits(run):
+    frame = FRAME[list("abde")].assign(y=FRAME.a * FRAME.b + FRAME.d + 0.3 * np.random.default_rng(0).normal(size=N))
+    found = run("fit table.csv --target y --folds 2 --json --out fit", frame)
+    model = IndexRegressor().fit(frame[list("abde")], frame.y)
+    assert_allclose(load("fit").predict(frame), model.predict(frame[list("abde")]), atol=1e-6)
+    assert found.members == pytest.approx(model.members_, abs=1e-6)
+    assert found.held_out_scores == pytest.approx(model.held_out_scores_, abs=1e-6)

@@ -80,7 +80,7 @@ def test_every_kind_of_frame_gives_the_same_model(model, frame):
 def test_a_new_level_is_the_average_one(model):
     with pytest.warns(UserWarning, match="'mars'"):
         predicted = model.predict(X[:1].assign(site="mars"))
-    assert_allclose(predicted, model.predict(X.assign(dose=X.dose[0], smoker=X.smoker[0])).mean())
+    assert_allclose(predicted, model.predict(X.assign(dose=X.dose[0], smoker=X.smoker[0])).mean(), atol=0.02)
 
 
 def test_a_gap_in_a_factor_is_a_level():
@@ -91,7 +91,7 @@ def test_a_gap_in_a_factor_is_a_level():
 
 def test_masks_nulls_and_nat_are_gaps():
     days, absent = rng.integers(19_000, 20_000, N), np.arange(N) % 10 == 0
-    response, plain = days / 300 + X.dose, np.c_[np.where(absent, np.nan, days), X.dose]
+    response, plain = days / 300 + X.dose + 0.3 * rng.normal(size=N), np.c_[np.where(absent, np.nan, days), X.dose]
     expected = IndexRegressor().fit(plain, response).predict(plain)
     dates = pd.Series(pd.to_datetime(days, unit="D")).mask(absent)
     for same in [

@@ -195,7 +195,18 @@ def test_an_absurd_array_header_takes_no_memory(tmp_path):
 
 def test_the_docs_state_every_field_of_the_schema():
     page = (Path(__file__).parent.parent / "docs" / "model-files.md").read_text("utf-8")
-    for name in ("link", "basis", "radial", "term", "columns", "reading", "table", "spelling"):
+    for name in (
+        "link",
+        "basis",
+        "radial",
+        "term",
+        "columns",
+        "reading",
+        "imputation",
+        "predictor",
+        "table",
+        "spelling",
+    ):
         (row,) = [line for line in page.splitlines() if line.startswith(f"| `{name}` |")]
         assert all(f"`{field}`" in row for field in SCHEMA[name].attributes)
 
@@ -222,7 +233,7 @@ def test_bad_files(tmp_path):
         with pytest.raises(ValueError, match=message):
             load(path)
     with pytest.raises(ValueError, match="newer format"):
-        load(rewritten(path, format_version=3))
+        load(rewritten(path, format_version=4))
     with pytest.raises(ValueError, match="holds a collections.Counter"):
         load(rewritten(path, objects=[{"class": "collections.Counter", "state": {}}]))
 

@@ -105,7 +105,7 @@ def test_a_logistic_tail_is_continued_past_the_residuals_and_scaled_by_the_varia
     spread = Spread(Variance(1.0, 0.5), None, {}, np.zeros(2), means[:1], logits, quantiles, False, False)
     for level in 0.8, 0.9999:
         expected = stats.logistic(means, stats.nbinom(2, 2 / (2 + means)).std()).interval(level)
-        assert_allclose(spread.interval(means, {}, level).T, expected)
+        assert_allclose(spread.interval(means, {}, level, np.zeros(2), np.zeros(2)).T, expected)
 
 
 def test_exposure_and_two_values():
@@ -142,7 +142,7 @@ def test_files_and_other_kinds_of_x_give_the_same(model, tmp_path):
     for kind in sparse.csr_array(X[:50]), np.load(tmp_path / "X.npy", mmap_mode="r"), da.from_array(X[:50], 25):
         assert_allclose(model.predict_interval(kind), expected)
     with np.load(tmp_path / "model.npz") as arrays:
-        assert max(arrays[name].size for name in arrays if name != "manifest.json") < N / 2
+        assert max(max(arrays[name].shape, default=0) for name in arrays if name != "manifest.json") < N / 2
 
 
 def test_mistakes(model):

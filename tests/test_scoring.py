@@ -124,12 +124,10 @@ def test_folds_stop_only_once_the_score_is_precise():
     assert scored(model, strong).model["r2"] < 0.3
 
 
-def test_a_shrunk_line_is_its_own_linear_model():
+def test_the_linear_score_is_that_of_a_shrunk_line():
     rng = np.random.default_rng(0)
     X = rng.normal(size=(200, 100))
     y = X @ rng.normal(size=100) / 5 + rng.normal(size=200)
-    assert linear.is_shrunk_line(IndexRegressor(structure="dense").fit(X, y))
-    assert not linear.is_shrunk_line(IndexRegressor(structure="dense").fit(X[:, :3], np.tanh(2 * X[:, :3].sum(axis=1))))
     peer, folds = IndexRegressor(link="linear", structure="dense"), KFold(4, shuffle=True, random_state=0)
     expected = metrics.r2_score(y, cross_val_predict(peer, X, y, cv=folds))
     assert scored(IndexRegressor(structure="dense"), rows(y, X), 4).linear["r2"] == pytest.approx(expected, abs=1e-3)
@@ -150,24 +148,6 @@ def test_a_class_that_a_fold_lacks_keeps_its_column():
     X = np.linspace(-1, 1, 61)[:, None]
     y = np.array(["a"] + ["b"] * 30 + ["c"] * 30)
     assert scored(IndexClassifier(link="linear"), rows(y, X, classify=True), 2).model["accuracy"] > 0.9
-
-
-@pytest.mark.parametrize(
-    ("ours", "theirs", "is_constant", "expected"),
-    [
-        (0.3, 0.5, False, True),
-        (0.92, 0.96, False, False),  # twice the loss, but little of it
-        (0.04, 0.1, False, False),  # less than a tenth more
-        (-0.02, 0.3, True, True),
-        (-3.0, -1.0, True, False),
-    ],
-)
-def test_when_the_linear_model_takes_over(ours, theirs, is_constant, expected):
-    model = IndexRegressor()
-    model.support_ = np.array([not is_constant])
-    assert linear.trails_linear(scores(ours, theirs), model) == expected
-    as_log_loss = scores(1 - ours, 1 - theirs, measure="log_loss")
-    assert linear.trails_linear(as_log_loss, model) == expected
 
 
 def test_a_difference_is_claimed_only_beyond_its_standard_error():

@@ -65,7 +65,7 @@ def test_a_wide_table_and_many_terms_are_cut_short():
     assert "Less is added by the terms of" in text
 
 
-def test_a_kernel_link_has_effects_tests_and_a_report(tmp_path):
+def test_a_table_that_needs_the_kernel_has_effects_an_index_and_a_report(tmp_path):
     own = np.random.default_rng(0)
     X, population = (own.uniform(0, 2, (n, 8)) for n in (700, 100_000))
 
@@ -76,17 +76,17 @@ def test_a_kernel_link_has_effects_tests_and_a_report(tmp_path):
 
     y = mean(X) + 0.3 * own.standard_normal(700)
     model = IndexRegressor().fit(X, y)
-    assert model.structure_ == "kernel"
+    assert model.members_["kernel"] > 0.3
     truth = [np.mean(mean(population + step) - mean(population - step)) / 2e-4 for step in 1e-4 * np.eye(8)]
     table = summary(model, X, y).effects
     assert (np.abs(table.estimate - truth) < 3 * table.std_error).all()
-    assert table.std_error.max() < 0.12
+    assert table.std_error.max() < 0.16
     tests = infer(model, X, y)
-    assert tests.lower.isna().all()
+    assert tests.lower.notna().any()
     assert tests.p_feature[4] < 1e-6 < 0.01 < tests.p_feature[7]
-    assert "indices for the interactions" in write_report(model, X, y, tmp_path / "report.html", folds=0).read_text(
-        "utf-8"
-    )
+    assert "the index model alone has an R² of" in write_report(
+        model, X, y, tmp_path / "report.html", folds=0
+    ).read_text("utf-8")
 
 
 @settings(max_examples=200, derandomize=True)

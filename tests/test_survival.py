@@ -202,7 +202,7 @@ def test_finds_a_u_among_many_columns_and_its_survival():
 def test_without_signal_each_stratum_has_the_nelson_aalen_curve():
     X, y = cohort(150, extras=("stratum",), link=lambda X: 0, ties=False)
     with pytest.warns(NoSignalWarning):
-        model = IndexSurvival().fit(np.column_stack([y["stratum"], X[:, 2]]), y)
+        model = IndexSurvival(additive=False).fit(np.column_stack([y["stratum"], X[:, 2]]), y)
     for stratum, own in y.groupby("stratum"):
         theirs = SurvfuncRight(own["time"], own["event"])
         expected = np.exp(-np.cumsum(theirs.n_events / theirs.n_risk))

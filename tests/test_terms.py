@@ -33,16 +33,16 @@ def logs():
 
 
 def test_skewed_columns_get_their_logs_as_terms(logs):
-    assert (logs.structure_, logs.n_components_, list(logs.terms_)) == ("additive", 0, ["a", "b", "c"])
+    assert (logs.structure_, logs.n_components_, list(logs.terms_)) == ("sparse", 1, ["a", "b", "c"])
     assert logs.support_.tolist() == logs.selected_.tolist() == (logs.feature_importances_ > 0.3).tolist()
     assert_allclose(logs.terms_["a"](np.exp([-2.5, 0, 2.5])), 3 * (np.array([-1, 0, 1]) - Z[:, 0].mean()), atol=0.35)
 
 
 def test_the_parts_add_up_to_the_prediction(logs):
     parts = logs.predict_terms(SKEWED[5:])
-    assert (list(parts), parts.index[0]) == (["a", "b", "c", "(link)"], 5)
+    assert (list(parts), parts.index[0]) == (["a", "b", "c", "(stack)", "(link)"], 5)
     assert_allclose(parts.sum(axis=1), logs.predict(SKEWED[5:]))
-    assert_allclose(logs.transform(SKEWED[5:])[:, -1], parts[["a", "b", "c"]].sum(axis=1))
+    assert_allclose(logs.transform(SKEWED[5:])[:, -1], parts.iloc[:, :-1].sum(axis=1))
     assert_allclose(logs.link_(logs.transform(SKEWED)), logs.predict(SKEWED))
     assert_allclose(logs.predict_terms(SKEWED).a.mean(), 0, atol=1e-9)
 

@@ -7,12 +7,13 @@ from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
+from scipy import sparse
 
 from steinindex._common.aliases import Array
 from steinindex._design.imputation import Imputation
 from steinindex._design.reading import Reading
 from steinindex._design.remote import storage_for
-from steinindex._design.storage import ALL, TILE_ENTRIES, Columns, Entrywise, SparseStorage
+from steinindex._design.storage import ALL, PART_ENTRIES, TILE_ENTRIES, Columns, Entrywise, SparseStorage
 
 
 @dataclass(frozen=True)
@@ -91,11 +92,12 @@ class Design:
 
     def sampled(self, rows: Array) -> Self:
         """Some rows of the same Z, with their own copy of X."""
-        _, other = self.statistics, copy.copy(self)
-        other._storage, other._passes = storage_for(self._storage.sampled(rows)), [0]
-        other._observed = storage_for(self._observed.sampled(rows)) if self.imputation else other._storage
+        statistics, other = self.statistics, copy.copy(self)
+        other._observed, other._passes = storage_for(self._observed.sampled(rows)), [0]
         other.n_rows, other.weights = len(rows), self.weights[rows]
         vars(other).pop("extremes", None)
+        other = other.filled(self.imputation)
+        other.statistics = statistics
         return other
 
     def standardised_as(self, sample: "Design") -> Self:
@@ -113,16 +115,27 @@ class Design:
         return other.filled(self.imputation)
 
     def filled(self, imputation: Imputation | None) -> Self:
-        """With a copy of X in which the gaps of the reading are filled; or with X as it was observed."""
+        """With the gaps of the reading filled; or with X as it was observed."""
         other = copy.copy(self)
         other._storage, other.imputation = self._observed, imputation
         if imputation is not None and self.reading is not None:
-            values = self.reading.applied(self.raw_columns(imputation.columns), imputation.columns)
-            rows, places = np.nonzero(np.isnan(values) & imputation.are_numbers)
-            entries = imputation.filled(values)[rows, places]
-            other._storage = storage_for(self._observed.with_entries(rows, imputation.columns[places], entries))
+            entries = self._filled_entries(imputation)
+            other._storage = self._observed.with_entries(entries)
             vars(other).pop("statistics", None)
         return other
+
+    def _filled_entries(self, imputation: Imputation) -> sparse.coo_array:
+        reading = self.reading
+        assert reading is not None
+
+        def of_block(block: Array, rows: Array) -> tuple[Array, Array, Array]:
+            values = reading.applied(block, imputation.columns)
+            at, places = np.nonzero(np.isnan(values) & imputation.are_numbers)
+            return imputation.filled(values)[at, places], rows[at], imputation.columns[places]
+
+        blocks = self._observed.map_rows(of_block, [np.arange(self.n_rows)], imputation.columns, PART_ENTRIES)
+        values, rows, columns = map(np.concatenate, zip(*blocks, strict=True))
+        return sparse.coo_array((values, (rows, columns)), self._observed.shape)
 
     def without(self, columns: Array) -> Self:
         """The design in whose Z these columns are zero, as if they were constant."""

@@ -12,10 +12,11 @@ from typing import Any
 import dask
 import dask.array as da
 import numpy as np
+from scipy import sparse
 
 from steinindex._common.aliases import Array
 from steinindex._common.threads import SharedSetting
-from steinindex._design.storage import ALL, Columns, Entrywise, Storage, added, local_storage, spans, widest
+from steinindex._design.storage import ALL, Columns, Entrywise, Storage, added, local_storage, patched, spans, widest
 
 # Were it first imported under the setting below, undoing that would take all its default settings away too.
 with suppress(ImportError):
@@ -54,6 +55,15 @@ class DaskStorage(Storage):
         tasks = _tasks(self.X, lambda chunk, kept: chunk.extremes(kept), lambda rows, columns: (kept[rows],))
         low, high = np.hstack(_computed([_combined(widest, band) for band in tasks.T]))
         return low, high
+
+    def with_entries(self, entries: sparse.coo_array) -> Storage:
+        by_rows = entries.tocsr()
+
+        def patch(block: Array, block_info: Any) -> Array:
+            rows, columns = (slice(*ends) for ends in block_info[0]["array-location"])
+            return patched(block, by_rows[rows, columns])
+
+        return DaskStorage(self.X.astype(float).map_blocks(patch, meta=np.empty((0, 0))))
 
     def take(self, rows: Columns, columns: Columns) -> Array:
         part = self.X[rows, columns]

@@ -28,7 +28,7 @@ class Imputation:
     precision: Array  # of the standardised columns
 
     @classmethod
-    def of(cls, columns: Array, values: Array, weights: Array, are_numbers: Array) -> Self:
+    def of(cls, columns: Array, values: Array, weights: Array, are_numbers: Array, had_gaps: Array) -> Self:
         """Each correlation comes from the rows that have both columns."""
         values, weights = values[weights > 0], weights[weights > 0]
         seen = ~np.isnan(values)
@@ -42,7 +42,7 @@ class Imputation:
         ridge = len(columns) / weights.sum() + 2 * max(-spectrum[0], 0)
         limits = np.array([np.nanmin(values, axis=0), np.nanmax(values, axis=0)])
         precision = axes * ((1 + ridge) / (spectrum + ridge)) @ axes.T
-        return cls(columns, are_numbers, ~seen.all(axis=0), mean, scale, limits, precision)
+        return cls(columns, are_numbers, had_gaps, mean, scale, limits, precision)
 
     def among(self, columns: Array) -> Self:
         """For an X that has only these increasing columns."""

@@ -8,13 +8,12 @@ import numpy as np
 
 from steinindex._common.aliases import Array
 from steinindex._design.design import Design
-from steinindex._design.reading import FAR, WHOLE, Reading, look_like_codes
+from steinindex._design.reading import FAR, FURTHEST, WHOLE, Reading, look_like_codes
 
 BULK = 0.8  # the share of the distinct values, nearest to their median, that sets the radius
 REACH = 10.0  # radii, beyond which a value is an outlier: 13 standard deviations of a normal column
 VOID = 4.0  # outliers stand apart if they are this many times as far out as the value before them
 MOST_SLIPS = 2  # different values that stand apart, besides any that look like codes; more are a tail
-NEW_CLIP = 20.0  # times the furthest fitted value, where a new one is clipped
 SCREENING_ROWS = (32, 160, 1024)  # in turn, they tell which columns are worth sorting
 ENTRIES_AT_ONCE = 2**21
 
@@ -65,7 +64,7 @@ class Outliers:
     """What each column of X holds."""
 
     spread: Spread  # without outliers, the fence is infinite
-    has_gaps: Array
+    have_gaps: Array  # mask of the columns with NaN, codes or slips
 
     @classmethod
     def of(cls, design: Design) -> Self:
@@ -78,20 +77,21 @@ class Outliers:
             table[:, columns] = design.map_columns(partial(_examined, design.weights > 0), columns)
             design.require_finite(table[3])
         spread = Spread(*table)
-        return cls(spread._replace(fence=np.where(spread.furthest > spread.fence, spread.fence, np.inf)), has_gaps)
+        have_gaps = has_gaps | np.isfinite(spread.void)
+        return cls(spread._replace(fence=np.where(spread.furthest > spread.fence, spread.fence, np.inf)), have_gaps)
 
     @property
     def reading(self) -> Reading:
         """Codes and slips are gaps. Other outliers are clipped."""
         centre, fence, void, furthest = self.spread
         reach = np.where(furthest > 0, furthest, np.inf)
-        return Reading(centre, fence, np.minimum(void, WHOLE), self.has_gaps | np.isfinite(fence), reach)
+        return Reading(centre, fence, np.minimum(void, WHOLE), self.have_gaps | np.isfinite(fence), reach)
 
 
 def for_new_rows(reading: Reading, link: str) -> Reading:
     """The same for fitted values. Only a link that was asked to be straight is followed without end."""
     reach = np.where(np.isfinite(reading.reach), np.minimum(reading.gap, reading.reach), np.inf)
-    clip = reading.clip if link == "linear" else np.minimum(reading.clip, NEW_CLIP * reach)
+    clip = reading.clip if link == "linear" else np.minimum(reading.clip, FURTHEST * reach)
     return replace(reading, clip=clip, reach=reach)
 
 

@@ -10,6 +10,7 @@ from steinindex._design.storage import Columns
 
 WHOLE = float(np.finfo(float).max)  # a distance that only infinity exceeds
 FAR = 3.0  # times the furthest fitted value, beyond which a number that looks like a code is one
+FURTHEST = 20.0  # likewise, where a new value is clipped
 # As surveys and instruments write them: 77, 888, 9999, and 97, 996, 9998, with a tenth or a hundredth of those.
 _REPEATED = [int(str(digit) * length) for digit in (6, 7, 8, 9) for length in range(2, 11)]
 _NINES = [10**length - less for length in range(2, 11) for less in (2, 3, 4, 5)]
@@ -43,6 +44,9 @@ class Reading:
         gaps = ~(distances <= self.gap[columns])
         if (are_far := distances > FAR * self.reach[columns]).any():
             gaps[are_far] |= look_like_codes(values[are_far])
+            # These are common codes too, but also points that a trend may be followed to.
+            is_limited = np.isfinite(self.clip[columns]) & (distances > FURTHEST * self.reach[columns])
+            gaps |= is_limited & np.isin(values, (0, -1))
         return gaps
 
     def applied(self, values: Array, columns: Columns) -> Array:

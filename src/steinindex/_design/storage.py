@@ -82,11 +82,9 @@ class Storage(ABC):
         """Some rows of X, likewise."""
         return self.X[rows]
 
-    def with_entries(self, rows: Array, columns: Array, values: Array) -> Any:
-        """A copy of X in memory, with other values in these places."""
-        X = np.array(self.take(ALL, ALL))
-        X[rows, columns] = values
-        return X
+    @abstractmethod
+    def with_entries(self, entries: sparse.coo_array) -> "Storage":
+        """With these values in the place of X's."""
 
     def map_rows(
         self, function: Callable[..., Any], per_row: Sequence[Array], columns: Columns, entries: int
@@ -191,8 +189,30 @@ class DenseStorage(Storage):
     def take(self, rows: Columns, columns: Columns) -> Array:
         return np.asarray(self._part(rows, columns), dtype=np.float64)
 
+    def with_entries(self, entries: sparse.coo_array) -> Storage:
+        return PatchedStorage(self, entries)
+
     def _part(self, rows: Columns, columns: Columns) -> Array:
         return self.X[rows, columns]
+
+
+class PatchedStorage(DenseStorage):
+    """Another with a few entries replaced, without a copy of it."""
+
+    def __init__(self, storage: DenseStorage, entries: sparse.coo_array) -> None:
+        super().__init__(storage.X)
+        self._storage, self._entries = storage, entries.tocsr()
+
+    def _part(self, rows: Columns, columns: Columns) -> Array:
+        return patched(self._storage._part(rows, columns), self._entries[rows, columns])
+
+
+def patched(values: Array, entries: sparse.csr_array) -> Array:
+    if not entries.nnz:
+        return values
+    values, places = values.astype(np.float64), entries.tocoo()
+    values[places.row, places.col] = places.data
+    return values
 
 
 class TensorStorage(DenseStorage):
@@ -286,10 +306,10 @@ class SparseStorage(Storage):
     def take(self, rows: Columns, columns: Columns) -> Array:
         return self.X[rows, columns].toarray().astype(np.float64, copy=False)
 
-    def with_entries(self, rows: Array, columns: Array, values: Array) -> Any:
+    def with_entries(self, entries: sparse.coo_array) -> Storage:
         X = self.X.astype(np.float64)
-        X[rows, columns] = values
-        return X
+        X[entries.row, entries.col] = entries.data
+        return SparseStorage(X)
 
 
 def local_storage(X: Any, threaded: bool = True) -> Storage:

@@ -75,5 +75,5 @@ class IndexClassifier(ClassifierMixin, IndexModel):
         return self.classes_[most_probable]
 
     def _held_out_score(self, result: Result, means: Array) -> float:
-        labels = result.likelihood.y[result.stack.folds.rows]
+        labels = result.stack.task.likelihood.y[result.stack.folds.rows]
         return float(np.average(means.argmax(axis=1) == labels, weights=result.held_weights))

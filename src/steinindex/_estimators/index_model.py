@@ -202,8 +202,7 @@ class IndexModel(Projection):
         """The folds are balanced in `y`."""
         seed, outliers = int(check_random_state(self.random_state).randint(2**31)), Outliers.of(design)
         whole = design.read_as(outliers.reading)
-        have_gaps = outliers.has_gaps | np.isfinite(outliers.spread.void)
-        whole = self._informative(with_gaps_filled(whole, self._columns, have_gaps), likelihood)
+        whole = self._informative(with_gaps_filled(whole, self._columns, outliers.have_gaps), likelihood)
         task = task_for(self, whole, self._columns, outliers, likelihood)
         plan = plan_for(self, task)
         if groups is None and isinstance(self.cv, Integral | None):  # otherwise the caller has said what goes together
@@ -282,13 +281,17 @@ class IndexModel(Projection):
 
 
 def _imputation_of(result: Result, setting: Setting) -> Imputation | None:
-    """The one that the fit used. If it had no gaps, one among the columns that matter, or among all if they are few."""
-    if setting.whole.imputation is not None or setting.outliers.has_gaps.any():
-        return setting.whole.imputation
-    design, columns = result.stack.task.design, setting.task.columns
-    design = design.standardised_as(setting.whole) if setting.task.terms.pieces else design
-    priorities = result.model.importances[columns.owners] + (design.n_columns <= MOST_COLUMNS)
-    return imputation_for(design, columns, priorities)
+    """For new rows: among all the columns if they are few, and otherwise among those that the index model uses most."""
+    whole, columns = setting.whole, setting.task.columns
+    are_few = whole.n_columns <= MOST_COLUMNS
+    if are_few and whole.imputation:
+        return whole.imputation
+    priorities = result.model.importances[columns.owners] + are_few
+    if whole.imputation:
+        priorities[whole.imputation.columns] += 1e-9
+    # The task's design may be a sample of the rows, but it lacks the columns of `adjust_for`.
+    design = whole if setting.task.terms.pieces else result.stack.task.design
+    return imputation_for(design, columns, priorities, setting.outliers.have_gaps)
 
 
 def _factors(components: Array, rank: int) -> tuple[Array, Array]:

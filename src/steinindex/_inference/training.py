@@ -137,7 +137,7 @@ class Training:
         require_rows(design, LEAST_ROWS, are_counts)
         units, weights = Units.of(design.weights, are_counts, checked_groups(groups, design.n_rows))
         design = read_again(design.reweighted(weights), model._reading)[0]
-        if model._imputation and model._imputation.had_gaps.any() and design.fits_in_memory():
+        if model._imputation and model._imputation.had_gaps.any():
             design = design.filled(model._imputation)
         y = checked_target(model, y, design)
         likelihood: Likelihood

@@ -4,7 +4,7 @@ from steinindex._likelihoods.base import Likelihood
 from steinindex._likelihoods.classes import Multinomial, class_contrasts
 from steinindex._likelihoods.cox import Cox, Profile
 from steinindex._likelihoods.inverse_links import INVERSE_LINKS
-from steinindex._likelihoods.location import Gaussian, HeavyTailed
+from steinindex._likelihoods.location import Capped, Gaussian, HeavyTailed
 from steinindex._likelihoods.multivariate import MOST_OUTPUTS, Combinations
 from steinindex._likelihoods.quasi import Amounts, Counts, Proportions, Quasi
 from steinindex._likelihoods.response import LOSSES, SCALING_LOSSES, Response
@@ -15,6 +15,7 @@ __all__ = [
     "MOST_OUTPUTS",
     "SCALING_LOSSES",
     "Amounts",
+    "Capped",
     "Combinations",
     "Counts",
     "Cox",

@@ -30,6 +30,16 @@ class Gaussian(Likelihood):
         return self._mean_deviance(deviance, df)
 
 
+class Capped(Gaussian):
+    """For a y with a far tail that X does not explain. What lies past a cap is shared out evenly, so the mean stays."""
+
+    @classmethod
+    def of(cls, plain: Likelihood) -> Self:
+        bulk = winsorised(plain.y, plain.weights)
+        y = bulk + weighted_mean(plain.y - bulk, plain.weights)
+        return cls(y, plain.weights, shift=plain.shift, scale=plain.scale)
+
+
 @dataclass(frozen=True, eq=False)
 class HeavyTailed(Likelihood):
     """Noise that is a mixture of centred normals. It fits Gaussian, Student's t and contaminated noise alike."""

@@ -13,6 +13,7 @@ from steinindex._likelihoods import INVERSE_LINKS, Gaussian, HeavyTailed, Likeli
 from steinindex._search import constants
 from steinindex._search.refinement.refine import coarse_error, left_out, refine
 from steinindex._search.refinement.task import Fit
+from steinindex._search.structures.sparse import Sparse
 
 
 def with_best_likelihood(fit: Fit, response: Response) -> Fit:
@@ -32,8 +33,19 @@ def with_best_likelihood(fit: Fit, response: Response) -> Fit:
     return plain
 
 
+def is_drowned_by_tail(fit: Fit, response: Response) -> bool:
+    """Whether a far tail of y is such noise that an index which the bulk showed has no evidence beside it."""
+    if not fit.k or response.loss != "auto" or response.exposure is not None:
+        return False
+    null = refine(fit.task, Sparse.of_indices(fit.structure.indices[:, :0]), 0)
+    if fit.criterion < null.criterion:
+        return False
+    spread = spread_of(response.y[None, response.weights > 0])
+    return bool(spread.furthest > spread.fence)
+
+
 def outlying_rows(first: Callable[[], Fit], response: Response) -> Array:
-    """Mask of the rows whose y stands apart from all others, and is explained by no fit with them or without.
+    """Mask of the rows whose y is a code or a slip, and is explained by no fit with them or without.
 
     `first` gives a fit whose directions are not misled by such rows.
     """

@@ -27,8 +27,12 @@ def with_best_readings(fit: Fit) -> Fit:
         column = int(columns[place])
         clip, gap = reading.clip[column], reading.gap[column]
         options = {(np.inf, WHOLE), (np.inf, gap), (clip, WHOLE)} - {(clip, gap)}
+        distances = np.abs(design.raw_columns(np.array([column])) - reading.centre[column])
+        if not ((clip < distances) & (distances <= gap)).any():  # nothing is clipped, so that would read the same
+            options.discard((np.inf, gap))
         trials = {own: _reread(best, column, reading.with_reaches(column, *own)) for own in sorted(options)}
-        if trials[chosen := min(trials, key=lambda own: trials[own].criterion)].criterion < best.criterion:
+        chosen = min(trials, key=lambda own: trials[own].criterion, default=None)
+        if chosen and trials[chosen].criterion < best.criterion:
             best, reading = trials[chosen], reading.with_reaches(column, *chosen)
     if best is fit:
         return fit

@@ -17,8 +17,8 @@ def evenly(rows: Array, count: int) -> Array:
     return np.unique(rows[np.linspace(0, len(rows) - 1, min(count, len(rows))).round().astype(int)])
 
 
-def representatives(points: Array, weights: Array, count: int) -> tuple[Array, Array]:
-    """Up to `count` rows, drawn in proportion to their weights, and how often each was."""
-    order = np.argsort(fingerprints(points), kind="stable")
+def representatives(keys: Array, weights: Array, count: int) -> tuple[Array, Array]:
+    """Up to `count` rows, at even steps of weight in the order of their keys, and how often each was."""
+    order = np.argsort(keys, kind="stable")
     drawn = order[np.searchsorted(np.cumsum(weights[order]) / weights.sum(), (np.arange(count) + np.exp(-1)) / count)]
     return np.unique(drawn, return_counts=True)

@@ -9,14 +9,14 @@ import numpy as np
 from steinindex._common.aliases import Array
 from steinindex._design.outliers import Outliers, for_new_rows
 from steinindex._design.reading import Reading
-from steinindex._likelihoods import Likelihood, Response
+from steinindex._likelihoods import Capped, Likelihood, Response
 from steinindex._search import constants
 from steinindex._search.heldout import Folds, single_rows
 from steinindex._search.members.additive import TermPool
 from steinindex._search.members.fits import Fits
 from steinindex._search.members.model import Description
 from steinindex._search.members.plain import Plain
-from steinindex._search.noise import outlying_rows, under, with_best_likelihood
+from steinindex._search.noise import is_drowned_by_tail, outlying_rows, under, with_best_likelihood
 from steinindex._search.readings import with_best_readings
 from steinindex._search.refinement.task import Fit, Task
 from steinindex._search.stacking.index_model import index_model, is_beyond_doubt, short_list_of
@@ -132,6 +132,9 @@ def _settled(task: Task, response: Response | None, outliers: Outliers, plan: Pl
         structured = grown(first, replace(plan, most_indices=1), partial(carried_over, likelihood=likelihood))
     else:
         structured = grown(first, plan, lambda fit: with_best_likelihood(fit, response) if response else fit)
+        if response and is_drowned_by_tail(structured, response):
+            capped = Capped.of(response.gaussian)
+            structured = grown(first, plan, partial(carried_over, likelihood=capped))
     task = replace(structured.task, link=task.link)
     assert task.design.reading is not None
     fits = Fits(task, plan, pilot, TermPool(task, for_new_rows(task.design.reading, task.link), {}), response)

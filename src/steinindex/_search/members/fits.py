@@ -159,19 +159,21 @@ class Fits:
         squares = np.array([Description.from_fit(fit).importances for fit in (self.structured, self._additive.whole)])
         squares **= 2
         shares = (squares / squares.sum(axis=1, keepdims=True).clip(1e-300)).sum(axis=0)
-        shares += constants.LEAST_IMPORTANCE / len(shares)
+        shares += constants.LEAST_IMPORTANCE / np.count_nonzero(columns.summed(sizes))
         return sizes * (shares / columns.summed(sizes).clip(1e-300))[columns.owners]
 
     def _with_terms(self, found: Fit) -> Fit:
-        """Less the columns and further indices that stood in for those terms. The first index always stays."""
+        """Less what stood in for those terms. If that would leave no index, the first stays as it was found."""
         evidence = (gain for gain, piece in self.offer.scored(found, True) if piece.kind != "line")
         if max(evidence, default=0.0) / found.unevenness < self.task.column_penalty:
             return found
         fit = Additive.beside(replace(found, task=self.task), self.offer).sparse
         if len(fit.task.terms.pieces) == len(self.task.terms.pieces):
             return found
-        fit = without_spare_indices(family_of(fit).refit(fit.task, fit), fewest=1)
-        return with_simplest_link(fit, constants.ROUGH_STEPS)
+        refit = without_spare_indices(family_of(fit).refit(fit.task, fit))
+        if refit.k or not fit.k:
+            return with_simplest_link(refit, constants.ROUGH_STEPS)
+        return with_simplest_link(without_spare_indices(fit, fewest=1), 0)
 
     def _plain(self, fit: Fit) -> Plain:
         n_variances = len(fit.smooth.terms.pieces) - len(self.task.terms.pieces)

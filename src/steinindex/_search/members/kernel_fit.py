@@ -33,6 +33,11 @@ class Axes:
         factors = 1 / np.sqrt(weighted_covariance(values, task.likelihood.weights).diagonal().clip(1e-12))
         return cls(values * factors, directions * factors, n_indices)
 
+    @cached_property
+    def keys(self) -> Array:
+        """An order of the rows that owes nothing to that of the axes, or to their signs, unless rows tie in it."""
+        return (np.sqrt(1 + self.values**2).sum(axis=1) + 1e-6 * fingerprints(self.values)).round(10)
+
 
 @dataclass(frozen=True, eq=False)
 class KernelFit:
@@ -90,7 +95,7 @@ def kernel_fit(task: Task, axes: Axes, importances: Array, tuned: float) -> Kern
     count = centres_for(task)
 
     def sample(size: int) -> Array:
-        return representatives(axes.values, weights, size)[0] if n > size else np.flatnonzero(weights)
+        return representatives(axes.keys, weights, size)[0] if n > size else np.flatnonzero(weights)
 
     # The widths can be learnt from a sample of the rows, and from fewer centres than the last fit needs.
     rows, widths = sample(constants.ROWS_FOR_WIDTHS), plain * importances[:, None] ** constants.FIRST_STRETCH
@@ -152,7 +157,7 @@ def _fitted(
     weights, warps = own.likelihood.weights, np.pad(widths.cumsum(axis=1), [(0, 0), (1, 0)])
     warped = along(axes.values[rows], knots, warps)
     spread = bandwidth * weighted_mean(np.abs(warped - weighted_mean(warped, weights)), weights).sum() + 1e-300
-    basis = KernelBasis(0, centres=_centres(warped / spread, weights, n_centres))
+    basis = KernelBasis(0, centres=_centres(warped / spread, axes.keys[rows], weights, n_centres))
     is_like = before is not None and np.array_equal(before.rows, rows)
     eta = None if before is None else before.fit.smooth.eta if is_like else before.predicted(rows)
     # The kernel's scale is the same in every round, and so, about, is its best penalty.
@@ -166,12 +171,11 @@ def _fitted(
     return KernelFit(axes, kernel, level, task, Fit(own, Sparse.of_indices(warped[:, :0]), smooth), rows, bandwidth)
 
 
-def _centres(points: Array, weights: Array, count: int) -> Array:
+def _centres(points: Array, keys: Array, weights: Array, count: int) -> Array:
     """A step of k-means among the distinct points. Each centre also draws on a neighbour, and so is not a row."""
-    prints = fingerprints(points).round(9)
-    _, firsts, copies = np.unique(prints, return_index=True, return_inverse=True)
+    keys, firsts, copies = np.unique(keys, return_index=True, return_inverse=True)
     points, weights = points[firsts], np.bincount(copies, weights)
-    own = np.arange(len(points)) if len(points) <= count else representatives(points, weights, count)[0]
+    own = np.arange(len(points)) if len(points) <= count else representatives(keys, weights, count)[0]
     seeds, every = points[own], np.arange(len(points))
     # Half the squared distances, negated. The slight slopes settle ties, whatever the rounding error.
     lengths = (points**2).sum(axis=1) / 2 + 1e-8 * every / len(points)
@@ -195,7 +199,7 @@ def _centres(points: Array, weights: Array, count: int) -> Array:
 def _restretched(fit: KernelFit, plain: Array) -> Array:
     """Each interval's width follows how much the fit changes across it, with the other axes as they are in the rows."""
     kernel, smooth, weights = fit.kernel, fit.fit.smooth, fit.fit.task.likelihood.weights
-    sample, counts = representatives(fit.axes.values[fit.rows], weights, constants.GRADIENT_ROWS)
+    sample, counts = representatives(fit.axes.keys[fit.rows], weights, constants.GRADIENT_ROWS)
     points = along(fit.axes.values[fit.rows[sample]], kernel.knots, kernel.warps)
     # A change counts for less where the prediction is near a bound.
     counts = counts * np.sqrt(np.einsum("iaa->i", smooth.curvature[sample]) / weights[sample])

@@ -47,9 +47,15 @@ class Regression:
         """About the fit's indices. With several outputs, a row's curvature is taken to be the same for all."""
         sensitivity = fit.sensitivity
         outer = np.sqrt(np.einsum("iaa->i", fit.smooth.curvature) / fit.smooth.eta.shape[1])
-        roots = np.sqrt(np.einsum("iaa->i", sensitivity.curvature) / fit.k)
-        roots *= np.sign(sensitivity.slopes[:, 0, 0]) if sensitivity.slopes[0].size == 1 else 1
-        response = roots[:, None] * fit.structure.indices + sensitivity.scores / np.where(roots, roots, np.inf)[:, None]
+        if sensitivity.slopes[0].size == 1:
+            # Where a monotone link is level, the sign of its slope is rounding error.
+            slopes = sensitivity.slopes[:, 0, 0]
+            roots = outer * np.where(np.abs(slopes) > 1e-6, slopes, 1e-6)
+            errors = fit.residuals / np.where(outer, outer, np.inf)[:, None]
+        else:
+            roots = np.sqrt(np.einsum("iaa->i", sensitivity.curvature) / fit.k)
+            errors = sensitivity.scores / np.where(roots, roots, np.inf)[:, None]
+        response = roots[:, None] * fit.structure.indices + errors
         return cls(fit.task, roots, response, *_fixed(fit, outer))
 
     @cached_property

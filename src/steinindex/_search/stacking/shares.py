@@ -20,7 +20,7 @@ def best_shares(predictions: Array, derivatives: Derivatives, covariance_of_sum:
     normal limit, so the shares do not depend on the order of the rows.
     """
     count = predictions.shape[-1]
-    shares = np.full(count, 1 / count)
+    shares = np.eye(count)[0]  # under heavy tails the loss is not convex, and the first member is a sound start
     for _ in range(constants.MOST_ROUNDS):
         mix = predictions @ shares
         residuals, curvature = derivatives(mix)
@@ -35,7 +35,8 @@ def best_shares(predictions: Array, derivatives: Derivatives, covariance_of_sum:
     # Each row has also helped to predict the others, which doubles the variance.
     variances, axes = np.linalg.eigh(2 * covariance_of_sum(gradients))
     root = axes * np.sqrt(variances.clip(0)) @ axes.T
-    draws = np.random.default_rng(0).standard_normal((constants.BOOTSTRAP_DRAWS // 2, count)) @ root
+    normals = np.random.default_rng(0).standard_normal((constants.BOOTSTRAP_DRAWS // 2, count))
+    draws = np.sqrt(len(normals)) * np.linalg.qr(normals).Q @ root  # with exactly that covariance
     return np.mean([_on_simplex(gram, gradient + draw, loss) for draw in np.vstack([draws, -draws])], axis=0)
 
 
@@ -45,8 +46,9 @@ def _on_simplex(gram: Array, gradient: Array, loss: float) -> Array:
     They sum to 1, so with a constant of the size of the `loss` added, that is the squared length of some A s.
     Non-negative least squares then finds the point of the convex hull of A's columns that is nearest to zero.
     """
-    squares = gram + gradient + gradient[:, None] + 4 * loss + 1e-20 * gram.trace() + 1e-300
-    lengths = np.sqrt(squares.diagonal())
+    loss += 1e-14 * gram.trace() + 1e-300
+    squares = gram + gradient + gradient[:, None] + 4 * loss
+    lengths = np.sqrt(np.maximum(squares.diagonal(), loss))
     values, axes = np.linalg.eigh(squares / lengths / lengths[:, None])
     system = np.vstack([(axes * np.sqrt(values.clip(1e-12))).T, lengths.min() / lengths])
     shares = optimize.nnls(system, np.r_[np.zeros(len(gram)), 1.0], maxiter=1000)[0] / lengths

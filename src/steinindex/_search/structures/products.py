@@ -8,7 +8,7 @@ from steinindex._common.aliases import Array
 from steinindex._common.linalg import winsorised
 from steinindex._search import constants
 from steinindex._search.refinement.task import Fit
-from steinindex._search.sampling import representatives
+from steinindex._search.sampling import fingerprints, representatives
 from steinindex._search.structures import probes
 from steinindex._search.structures.sparse import Sparse, as_sparse, largest
 
@@ -32,7 +32,7 @@ def product_starts(fit: Fit, is_thorough: bool) -> list[Sparse]:
         return []
     values, pulls = task.design.columns(pool).clip(-constants.MOMENT_CLIP, constants.MOMENT_CLIP), residuals[:, 0]
     if task.likelihood.n > constants.START_ROWS:
-        rows, weights = representatives(values, weights, constants.START_ROWS)
+        rows, weights = representatives(fingerprints(values), weights, constants.START_ROWS)
         values, pulls = values[rows], pulls[rows]
     triple = _largest_third_moment(values, weights * pulls)
     terms = pulls * values[:, triple].prod(axis=1)

@@ -9,14 +9,15 @@ import numpy as np
 from steinindex._common.aliases import Array
 from steinindex._design import Design
 from steinindex._design.outliers import Outliers, spread_of
-from steinindex._likelihoods import Cox, HeavyTailed, Likelihood, Response
+from steinindex._likelihoods import Capped, Cox, HeavyTailed, Likelihood, Response
 from steinindex._search import constants
-from steinindex._search.heldout import Folds
+from steinindex._search.heldout import Folds, single_rows
 from steinindex._search.noise import by_majority
 from steinindex._search.refinement.task import Task, chance_gain
 from steinindex._search.sampling import evenly, fingerprints
 from steinindex._search.search import Result, search
 from steinindex._search.stacking.member import Member, in_step_with_y
+from steinindex._search.stacking.stack import Stack
 from steinindex._search.structures.sparse import largest
 from steinindex._search.structures.structured import Plan
 from steinindex._search.tall.carry_over import on_all_rows
@@ -64,19 +65,24 @@ class _AllRows:
         kept = self.response and self.response.reweighted(self.response.weights * ~aside)
         stack, ordered = found.stack, self._ordered[~aside[self._ordered]]
         design, members = self.task.design.standardised_as(stack.task.design), {}
+        whole, held = self._task_like(stack.task, design, sample, kept), sample
+        if len(stack.members) > 1 and not self.folds.dependent:  # finished members differ by less than a sample shows
+            held = evenly(ordered, constants.KERNEL_ROWS)
+            task = whole.sampled(held)
+            stack = Stack(stack.members, task, single_rows(task.likelihood.weights), kept and kept.on_rows(held))
         for name, member in stack.members.items():
-            if name != "index" and not stack.shares[name]:
+            if name != "index" and not found.stack.shares[name]:
                 continue
-            whole = self._task_like(member.fit.task, design, sample, kept)
             # A member that is far from the truth converges slowly, and the others make up for what steps would gain.
             steps = constants.FINISHING_STEPS if name == "index" else 1
-            model, left_out = on_all_rows(member.fit, whole, ordered, may_select, steps)
-            held_out = member.held_out if self.folds.dependent else left_out[sample[stack.folds.rows]]
+            task = self._task_like(member.fit.task, design, sample, kept)
+            model, left_out = on_all_rows(member.fit, task, ordered, may_select, steps)
+            held_out = member.held_out if self.folds.dependent else left_out[held[stack.folds.rows]]
             members[name] = Member(member.fit, in_step_with_y(model, kept), held_out)
-        result = Result(replace(stack, members=members), found.selected, aside, sample)
+        result = Result(replace(stack, members=members), found.selected, aside, held)
         if result.model.structure == "sparse":
             result = replace(result, selected=np.flatnonzero(result.model.support))
-        return result, self._task_like(stack.task, design, sample, kept)
+        return result, whole
 
     def _task_like(self, part: Task, design: Design, sample: Array, response: Response | None) -> Task:
         """With the likelihood that the search of a sample settled on."""
@@ -112,6 +118,8 @@ def _rows_to_sample(likelihood: Likelihood) -> float:
 
 def _for_all_rows(own: Likelihood, response: Response) -> Likelihood:
     found = response.as_fitted(own.name, getattr(own, "shape", 0.0), own.inverse_link, own.shift, own.scale)
+    if isinstance(own, Capped):
+        return Capped.of(found)
     if isinstance(own, HeavyTailed):
         return replace(own, y=found.y, weights=found.weights)
     return replace(found, excess=own.excess)

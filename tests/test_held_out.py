@@ -1,24 +1,18 @@
-"""Folds, the standard error of a lead, and the rule that chooses between candidates."""
-
-from types import SimpleNamespace
+"""Folds, the standard error of a lead, and the test of a signal."""
 
 import numpy as np
 import pytest
 import statsmodels.api as sm
 from numpy.testing import assert_allclose
 from scipy import stats
-from tasks import directions_on, task_of
+from tasks import task_of
 
-from steinindex._design.outliers import Outliers
+from steinindex._design.outliers import Outliers, for_new_rows
 from steinindex._likelihoods import Gaussian, Multinomial
-from steinindex._search import constants
+from steinindex._search.heldout import dealt_folds, given_folds, lead
 from steinindex._search.members.additive import TermPool
 from steinindex._search.members.fits import Fits
-from steinindex._search.members.plain import Plain
 from steinindex._search.stacking.signal import has_trends
-from steinindex._search.choice.rule import Candidate, early_verdict
-from steinindex._search.heldout import dealt_folds, given_folds, lead
-from steinindex._search.refinement.refine import refine
 from steinindex._search.structures.growth import SPARSE
 from steinindex._search.structures.structured import Plan
 
@@ -86,77 +80,18 @@ def test_a_test_set_of_a_splitter_earns_nothing_for_its_level():
     assert folds.losses(task, levels).mean() == pytest.approx(task.likelihood.y.var(), rel=0.01)
 
 
-@pytest.mark.parametrize(
-    ("gap", "penalties", "small", "dependent", "verdict"),
-    [
-        (3.6, (36, 0), (True, True), False, True),  # noise could give a lead of √36 / 2
-        (3.4, (36, 0), (True, True), False, None),
-        (9.0, (36, 0), (False, True), False, None),
-        (9.0, (36, 0), (True, True), True, None),
-        (0.4, (36, 0), (True, True), True, False),
-        (0.4, (36, 0), (True, False), False, None),
-        (-2.4, (0, 36), (True, True), False, None),  # the simpler may owe its own lead to its search
-        (-2.6, (0, 36), (True, True), False, False),
-        (-9.0, (0, 36), (True, True), True, None),
-    ],
-)
-def test_the_folds_are_skipped_only_if_no_gain_from_noise_could_change_the_verdict(
-    gap, penalties, small, dependent, verdict
-):
-    shared = {"lead_over": lambda other: gap, "folds": SimpleNamespace(dependent=dependent), "fit": None}
-    richer, simpler = (SimpleNamespace(penalty=a, is_small=b, **shared) for a, b in zip(penalties, small, strict=True))
-    assert early_verdict(richer, simpler, 0.5) is verdict
-
-
-@pytest.fixture(scope="module")
-def line_and_constant():
-    X = np.random.default_rng(0).normal(size=(300, 2))
-    task = task_of(X, Gaussian(X.sum(axis=1), np.ones(300)))
-    folds = folds_of(task)
-
-    def candidate(fit, penalty):
-        in_folds = [fit.on_shares(shares) for shares in folds.training.T]
-        return Candidate(fit, None, lambda: in_folds, folds, np.zeros(0, int), True, penalty)
-
-    return candidate(Plain(refine(task, directions_on(task, [1]), 0)), 36), candidate(Plain(SPARSE.null_fit(task)), 0)
-
-
-def test_folds_and_left_out_rows_give_about_the_same_lead(line_and_constant):
-    line, constant = line_and_constant
-    assert line.lead_in_folds(constant) == pytest.approx(line.lead_over(constant), rel=0.05)
-    assert line.lead_over(constant) > 5
-
-
-@pytest.mark.parametrize(("decisive", "verdict"), [(np.inf, False), (1.0, None)])
-def test_a_list_that_barely_leads_is_turned_down_without_folds_if_it_may_be_chance(
-    line_and_constant, monkeypatch, decisive, verdict
-):
-    monkeypatch.setattr(constants, "DECISIVE", decisive)
-    line, constant = line_and_constant
-    gap = line.lead_over(constant)
-    assert [early_verdict(line, constant, gap - less) for less in (0.5, 1.5, 3.5)] == [verdict, None, True]
-
-
 def test_the_global_test_holds_its_level_and_sees_many_small_trends():
     nulls = [noise_task(np.ones(100), seed=seed) for seed in range(150)]
     assert 0.1 < np.mean([has_trends(SPARSE.null_fit(task), 0.2) for task in nulls]) < 0.3
     X = np.random.default_rng(0).normal(size=(400, 21))
-    assert has_trends(SPARSE.null_fit(task_of(X[:, 1:], Gaussian(0.1 * X.sum(axis=1) + X[:, 0], np.ones(400)))))
-
-
-CANDIDATES = {
-    "structured": lambda fits: Plain(fits.structured),
-    "shrunk": lambda fits: fits.shrunk,
-    "terms": lambda fits: Plain(fits.additive.dense),
-    "average": lambda fits: fits.average(Plain(fits.structured), True),
-}
+    assert has_trends(SPARSE.null_fit(task_of(X[:, 1:], Gaussian(0.1 * X.sum(axis=1) + X[:, 0], np.ones(400)))), 0.01)
 
 
 def fits_of(X, y):
     task = task_of(X, Gaussian(y, np.ones(len(y))))
     outliers = Outliers.of(task.design)
     task = task_of(X, task.likelihood, reading=outliers.reading)
-    pool = TermPool(task, outliers.for_new_rows(outliers.reading, True), {})
+    pool = TermPool(task, for_new_rows(outliers.reading, "auto"), {})
     return Fits(task, Plan((SPARSE,), 0, 1, None, "auto", True), task.likelihood, pool, None)
 
 
@@ -168,16 +103,15 @@ def with_and_without_a_nudge():
     return fits_of(X, y), fits_of(X, y + nudge), nudge[:50]
 
 
-@pytest.mark.parametrize("searched_again", [False, True])
-@pytest.mark.parametrize("name", CANDIDATES)
-def test_a_held_out_y_does_not_move_its_own_prediction(with_and_without_a_nudge, name, searched_again):
-    (*both, nudge), pick, rows = with_and_without_a_nudge, CANDIDATES[name], np.arange(50)
+@pytest.mark.parametrize("name", ["short_list", "ridge", "prior", "terms", "kernel"])
+def test_a_held_out_y_does_not_move_its_own_prediction(with_and_without_a_nudge, name):
+    *both, nudge = with_and_without_a_nudge
+    rows, shares = np.arange(50), 1.0 * (np.arange(250) >= 50)
 
-    def pull(predictors):
-        before, after = (own.predicted(rows)[:, 0] for own in predictors)
-        assert np.corrcoef(before, both[0].task.likelihood.y[rows])[0, 1] > 0.7
-        return (after - before) @ nudge / (nudge @ nudge)
+    def pull(before, after):
+        assert np.corrcoef(before[:, 0], both[0].task.likelihood.y[rows])[0, 1] > 0.7
+        return (after - before)[:, 0] @ nudge / (nudge @ nudge)
 
-    shares = 1.0 * (np.arange(250) >= 50)
-    held = pull(pick(fits.on_shares(shares)) if searched_again else pick(fits).on_shares(shares) for fits in both)
-    assert abs(held) < 0.25 * pull(map(pick, both))
+    fitted = pull(*(getattr(fits, name).predicted(rows) for fits in both))
+    assert abs(pull(*(getattr(fits.on_shares(shares), name).predicted(rows) for fits in both))) < 0.05 * fitted
+    assert pull(*(getattr(fits, name).left_out[rows] for fits in both)) < 0.5 * fitted
