@@ -6,4 +6,4 @@ class NoSignalWarning(UserWarning):
 
 
 class OutlierWarning(UserWarning):
-    """Some values lie so far from all others that they were not taken at their word."""
+    """Some values lie so far from all others that they were not taken at their word, or were extrapolated to."""

@@ -57,7 +57,7 @@ class Imputation:
         return np.where(np.isnan(values) & self.are_numbers, expected, values)
 
     def errors(self, values: Array) -> Iterator[Array]:
-        """Draws of how far the true values lie from the filled ones. They are the same for a row alone or in company."""
+        """Draws of how far the true values lie from the filled ones. A row gets the same ones alone or among others."""
         quantiles = special.ndtri((np.arange(DRAWS) + 0.5) / DRAWS)
         normals = np.random.default_rng(0).permuted(
             np.tile(quantiles / quantiles.std(), (len(self.columns), 1)), axis=1

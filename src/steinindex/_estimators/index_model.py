@@ -90,7 +90,7 @@ class IndexModel(Projection):
         return self._link_input(X)
 
     def predict_terms(self, X: Any) -> pd.DataFrame:
-        """What each term adds to η; as "(stack)", what the other members do; and as "(link)", the indices and the constant.
+        """What each term adds to η, then as "(stack)" what the other members do, and as "(link)" what the indices do.
 
         They sum to η. That is the mean of y for `loss_` "squared_error" and "robust", the log hazard for "cox", and the
         log odds for two classes. For more, the columns have a second level, with a logit for each class.

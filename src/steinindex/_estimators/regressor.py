@@ -31,14 +31,16 @@ from steinindex._search.search import Result
 class IndexRegressor(RegressorMixin, IndexModel):
     """Regression on a few linear combinations of the columns, through a smooth link that is learnt from the data.
 
-    The model is y ~ likelihood(η), with η = Σⱼ gⱼ(xⱼ) + f(Bᵀx). By default the fit chooses the likelihood, the indices
-    with their columns or rank, the terms gⱼ and every smoothness, and shrinks where that predicts better.
+    The index model is y ~ likelihood(η), with η = Σⱼ gⱼ(xⱼ) + f(Bᵀx). By default the fit chooses the likelihood, the
+    indices with their columns or rank, the terms gⱼ and every smoothness. The fitted attributes describe that model.
+    Predictions come from a stack, which mixes it with ridge, a kernel and other members by their held-out loss. If you
+    fix the form, by `n_components`, `structure`, `link`, `n_nonzero`, `rank`, `additive` or `positive`, the index
+    model predicts alone.
 
     Parameters
     ----------
     n_components : int or "auto"
-        The number of indices. "auto" chooses from 0 to 8, or a kernel link of up to about 40. An integer always
-        gives that many, the best found.
+        The number of indices. "auto" chooses from 0 to 8. An integer always gives that many, the best found.
     structure : {"auto", "sparse", "low_rank", "dense"}
         A short list of columns, a matrix or tensor of low rank, or small weights on many columns.
     link : {"auto", "linear", "monotone"}
@@ -55,13 +57,13 @@ class IndexRegressor(RegressorMixin, IndexModel):
     adjust_for : names, positions or a mask, optional
         Columns that always get a term and never enter an index, such as confounders.
     additive : "auto" or False
-        Whether other terms, and a kernel link, are added where they predict better. None are if `n_components`,
-        `n_nonzero`, `rank`, `structure`, `link` or `positive` is given.
+        Whether terms are added where the indices leave evidence for them, and the stack predicts.
     positive : bool
         Whether the directions may have no negative entry, as for a mixture of exposures. The link may rise or fall.
         "auto" then gives at most one index, and among a few columns only the constraint sets a weight to zero.
     weight_kind : {"sampling", "frequency"}
-        The scale of sampling weights changes nothing. A frequency weight of 2 is a repeated row.
+        The scale of sampling weights changes nothing. A frequency weight of 2 is a repeated row. Repeats that
+        cannot be chance, as of a continuous y, are held out together and count once as evidence for the form.
     cv : int, splitter or list of (train, test), optional
         Folds for the internal choices; 5 by default. Pass a splitter when rows are dependent, as in a time series.
     random_state : int, RandomState or None
@@ -76,24 +78,29 @@ class IndexRegressor(RegressorMixin, IndexModel):
     components_ : array of shape (n_components_, *sample shape)
         Directions of unit norm, in the units of X, the most influential first.
     n_components_ : int
-        If nothing explains y it is 0, and the fit issues a `NoSignalWarning`.
+        If a test at 5% finds no signal it is 0, and the fit issues a `NoSignalWarning`.
     coefficient_names_ : array shaped like a component
         Such as "dose" or "site=south". A factor has a coefficient for each level but the first.
     terms_ : dict
         For each column with a term, by name or else position, a function from its values to what they add to η.
     mean_ : array shaped like a component
-        What `transform` subtracts, and what a gap counts as.
+        What `transform` subtracts.
     link_ : callable
         f, such that `predict(X)` is `link_(transform(X))`.
     support_ : mask shaped like a sample
-        The columns that prediction uses, in an index or a term.
+        The columns that the index model uses, in an index or a term. The stack may use all of them.
     selected_ : mask shaped like a sample
         The short list of columns, even when the model is dense.
     feature_importances_ : array shaped like a sample
         Each column's typical effect per standard deviation, scaled to sum to 1.
-    structure_ : {"sparse", "low_rank", "dense", "kernel", "additive", "none"}
-        That of the indices. "kernel" has terms for the main effects and many indices for the interactions, and
-        "additive" has only terms.
+    structure_ : {"sparse", "low_rank", "dense", "additive", "none"}
+        That of the indices. "additive" has only terms.
+    members_ : dict
+        Each member's share of the prediction, the largest first. The names are "index", "constant", "short list",
+        "ridge", "prior", "terms" and "kernel". A member that is the index model is listed only as "index".
+    held_out_scores_ : dict
+        For "index" and "stack", the measure of `score` on rows that the fit held out. The shares were chosen on those
+        rows, so the stack's is a little high in small samples.
     loss_ : str
         The likelihood that was used.
     variance_shape_ : float
@@ -108,7 +115,7 @@ class IndexRegressor(RegressorMixin, IndexModel):
     estimators_ : dict
         Only with several responses: for each, by name or else position, a fitted model of that response alone.
         `terms_` then has a dict for each response with terms, `loss_` and `variance_shape_` are tuples, and
-        `structure_` is "mixed" if the responses differ in it.
+        `structure_` is "mixed" if the responses differ in it. `members_` and `held_out_scores_` are their means.
     shares_indices_ : mask of the responses
         Likewise: those that use the shared indices, which come first in `components_`. Any other was predicted better
         by a search of its own, and its indices follow.
@@ -206,9 +213,9 @@ class IndexRegressor(RegressorMixin, IndexModel):
         return (self.link_(indices).T * self._exposure_for(exposure, len(indices))).T
 
     def predict_terms(self, X: Any) -> pd.DataFrame:
-        """What each term adds to η, and last, as "(link)", what the indices and the constant do. They sum to η.
+        """What each term adds to η, then as "(stack)" what the other members do, and as "(link)" what the indices do.
 
-        η is the mean of y for `loss_` "squared_error" and "robust"; `link_.inverse_link` names the scale in any case.
+        They sum to η, the mean of y for `loss_` "squared_error" and "robust". `link_.inverse_link` names the scale.
         With several responses, the columns have a first level that names the response.
         """
         if not self._has_several:
@@ -219,9 +226,9 @@ class IndexRegressor(RegressorMixin, IndexModel):
         """For each row, the lower and the upper end of an interval that holds a new y with probability `level`.
 
         The width follows the prediction, and any columns that move the spread of y. It comes from the residuals of
-        held-out rows, or of held-out groups if the fit had groups, so it includes the model's own error. The ends keep
-        to the support of y, and are whole numbers if y's are. `exposure` is as for `predict`. Several responses
-        give an array of shape (n, responses, 2).
+        held-out rows, or of held-out groups if the fit had groups, so it includes the model's own error. It is wider
+        for a row with gaps, or past the fitted range. The ends keep to the support of y, and are whole numbers if y's
+        are. `exposure` is as for `predict`. Several responses give an array of shape (n, responses, 2).
 
         Examples
         --------

@@ -21,7 +21,7 @@ BEND_MARGIN = 0.5  # likewise for the range of the link's departures from its tr
 class Link:
     """A smooth function of k indices. Call it on an (n, k) array, or a vector if k is 1.
 
-    If the model has terms, their sum follows the indices, as `transform` gives it; left out, it counts as zero.
+    If terms or a stack add to η, their sum follows the indices, as `transform` gives it; left out, it counts as zero.
     It returns the predicted means, of shape (n,), or a classifier's probabilities, of shape (n, classes).
     Past the training range it leaves the edge at the slope that it had there, and bends to its overall linear trend
     if that is gentler. So a straight link stays straight, a level one level, and none grows faster than linearly.

@@ -102,7 +102,7 @@ class Reader:
 
     @staticmethod
     def _measure_remoteness(rows: Rows, design: Design, furthest: Array, importances: Array) -> None:
-        """In place. One row in a few lies a little past some column's range, so only a whole half range is warned of."""
+        """In place. Many rows lie a little past some column's range, so only half a range beyond it is warned of."""
         reading = design.reading
         assert reading is not None
         worst = importances * (furthest / reading.reach - 1).clip(0, 1e100) ** 2

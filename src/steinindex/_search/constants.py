@@ -112,14 +112,16 @@ FEWEST_FUNCTIONS = 200  # that there is always room for
 SCREENING_ROUNDS = 3
 MOST_KNOTS = 20  # more add time, and no accuracy on real tables
 
-# Choice between candidates
+# The index model and the stack
 
+SIGNAL_LEVEL = 0.05  # of the test that there is a signal to report
+SIGNAL_MARGIN = 1.1  # standard errors of held-out loss; chance gains so much about one time in twenty
+BOOTSTRAP_DRAWS = 48  # the shares are then within a few hundredths of their limit
+MANY_COLUMNS = 40  # with fewer, the whole stack is cheap, and a short list is never taken to be beyond doubt
+DECISIVE = 2.0  # times its penalty that the weakest column of such a list must be worth
+UNRELATED = 2.0  # the most for the mean χ² of the other columns with its indices; it is 1 for independent ones
+TALL_ROWS = 10  # per parameter, from which a fit has too little freedom to flatter its own rows much
 FOLDS = 5  # each trains on enough rows to resemble the whole fit, at five times the cost
-SIGNAL_MARGIN = 1.1  # standard errors by which the constant must be beaten; noise does so about one time in twenty
-CLEAR_LEAD = 5.0  # standard errors, beyond which no fold could change a verdict
-LEAST_OPTIMISM = 0.125  # times the root of its penalty; on real tables a search overstates its lead by more than this
-SHRUNK_MARGIN = 0.7  # likewise for a shrunk fit, whose left-out rows no search has seen
-MARGIN = 0.5  # likewise for any other candidate, where a wrong choice costs only a little accuracy
 ROWS_FOR_ONE_STEP = 5  # per parameter; with fewer, a fit moves too far without a row for one Newton step to follow
 ROWS_PER_LEVEL = 5  # a test set's own level is shrunk as by this many rows, so that one of a single row still tests
 GAIN_CAPS = (0.99, 0.9, 0.7, 0.4)  # quantiles of the rows' gains
@@ -127,25 +129,12 @@ PARSIMONIOUS = 0.5  # per row; a search that costs less cannot have explained mu
 LEFTOVER_LIMIT = 4.0  # standard deviations; wide, because even mild correlation widens the spread
 LEFTOVER_SIGNAL = 2.0  # likewise; more than this is worth a dense refinement
 PLAIN_INDICES = 2  # a fit that needs more may be following a link of many, however sure its columns are
-UNRELATED = 2.0  # the median χ² of the columns with an index; it is 0.45 for independent ones
 DF_PER_VARIANCE = 0.3  # what fitting the variance of a term, or the width of an axis, spends on real tables
 DF_OF_WARPS = 2.0  # likewise for the stretch within the few axes of a kernel that matter
 DF_PER_INDEX = 6.0  # likewise for choosing a further index and its columns
 PRIOR_DF = 0.5  # likewise for the prior of a shrunk fit
-LEAST_GAIN = 8.0  # on left-out rows, for an average; over a planted truth it gains that about one time in twenty
-FEW_ERRORS = 0.01  # of the rows; a short list that classifies all the others rightly leaves nothing to gain
-TALL_ROWS = 10  # per column, from which a search has too little freedom to flatter the left-out rows much
-DECISIVE = 2.0  # times its penalty that the weakest column must be worth for shrinkage not to be tried
 FEW_ROWS = 200  # below about this many, heavy tails let a search gain more from noise than its penalty assumes
 LEAST_ROWS_OF_EVIDENCE = 15  # that dependent rows are taken to be worth; fewer could select nothing
-
-MANY_COLUMNS = 40
-SIGNAL_LEVEL = 0.05
-BOOTSTRAP_DRAWS = 48
-CLEAR_FACTOR = 4.0
-DOUBT = 0.25
-FACTOR_ROUNDS = 4
-LEAST_UNIQUENESS = 0.05
 
 # Very many rows
 
@@ -168,9 +157,8 @@ VISIBLE = 0.05  # of a direction's largest entry; a reader takes smaller ones fo
 # The most sweeps of expectation propagation in each round of linearising the link. Among like columns it may never
 # settle, and most fits stop gaining after two or three rounds.
 SWEEPS = (25, 8, 8, 8, 8, 8)
-FOLD_SWEEPS = (9, 4)  # a fold only has to rank the fit among the candidates
-SHARE_SPREAD = 0.2  # the prior standard deviation of a fit's share in an average; few rows cannot estimate it better
-TOTAL_SHARE_SPREAD = 0.2  # likewise for the sum of the shares, which exceeds 1 where every member is too cautious
+FOLD_SWEEPS = (9, 4)  # a fold only has to score the fit
+SHARE_SPREAD = 0.2  # the prior standard deviation of the mixture's share beside ridge; few rows cannot tell more
 USEFUL_AXIS = 3.0  # standard errors by which a further combination of the outputs must be predicted
 MOST_RANK = 4000  # of a design that is rotated to its eigenbasis, which costs the cube of this
 MOST_OPERATIONS = 1e11  # for its Gram matrix; a larger design gets a ridge fit, from passes over X
@@ -178,9 +166,12 @@ KRYLOV_STEPS = 50  # two passes each; stopping sooner only shrinks a little more
 MOST_DENSE_PARAMETERS = 600  # of several indices that are refined through the link; a step costs n times its square
 MOST_ENTRIES = 2**26  # of any matrix that is held in memory beside X
 
-# The link of many indices
+# The kernel
 
-MOST_AXES = 32  # columns in the kernel; on real tables the terms do as well for the rest
+MOST_AXES = 32  # columns or factors in the kernel; on real tables the terms do as well for the rest
+FACTOR_ROUNDS = 4  # each divides the noise in a factor severalfold
+LEAST_UNIQUENESS = 0.05  # of a column's variance, so that two near copies do not become a factor
+CLEAR_FACTOR = 4.0  # times the largest eigenvalue of noise; a factor then keeps most of its spread in new rows
 AXIS_KNOTS = 18
 BY_RANK = 0.6  # the share of an axis's first warp that follows its ranks
 BANDWIDTH = 1.5  # times the mean distance of a row from the middle; the kernel is then mostly of low orders
@@ -197,5 +188,3 @@ FIRST_STRETCH = 0.45  # the power of an axis's share of the variance that gives 
 STRETCH = 0.5  # likewise of an interval's mean squared change, which makes the prior that of total variation
 LEAST_STRETCH = 0.1  # of an axis's whole width, spread evenly so that no interval closes for good
 LEAST_IMPORTANCE = 0.05  # shared by all columns, so that one which acts only with others can show itself
-NEGLIGIBLE_LINK = 0.01  # of the noise variance; interactions that amount to less are not worth their indices
-MAIN_EFFECT_RIDGE = 0.3  # as if the link's interactions had this share of the variance of its main effects

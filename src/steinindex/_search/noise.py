@@ -7,7 +7,7 @@ from typing import Self
 import numpy as np
 
 from steinindex._common.aliases import Array
-from steinindex._common.linalg import weighted_mean, weighted_quantiles
+from steinindex._common.linalg import weighted_covariance, weighted_mean, weighted_quantiles, winsorised
 from steinindex._design.outliers import REACH, VOID, spread_of
 from steinindex._likelihoods import INVERSE_LINKS, Gaussian, HeavyTailed, Likelihood, Quasi, Response
 from steinindex._search import constants
@@ -34,14 +34,14 @@ def with_best_likelihood(fit: Fit, response: Response) -> Fit:
 
 
 def is_drowned_by_tail(fit: Fit, response: Response) -> bool:
-    """Whether a far tail of y is such noise that an index which the bulk showed has no evidence beside it."""
+    """Whether a tail has nearly all the variance of y, so that an index which the bulk showed has lost its evidence."""
     if not fit.k or response.loss != "auto" or response.exposure is not None:
         return False
-    null = refine(fit.task, Sparse.of_indices(fit.structure.indices[:, :0]), 0)
-    if fit.criterion < null.criterion:
+    y, weights = response.gaussian.y, response.weights
+    of_bulk, of_all = weighted_covariance(np.column_stack([winsorised(y, weights), y]), weights).diagonal()
+    if of_bulk > of_all / 10:
         return False
-    spread = spread_of(response.y[None, response.weights > 0])
-    return bool(spread.furthest > spread.fence)
+    return fit.criterion > refine(fit.task, Sparse.of_indices(fit.structure.indices[:, :0]), 0).criterion
 
 
 def outlying_rows(first: Callable[[], Fit], response: Response) -> Array:

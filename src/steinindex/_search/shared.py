@@ -21,7 +21,7 @@ from steinindex._search.refinement.refine import link_left_out, refine
 from steinindex._search.refinement.task import Fit, Task, chance_gain
 from steinindex._search.search import Result, search
 from steinindex._search.stacking.member import Member, in_step_with_y
-from steinindex._search.stacking.signal import has_trends
+from steinindex._search.stacking.signal import has_room_for_trends, has_trends
 from steinindex._search.stacking.stack import Stack
 from steinindex._search.structures.probes import residuals
 from steinindex._search.structures.sparse import Sparse, as_sparse
@@ -158,9 +158,9 @@ def leaves_signal(shared: Result, n_responses: int) -> bool:
     task, own = fit.task, residuals(fit)
     trends, bends = task.design.transpose_dot(own, own)
     largest = max((trends**2).max(), (bends**2).max() / 2) / task.likelihood.n
-    return bool(
-        largest > chance_gain(2 * task.n_varying * n_responses) or has_trends(fit, constants.SIGNAL_LEVEL / n_responses)
-    )
+    if largest > chance_gain(2 * task.n_varying * n_responses):
+        return True
+    return has_room_for_trends(fit) and has_trends(fit, constants.SIGNAL_LEVEL / n_responses)
 
 
 def _squared_errors(result: Result, response: Response) -> Array:

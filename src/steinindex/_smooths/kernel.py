@@ -1,4 +1,4 @@
-"""The link of many indices: a Laplace kernel in the city-block distance, on axes that are stretched where y changes."""
+"""The kernel of the stack: a Laplace kernel in the city-block distance, on axes that are stretched where y changes."""
 
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -24,7 +24,7 @@ class Kernel:
     warps: Array  # at the knots
     centres: Array  # (centres, axes), each the mean of several warped rows
     coefficients: Array  # (centres, outputs)
-    main_effects: Array  # (axes, knots, outputs), which the terms hold in its stead
+    main_effects: Array  # (axes, knots, outputs), which another part of the model holds in its stead
 
     def __call__(self, indices: Array) -> Array:
         return in_row_blocks(self._on_axes, indices @ self.mixing)

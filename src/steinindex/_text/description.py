@@ -86,7 +86,7 @@ def of_model(analysis: Analysis) -> list[str]:
 
 def of_stack(model: Any) -> list[str]:
     """How much the index model leaves out, if other members help to predict."""
-    shares, scores = model.members_, model.held_out_scores_
+    shares, alone, mixed = model.members_, model.held_out_scores_["index"], model.held_out_scores_["stack"]
     if shares["index"] == 1:
         return []
     measure = {"log_loss": "an accuracy", "cox": "a concordance"}.get(model.loss_, "an R²")
@@ -94,7 +94,7 @@ def of_stack(model: Any) -> list[str]:
     members = listed(f"{MEMBERS.get(name, subject)} ({share:.0%})" for name, share in shares.items() if share >= 0.005)
     return [
         f"Predictions mix {members}.",
-        f"On held-out rows {subject} alone has {measure} of {scores['index']:z.2f}, and the mix {scores['stack']:z.2f}.",
+        f"On held-out rows {subject} alone has {measure} of {alone:z.2f}, and the mix {mixed:z.2f}.",
     ]
 
 

@@ -24,7 +24,6 @@ from steinindex._search.structures.sparse import largest, score_statistics
 from steinindex._search.structures.structured import (
     Plan,
     carried_over,
-    family_of,
     first_index,
     grown,
     with_simplest_link,
@@ -163,16 +162,13 @@ class Fits:
         return sizes * (shares / columns.summed(sizes).clip(1e-300))[columns.owners]
 
     def _with_terms(self, found: Fit) -> Fit:
-        """Less what stood in for those terms. If that would leave no index, the first stays as it was found."""
+        """Terms describe what the indices leave. They may make a further index needless, but never the first."""
         evidence = (gain for gain, piece in self.offer.scored(found, True) if piece.kind != "line")
         if max(evidence, default=0.0) / found.unevenness < self.task.column_penalty:
             return found
         fit = Additive.beside(replace(found, task=self.task), self.offer).sparse
         if len(fit.task.terms.pieces) == len(self.task.terms.pieces):
             return found
-        refit = without_spare_indices(family_of(fit).refit(fit.task, fit))
-        if refit.k or not fit.k:
-            return with_simplest_link(refit, constants.ROUGH_STEPS)
         return with_simplest_link(without_spare_indices(fit, fewest=1), 0)
 
     def _plain(self, fit: Fit) -> Plain:

@@ -9,7 +9,7 @@ from steinindex._common.aliases import Array
 from steinindex._common.linalg import quadratic_sum, weighted_covariance, weighted_mean
 from steinindex._predictor.link import Link
 from steinindex._search.refinement.task import Fit, Task
-from steinindex._search.structures.rotation import sparser_mixing
+from steinindex._search.structures.rotation import sparser_mixing, visible
 from steinindex._search.structures.sparse import Sparse
 from steinindex._smooths import Term
 
@@ -75,6 +75,8 @@ class Description(Model):
         may_rotate = isinstance(fit.structure, Sparse) and fit.k and not task.positive
         mixing = sparser_mixing(coefficients[support]) if may_rotate else None
         mixing = _ordered_and_signed(fit, coefficients, curvature, np.eye(fit.k) if mixing is None else mixing, weights)
+        if may_rotate and visible(coefficients @ mixing).sum(axis=1).max() > 1:
+            mixing = _with_trend_first(fit, mixing)
         directions = in_units_of_x(task, coefficients @ mixing)
         lengths = np.linalg.norm(directions, axis=0)
         link = link.of_other_indices(np.linalg.inv(mixing / lengths))
@@ -84,6 +86,17 @@ class Description(Model):
         importances = np.sqrt(squares) / max(np.sqrt(squares).sum(), 1e-300)
         mean = task.design.statistics.mean[columns.contrasts_of(np.arange(columns.count))]
         return cls(directions / lengths, link, terms, smooth.eta, structure, mean, support, importances)
+
+
+def _with_trend_first(fit: Fit, mixing: Array) -> Array:
+    """Indices that share columns have no natural basis. If a line sees much of the link, its direction comes first."""
+    if fit.straightness < 1 / 4 or fit.smooth.eta.shape[1] > 1:
+        return mixing
+    eta = (fit.smooth.eta - fit.smooth.term_eta) * np.sign(fit.task.likelihood.scale)
+    covariance = weighted_covariance(np.hstack([fit.structure.indices @ mixing, eta]), fit.task.likelihood.weights)
+    slopes = np.linalg.lstsq(covariance[:-1, :-1], covariance[:-1, -1])[0]
+    replaced = np.argmax(slopes**2 * covariance.diagonal()[:-1])
+    return np.column_stack([mixing @ slopes, np.delete(mixing, replaced, axis=1)])
 
 
 def _ordered_and_signed(fit: Fit, coefficients: Array, curvature: Array, mixing: Array, weights: Array) -> Array:

@@ -21,8 +21,8 @@ def index_model(members: Members, is_settled: bool) -> Member:
     best = members.short_list
     if plan.shrinkage == "auto" and fits.task.n_varying and not is_settled and fits.shrunk_weights.fit.k:
         shrunk = _shrunk_weights(members)
-        # Breiman's rule of one standard error, in favour of the model that is easier to read.
-        if best is members.constant or members.lead(shrunk, best) > 1:
+        # Terms alone do not displace an index, unless they lead it by a standard error.
+        if best is members.constant or members.lead(best, shrunk) < (0 if fits.short_list.fit.k else 1):
             best = shrunk
     if plan.fewest_indices or has_signal(best, members):
         return best

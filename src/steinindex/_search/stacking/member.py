@@ -9,10 +9,10 @@ import numpy as np
 
 from steinindex._common.aliases import Array
 from steinindex._likelihoods import Response
-from steinindex._search import constants
 from steinindex._search.heldout import Folds
 from steinindex._search.members.fits import Fits
 from steinindex._search.members.model import Fitted, Model
+from steinindex._search.structures.sparse import Sparse, search_df
 
 AnyModel = TypeVar("AnyModel", bound=Model)
 
@@ -52,7 +52,7 @@ class Members:
         if self.fits.short_list is self.fits.constant:
             return self.constant
         member, fit = self.of(lambda fits: fits.short_list, has_chosen_columns=True), self.fits.short_list.fit
-        doubt = constants.DOUBT * fit.structure.penalty(fit.task) if member.in_folds is None else 0.0
+        doubt = search_df(fit) if member.in_folds is None and fit.k and isinstance(fit.structure, Sparse) else 0.0
         return replace(member, doubt=doubt)
 
     def lead(self, member: Member, other: Member) -> float:
@@ -66,7 +66,7 @@ class Members:
 
 
 def in_step_with_y(model: AnyModel, response: Response | None) -> AnyModel:
-    """Its means keep to the support of y. Amounts add up to the observed total, which their likelihood does not ensure."""
+    """Its means keep to the support of y. Amounts add up to the observed total, which no likelihood ensures."""
     if response is None:
         return model
     link = replace(model.link, support=response.support, ceiling=np.inf if response.is_linear else model.link.ceiling)

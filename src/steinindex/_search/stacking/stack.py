@@ -79,12 +79,14 @@ class Stack:
         if not isinstance(likelihood, Quasi):
             return scaled, likelihood.diagonal_derivatives
         assert self.response is not None
-        # The likelihood's own y may have its largest values capped.
-        rows = self.folds.rows
-        rates = (self.response.y[rows] / self.response.sizes[rows] - likelihood.shift) / likelihood.scale
-        typical = 0.9 * np.mean(scaled, axis=0)[:, 0] + 0.1 * weighted_mean(rates, likelihood.weights)
+        # The likelihood has capped the very largest amounts, but the members add up to the whole of y.
+        weights, observed = likelihood.weights, self.response.y[self.folds.rows]
+        sizes = likelihood.size / self.response.sizes[self.folds.rows]
+        total = weights @ (sizes * (observed - likelihood.shift) / likelihood.scale)
+        rates = likelihood.y / likelihood.size * (total / (weights @ likelihood.y + 1e-300))
+        typical = 0.9 * np.mean(scaled, axis=0)[:, 0] + 0.1 * weighted_mean(rates, weights)
         precisions = likelihood.size**2 / (likelihood.variance(likelihood.size * typical) + 1e-300)
-        return scaled, _squared_error(rates[:, None], likelihood.weights * precisions)
+        return scaled, _squared_error(rates[:, None], weights * precisions)
 
 
 def _squared_error(observed: Array, weights: Array) -> Derivatives:

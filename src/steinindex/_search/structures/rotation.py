@@ -27,8 +27,14 @@ def sparser_mixing(directions: Array) -> Array | None:
             own[:] = np.linalg.eigh(left.T @ (left / ((left @ own) ** 2 + floor)[:, None]))[1][:, 0]
     # Two may have run to the same sparsest direction.
     rotation = oblique if np.linalg.svd(oblique, compute_uv=False)[-1] > constants.LEAST_ANGLE else orthogonal
-    is_sparser = _visible(left @ rotation).sum() < constants.SPARSER * _visible(directions).sum()
-    return right.T / singular @ rotation if is_sparser else None
+    is_sparser = visible(left @ rotation).sum() < constants.SPARSER * visible(directions).sum()
+    if not is_sparser:
+        return None
+    # The order and the signs would otherwise be left to rounding error.
+    rotated = (left @ rotation).round(9)
+    peaks = np.abs(rotated).argmax(axis=0)
+    signed = rotation * np.sign(rotated[peaks, np.arange(len(peaks))])
+    return right.T / singular @ signed[:, np.argsort(peaks, kind="stable")]
 
 
 def with_sparse_components(fit: Fit) -> Fit:
@@ -37,10 +43,10 @@ def with_sparse_components(fit: Fit) -> Fit:
     if (mixing := sparser_mixing(structure.coefficients)) is None:
         return fit
     rotated = structure.coefficients @ mixing
-    free = _visible(rotated) | _visible(rotated.T, 1.0).T
+    free = visible(rotated) | visible(rotated.T, 1.0).T
     turned = develop(fit.task, [replace(structure, coefficients=rotated * free, free=free)], eta=fit.smooth.eta)
     return min(fit, turned, key=lambda fit: fit.criterion)
 
 
-def _visible(directions: Array, share: float = constants.VISIBLE) -> Array:
+def visible(directions: Array, share: float = constants.VISIBLE) -> Array:
     return np.abs(directions) >= share * np.abs(directions).max(axis=0)

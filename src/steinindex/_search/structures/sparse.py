@@ -5,6 +5,7 @@ from functools import cached_property
 from typing import Self
 
 import numpy as np
+from scipy import stats
 from scipy.optimize import linear_sum_assignment
 
 from steinindex._common.aliases import Array
@@ -207,6 +208,17 @@ def column_worths(fit: Fit) -> Array:
     return np.bincount(structure.free.T.nonzero()[1], worth) / (
         fit.task.column_penalty * fit.dispersion * fit.unevenness
     )
+
+
+def search_df(fit: Fit) -> float:
+    """The degrees of freedom that went into choosing the columns. Those near the threshold, in or out, spend them.
+
+    It is Tibshirani's formula for a hard threshold, with each column's statistic in the place of its mean.
+    """
+    threshold = np.sqrt(fit.task.column_penalty)
+    statistics = score_statistics([fit])[0].max(axis=1) / fit.score_dispersion
+    statistics[as_sparse(fit).columns] = column_worths(fit) * fit.task.column_penalty
+    return float(threshold * stats.norm.pdf(threshold - np.sqrt(statistics[fit.task.design.statistics.varies])).sum())
 
 
 def has_few_values(fit: Fit) -> bool:
