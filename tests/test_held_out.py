@@ -83,6 +83,9 @@ def test_a_test_set_of_a_splitter_earns_nothing_for_its_level():
 def test_the_global_test_holds_its_level_and_sees_many_small_trends():
     nulls = [noise_task(np.ones(100), seed=seed) for seed in range(150)]
     assert 0.1 < np.mean([has_trends(SPARSE.null_fit(task), 0.2) for task in nulls]) < 0.3
+    wide = (np.random.default_rng(seed).normal(size=(50, 501)) for seed in range(150))
+    tasks = (task_of(X[:, 1:], Gaussian(X[:, 0], np.ones(50))) for X in wide)
+    assert 0.1 < np.mean([has_trends(SPARSE.null_fit(task), 0.2) for task in tasks]) < 0.3
     X = np.random.default_rng(0).normal(size=(400, 21))
     assert has_trends(SPARSE.null_fit(task_of(X[:, 1:], Gaussian(0.1 * X.sum(axis=1) + X[:, 0], np.ones(400)))), 0.01)
 

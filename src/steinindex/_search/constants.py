@@ -117,6 +117,7 @@ MOST_KNOTS = 20  # more add time, and no accuracy on real tables
 SIGNAL_LEVEL = 0.05  # of the test that there is a signal to report
 SIGNAL_MARGIN = 1.1  # standard errors of held-out loss; chance gains so much about one time in twenty
 BOOTSTRAP_DRAWS = 48  # the shares are then within a few hundredths of their limit
+HEAD_START = 4.0  # degrees of freedom, for ridge; the best of several freer members leads on few rows by about this
 MANY_COLUMNS = 40  # with fewer, the whole stack is cheap, and a short list is never taken to be beyond doubt
 DECISIVE = 2.0  # times its penalty that the weakest column of such a list must be worth
 UNRELATED = 2.0  # the most for the mean χ² of the other columns with its indices; it is 1 for independent ones

@@ -83,7 +83,8 @@ def search(
     # The one gate: where the other members cost much, a short list that is beyond doubt predicts alone.
     is_large = task.columns.count > constants.MANY_COLUMNS or task.likelihood.n > constants.SEARCHED_ROWS / 2
     is_settled = is_large and is_beyond_doubt(fits)
-    repeats_search = not (is_settled or fits.is_narrow)
+    has_rows_to_spare = fits.task.likelihood.n >= constants.ROWS_FOR_ONE_STEP * task.columns.count
+    repeats_search = not (is_settled or (fits.is_narrow and has_rows_to_spare))
     folds = folds if repeats_search or folds.dependent else single_rows(fits.task.likelihood.weights)
     members = Members(fits, folds, repeats_search)
     announce("comparing on held-out rows")

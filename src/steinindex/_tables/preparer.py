@@ -110,8 +110,8 @@ class TablePreparer(TransformerMixin, BaseEstimator):
         """On the gaps among the numbers and dates."""
         counts = parsed.isna().sum().drop(list(self.levels or {}))
         where = listed(f"{column!r} ({count:,})" for column, count in counts[counts > 0].items())
-        filling = "median" if self.numeric else "mean"
-        note = f"Filled {counted(counts.sum(), 'missing value')} with the {filling} of the fitted rows: {where}."
+        filling = "with the median of the fitted rows" if self.numeric else "from the other features"
+        note = f"Filled {counted(counts.sum(), 'missing value')} {filling}: {where}."
         return [note] if counts.any() else []
 
     def _numbers(self, column: pd.Series, position: int, spelling: Spelling) -> Array:

@@ -11,7 +11,6 @@ from steinindex._search import constants
 from steinindex._search.members.additive import Additive, TermPool
 from steinindex._search.members.factors import leading_factors
 from steinindex._search.members.kernel_fit import Axes, KernelFit, kernel_fit
-from steinindex._search.members.model import Description
 from steinindex._search.members.plain import Plain
 from steinindex._search.members.ridge import Ridge
 from steinindex._search.members.shrinkage import Shrunk, shrunk_fit
@@ -115,22 +114,26 @@ class Fits:
 
     @cached_property
     def kernel(self) -> KernelFit | Plain:
-        """On the indices and the columns that matter most, or on the leading factors if the columns are too many."""
-        task, structure = self.task, self.structured.structure
-        if not self.is_narrow:
-            directions, importances = leading_factors(self._least_squares)
-            if not len(importances):
-                return self.constant
-            return kernel_fit(task, Axes.of(task, directions, 0), importances, 0.0)
-        k, importances = self.structured.k, self._importances()
+        """On the columns that matter most, after the indices of a narrow table or the leading factors of a wide one."""
+        task, found = self.task, self.structured
+        if self.is_narrow:
+            directions = found.structure.directions(task.design.n_columns)
+            leading = np.full(found.k, 1 / max(found.k, 1))
+            importances = self._importances(Plain(found), Plain(self._additive.whole))
+        else:
+            directions, leading = leading_factors(self._least_squares)
+            likelihood = task.likelihood
+            explained = 1 - likelihood.deviance(self.prior.left_out) / (self.constant.fit.smooth.deviance + 1e-300)
+            importances = explained * self._importances(self.prior)
+            importances *= importances > constants.LEAST_IMPORTANCE / constants.MOST_AXES
         columns = largest(importances, constants.MOST_AXES)
-        directions = np.pad(structure.directions(task.design.n_columns), [(0, 0), (0, len(columns))])
-        directions[columns, k:] = np.eye(len(columns))
-        importances = np.r_[np.full(k, 1 / max(k, 1)), importances[columns]]
-        tuned = 2 * structure.df + constants.DF_PER_INDEX * max(k - len(task.likelihood.constant()), 0)
-        return kernel_fit(
-            task, Axes.of(task, directions, k * (self.structured.task.link == "linear")), importances, tuned
-        )
+        if not len(leading) + len(columns):
+            return self.constant
+        singles = np.arange(task.design.n_columns)[:, None] == columns
+        n_straight = found.k * (self.is_narrow and found.task.link == "linear")
+        axes = Axes.of(task, np.hstack([directions, singles]), n_straight)
+        tuned = 2 * found.structure.df + self._plain(found).tuned
+        return kernel_fit(task, axes, np.r_[leading, importances[columns]], tuned)
 
     @cached_property
     def _least_squares(self) -> Regression:
@@ -150,12 +153,12 @@ class Fits:
         best = with_best_inverse_link(fit_under, self.task.likelihood, self.response)
         return found[best.task.likelihood.inverse_link]
 
-    def _importances(self) -> Array:
-        """Of the columns of Z, by the indices and the terms. A factor's is shared among its levels by their sizes."""
+    def _importances(self, *fits: Plain | Shrunk) -> Array:
+        """Of the columns of Z, by these fits. A factor's is shared among its levels by their sizes."""
         columns, statistics = self.task.columns, self.task.design.statistics
         is_level = np.isin(columns.owners, list(columns.levels))
         sizes = statistics.varies * np.where(is_level, statistics.scale**2, 1.0)
-        squares = np.array([Description.from_fit(fit).importances for fit in (self.structured, self._additive.whole)])
+        squares = np.array([fit.model().importances for fit in fits])
         squares **= 2
         shares = (squares / squares.sum(axis=1, keepdims=True).clip(1e-300)).sum(axis=0)
         shares += constants.LEAST_IMPORTANCE / np.count_nonzero(columns.summed(sizes))

@@ -71,16 +71,12 @@ def shrunk_fit(
         gain = np.inf if best is None else _loss(best) - _loss(latest)
         best = replace(latest, rounds=rounds) if gain > 0 else best
         is_plain = latest.task.link == "linear" and task.likelihood.is_quadratic
-        # With few rows to a parameter, classes set each other's weights, and a left-out row would still be seen.
-        may_separate = task.likelihood.is_of_classes and not _has_few_parameters(task, latest.df)
+        # With more columns than rows, classes set each other's weights, and a left-out row would still be seen.
+        may_separate = task.likelihood.is_of_classes and task.n_varying > task.likelihood.n
         if is_plain or may_separate or gain < constants.CURVE_PENALTY * latest.fit.dispersion:
             break
         regression, sites = Regression.linearised(latest.fit.expected), latest.sites
     return best
-
-
-def _has_few_parameters(task: Task, df: float) -> bool:
-    return df * constants.TALL_ROWS < task.likelihood.n_informative
 
 
 def _loss(shrunk: Shrunk) -> float:
@@ -128,7 +124,7 @@ def _with_link(regression: Regression, sweeps: int, sites: Sites | None, fewest:
         return None
     # An index of many parameters looks too good on its own rows. One of few may have few values, and then a link
     # could read a row's own y from how its left-out index differs from them.
-    used = indices if _has_few_parameters(task, df) else left_out
+    used = indices if df * constants.TALL_ROWS < task.likelihood.n_informative else left_out
     straight = refine(replace(task, link="linear"), Sparse.of_indices(used @ axes[:, :count]), 0)
     fit = with_simplest_link(refine(task, straight.structure, 0, straight.smooth.eta), 0)
     mixing = axes[:, :count] @ as_sparse(fit).coefficients

@@ -23,7 +23,7 @@ class Member:
     model: Model
     held_out: Array  # η at the folds' stacked rows
     in_folds: list[Fitted] | None = None  # None if single rows were left out
-    doubt: float = 0.0  # degrees of freedom that the shares charge it, for a choice of columns that was not repeated
+    doubt: float = 0.0  # degrees of freedom that the shares charge it, beyond what its held-out rows show
 
 
 @dataclass(frozen=True, eq=False)

@@ -6,6 +6,7 @@ from scipy import stats
 from steinindex._search import constants
 from steinindex._search.refinement.task import Fit
 from steinindex._search.stacking.member import Member, Members
+from steinindex._search.structures.growth import gain_and_penalty
 
 
 def has_signal(index: Member, members: Members) -> bool:
@@ -15,8 +16,9 @@ def has_signal(index: Member, members: Members) -> bool:
     """
     fits, constant = members.fits, members.fits.constant.fit
     if not members.folds.dependent:
-        # The search keeps only what is worth a penalty that noise seldom earns.
-        if fits.even or fits.short_list is not fits.constant:
+        # The search may have begun under another likelihood, so what it kept must earn its penalty under this one.
+        gain, penalty = gain_and_penalty(fits.short_list.fit, constant)
+        if fits.even or gain > penalty:
             return True
         if has_room_for_trends(constant):
             return has_trends(constant, constants.SIGNAL_LEVEL / 2)
@@ -30,15 +32,17 @@ def has_room_for_trends(null: Fit) -> bool:
 
 
 def has_trends(null: Fit, level: float) -> bool:
-    """Goeman's score test for many small effects, with a sandwich variance and Satterthwaite's approximation.
+    """Goeman's score test for many small effects, against its spread if the signs of the scores were random.
 
     Held-out loss must pay for the error of every coefficient, and so can miss a signal that is beyond doubt.
     """
     task, n = null.task, null.task.design.n_rows
-    residuals = task.likelihood.weighted_residuals(null.smooth.eta)
     values = task.design.columns(np.flatnonzero(task.design.statistics.varies))
-    scores = (residuals[:, :, None] * values[:, None, :]).reshape(n, -1)
+    scores = (null.residuals[:, :, None] * values[:, None, :]).reshape(n, -1)
     statistic, scores = np.sum(scores.sum(axis=0) ** 2), scores / np.sqrt(task.draws)[:, None]
     gram = scores.T @ scores if scores.shape[1] < n else scores @ scores.T
     mean, squares = gram.trace() + 1e-150, np.sum(gram**2) + 1e-300
-    return bool(stats.chi2.sf(statistic * mean / squares, mean**2 / squares) < level)
+    # A draw's product with itself does not change with its sign. The shape is that of Satterthwaite's χ².
+    between_rows = max(squares - np.sum(scores**2, axis=1) ** 2 @ (1 / task.draws), 1e-9 * squares)
+    df = mean**2 / squares
+    return bool(stats.chi2.sf(df + (statistic - mean) * np.sqrt(df / between_rows), df) < level)

@@ -1,7 +1,7 @@
 """The stack: a fixed list of members, mixed in the shares that predict held-out rows best."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -9,6 +9,7 @@ import numpy as np
 from steinindex._common.aliases import Array
 from steinindex._common.linalg import weighted_mean
 from steinindex._likelihoods import Multinomial, Quasi, Response
+from steinindex._search import constants
 from steinindex._search.heldout import Folds
 from steinindex._search.refinement.task import Task
 from steinindex._search.stacking.member import Member, Members
@@ -20,13 +21,13 @@ def members_beside(index: Member, members: Members, announce: Callable[[str], No
     fits = members.fits
     announce("fitting all columns")
     found = {"index": index, "constant": members.constant, "short list": members.short_list}
-    found["ridge"] = members.of(lambda fits: fits.ridge)
+    found["ridge"] = replace(members.of(lambda fits: fits.ridge), doubt=-constants.HEAD_START)
     if index.fit is not fits.prior:
         found["prior"] = members.of(lambda fits: fits.prior, has_chosen_columns=True)
     if fits.plan.additive:
         announce("fitting terms and a kernel")
         if fits.is_narrow:
-            found["terms"] = members.of(lambda fits: fits.terms)
+            found["terms"] = members.of(lambda fits: fits.terms, has_chosen_columns=True)
         found["kernel"] = members.of(lambda fits: fits.kernel, has_chosen_columns=True)
     first_names = {member.fit: name for name, member in reversed(found.items())}
     return {name: member for name, member in found.items() if first_names[member.fit] == name}
@@ -60,7 +61,7 @@ class Stack:
         return {"index": means["index"], "stack": np.sum([self.shares[name] * means[name] for name in means], axis=0)}
 
     def _doubted(self, member: Member) -> Array:
-        """Its held-out means, less what they may owe to its choice of columns."""
+        """Its held-out means, as they would be with its `doubt` in further parameters."""
         if not member.doubt:
             return member.model.link.mean(member.held_out)
         task = self.folds.held_out(member.fit.task)

@@ -91,7 +91,7 @@ def _better(one: Fit | None, other: Fit) -> Fit:
 
 
 def is_clear(larger: Fit, smaller: Fit) -> bool:
-    gain, penalty = _gain_and_penalty(larger, smaller)
+    gain, penalty = gain_and_penalty(larger, smaller)
     return gain > 2 * penalty + constants.CLEAR_GAIN and _is_new(larger, smaller)
 
 
@@ -102,7 +102,7 @@ def _is_new(larger: Fit, smaller: Fit) -> bool:
 
 
 def _is_convincing(larger: Fit, smaller: Fit) -> bool:
-    gain, penalty = _gain_and_penalty(larger, smaller)
+    gain, penalty = gain_and_penalty(larger, smaller)
     if gain <= penalty or not _is_new(larger, smaller):
         return False
     # Without this, a further index can earn its penalty by isolating a few extreme rows.
@@ -116,7 +116,7 @@ def _is_convincing(larger: Fit, smaller: Fit) -> bool:
     )
 
 
-def _gain_and_penalty(larger: Fit, smaller: Fit) -> tuple[float, float]:
+def gain_and_penalty(larger: Fit, smaller: Fit) -> tuple[float, float]:
     """The gain is discounted if the noise is largest where the two fits differ."""
     likelihood = larger.task.likelihood
     before, after = likelihood.cost(smaller.smooth.deviance), likelihood.cost(larger.smooth.deviance)
