@@ -1,25 +1,36 @@
 """Which columns take part in an imputation."""
 
+from functools import partial
+
 import numpy as np
 
 from steinindex._common.aliases import Array
 from steinindex._design.columns import Columns
 from steinindex._design.design import Design
 from steinindex._design.imputation import MOST_COLUMNS, Imputation
+from steinindex._design.outliers import MOST_SLIPS
+from steinindex._design.reading import Reading
 
 MOST_ROWS = 20_000  # from which the correlations are learnt
 
 
 def with_gaps_filled(design: Design, columns: Columns, have_gaps: Array) -> Design:
-    """Of many columns, those with gaps take part with their closest correlates."""
-    have_gaps = have_gaps & design.statistics.varies
-    if not have_gaps.any():
+    """Of many columns, those with the most gaps take part with their closest correlates, unless the gaps are slips."""
+    gappy = np.flatnonzero(have_gaps & design.statistics.varies)
+    priorities = np.ones(design.n_columns)
+    if len(gappy) and design.n_columns > MOST_COLUMNS:
+        assert design.reading is not None
+        counts = design.map_columns(partial(_count_gaps, design.reading, design.weights > 0), gappy)
+        gappy = gappy[np.argsort(-counts, kind="stable")[: min(MOST_COLUMNS // 2, np.sum(counts > MOST_SLIPS))]]
+        if len(gappy):
+            priorities = np.abs(design.transpose_dot(design.columns(gappy))[0]).max(axis=1)
+    if not len(gappy):
         return design
-    priorities = 1.0 + have_gaps
-    if design.n_columns > MOST_COLUMNS:
-        gappy = np.flatnonzero(have_gaps)[: MOST_COLUMNS // 2]
-        priorities = np.abs(design.transpose_dot(design.columns(gappy))[0]).max(axis=1)
     return design.filled(imputation_for(design, columns, priorities, have_gaps))
+
+
+def _count_gaps(reading: Reading, kept: Array, values: Array, columns: Array) -> Array:
+    return reading.are_gaps(values[:, kept].T, columns).sum(axis=0)
 
 
 def imputation_for(design: Design, columns: Columns, priorities: Array, have_gaps: Array) -> Imputation | None:

@@ -12,7 +12,6 @@ from steinindex._likelihoods import Response
 from steinindex._search.heldout import Folds
 from steinindex._search.members.fits import Fits
 from steinindex._search.members.model import Fitted, Model
-from steinindex._search.structures.sparse import Sparse, search_df
 
 AnyModel = TypeVar("AnyModel", bound=Model)
 
@@ -51,9 +50,7 @@ class Members:
     def short_list(self) -> Member:
         if self.fits.short_list is self.fits.constant:
             return self.constant
-        member, fit = self.of(lambda fits: fits.short_list, has_chosen_columns=True), self.fits.short_list.fit
-        doubt = search_df(fit) if member.in_folds is None and fit.k and isinstance(fit.structure, Sparse) else 0.0
-        return replace(member, doubt=doubt)
+        return self.of(lambda fits: fits.short_list, has_chosen_columns=True)
 
     def lead(self, member: Member, other: Member) -> float:
         """How much lower the first's held-out loss is than the other's, in standard errors."""

@@ -14,6 +14,7 @@ from steinindex._search.heldout import Folds
 from steinindex._search.refinement.task import Task
 from steinindex._search.stacking.member import Member, Members
 from steinindex._search.stacking.shares import Derivatives, best_shares
+from steinindex._search.structures.sparse import Sparse, search_df
 
 
 def members_beside(index: Member, members: Members, announce: Callable[[str], None]) -> dict[str, Member]:
@@ -29,6 +30,9 @@ def members_beside(index: Member, members: Members, announce: Callable[[str], No
         if fits.is_narrow:
             found["terms"] = members.of(lambda fits: fits.terms, has_chosen_columns=True)
         found["kernel"] = members.of(lambda fits: fits.kernel, has_chosen_columns=True)
+    name, fit = "index" if index is members.short_list else "short list", fits.short_list.fit
+    if found[name].in_folds is None and fit.k and isinstance(fit.structure, Sparse):
+        found[name] = replace(found[name], doubt=search_df(fit))
     first_names = {member.fit: name for name, member in reversed(found.items())}
     return {name: member for name, member in found.items() if first_names[member.fit] == name}
 
