@@ -158,3 +158,23 @@ def test_each_of_several_responses_has_a_stack_around_the_shared_index():
     assert all(len(single.members_) > 1 for single in model.estimators_.values())
     assert sum(model.members_.values()) == pytest.approx(1)
     assert_allclose(model.predict(X), np.column_stack([single.predict(X) for single in model.estimators_.values()]))
+
+
+def test_a_response_that_is_seen_on_one_side_of_x_is_predicted_about_its_own_mean():
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(600, 6))
+    Y = X[:, :2].sum(axis=1, keepdims=True) + 0.05 * X[:, 2:3] + 0.3 * rng.normal(size=(600, 2))
+    seen = X[:, 0] > 0.5
+    model = IndexRegressor().fit(X, np.where(np.column_stack([seen, np.ones(600, bool)]), Y, np.nan))
+    assert model.shares_indices_.all()
+    assert model.estimators_[0].members_["index"] < 0.9
+    assert np.mean((model.predict(X) - Y)[seen, 0]) == pytest.approx(0, abs=0.03)
+
+
+def test_terms_are_held_out_on_the_scale_that_they_were_fitted_on():
+    rng, groups = np.random.default_rng(0), np.arange(1200) // 2
+    X = rng.uniform(size=(1200, 6))
+    y = rng.poisson(np.exp(np.sin(6 * X).sum(axis=1)))
+    model = IndexRegressor().fit(X[:600], y[:600], groups=groups[:600])
+    assert model.held_out_scores_["stack"] == pytest.approx(model.score(X[600:], y[600:]), abs=0.05)
+    assert model.members_["terms"] > 0.5

@@ -1,6 +1,7 @@
 """What the index estimators share: parameters, the call to the search, and fitted attributes."""
 
 import warnings
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
@@ -38,7 +39,7 @@ LEAST_ROWS = 5
 LINK_PART, STACK_PART = "(link)", "(stack)"  # their columns in `predict_terms`
 
 
-class IndexModel(Projection):
+class IndexModel(Projection, ABC):
     _columns: Columns
     _reading: Reading  # of new rows
     _imputation: Imputation | None
@@ -227,9 +228,9 @@ class IndexModel(Projection):
             self.variance_shape_ = result.likelihood.shape if isinstance(result.likelihood, Quasi) else 0.0
         return list(cautions_for(result, setting.task, setting.outliers))
 
+    @abstractmethod
     def _held_out_score(self, result: Result, means: Array) -> float:
         """In the measure of `score`, from predictions for the rows that were held out."""
-        raise NotImplementedError
 
     def _fitted_gap_variances(self, result: Result, setting: Setting) -> Array:
         """At the rows that were held out, and zero elsewhere."""
@@ -254,12 +255,10 @@ class IndexModel(Projection):
         self.n_components_ = model.directions.shape[1]
         self.components_ = model.directions.T.reshape(self.n_components_, *shape)
         self.mean_ = model.mean.reshape(shape)
-        shares, members = result.stack.shares, result.stack.members
-        mixed = [(share, members[name].model) for name, share in shares.items() if share and shares["index"] < 1]
-        self.members_ = dict(sorted(shares.items(), key=lambda item: -item[1]))
-        self._stack = tuple(Predictor(share, each.directions, each.link, each.terms) for share, each in mixed)
+        self.members_ = dict(sorted(result.stack.shares.items(), key=lambda item: -item[1]))
+        self._stack = tuple(_predictors(result)) if self.members_["index"] < 1 else ()
         # The members have kept their means in check, and the link must be able to give any mix of them.
-        self.link_ = replace(model.link, has_terms=True, ceiling=np.inf) if mixed else model.link
+        self.link_ = replace(model.link, has_terms=True, ceiling=np.inf) if self._stack else model.link
         self.terms_ = {columns.key(column): term for column, term in model.terms.items()}
         self.support_ = model.support.reshape(inputs)
         self.selected_ = np.isin(np.arange(columns.count), result.selected).reshape(inputs)
@@ -278,6 +277,17 @@ class IndexModel(Projection):
         tags.input_tags.allow_nan = True
         tags.target_tags.required = True
         return tags
+
+
+def _predictors(result: Result) -> Iterator[Predictor]:
+    """The members that have a share. A response with gaps has fitted its others to fewer rows than the shared index."""
+    stack, columns = result.stack, result.stack.task.columns
+    mean = stack.task.design.statistics.mean[columns.contrasts_of(np.arange(columns.count))]
+    for name, member in stack.members.items():
+        if stack.shares[name]:
+            model = member.model
+            offset = (result.model.mean - mean) @ model.directions * (name != "index")
+            yield Predictor(stack.shares[name], model.directions, offset, model.link, model.terms)
 
 
 def _imputation_of(result: Result, setting: Setting) -> Imputation | None:

@@ -184,7 +184,12 @@ def _gather(model: Any, members: Sequence[Any], names: list[Any], shares: Array)
 
 def link_input(model: Any, design: Design) -> Array:
     """The shared indices, those of single responses, and then the rest of η for each response that has any."""
-    read = [member._parts(member._read(design)) for member in model.estimators_.values()]
-    indices = [read[place][0] for place in leaders(model.shares_indices_)]
-    table = np.column_stack([*indices, *(sum(parts.values()) for _, parts in read if parts)])
+    members, shares = list(model.estimators_.values()), model.shares_indices_
+    read, first = [member._read(design) for member in members], leaders(shares)[0]
+    k = members[first].n_components_
+    for place in np.flatnonzero(shares):  # their readings of outliers and gaps may differ a little
+        read[place].indices[:, :k] = read[first].indices[:, :k]
+    indices, parts = zip(*(member._parts(rows) for member, rows in zip(members, read, strict=True)), strict=True)
+    rests = [sum(of_member.values()) for of_member in parts if of_member]
+    table = np.column_stack([*(indices[place] for place in leaders(shares)), *rests])
     return table if table.shape[1] else np.zeros((design.n_rows, 1))

@@ -101,7 +101,7 @@ SCHEMA: dict[str, Kind] = {
     "imputation": Kind(
         "steinindex._design.imputation", "Imputation", "columns are_numbers had_gaps mean scale limits precision"
     ),
-    "predictor": Kind("steinindex._predictor.stack", "Predictor", "share directions link terms"),
+    "predictor": Kind("steinindex._predictor.stack", "Predictor", "share directions offset link terms"),
     "table": Kind(
         "steinindex._tables",
         "TablePreparer",

@@ -15,12 +15,13 @@ from steinindex._smooths.term import Term
 class Predictor:
     share: float
     directions: Array  # (coefficients, indices)
+    offset: Array  # added to its indices, if it was fitted about another mean than the index model was
     link: Link
     terms: dict[int, Term]  # by input column
 
     def mean(self, indices: Array, numbers: dict[int, Array]) -> Array:
         """`numbers` has the values of each column of `terms`."""
-        eta = self.link.of_indices(indices)
+        eta = self.link.of_indices(indices + self.offset)
         if self.terms:
             total = np.sum([term.at(numbers[column]) for column, term in self.terms.items()], axis=0)
             eta = eta + total.reshape(len(eta), -1) @ np.linalg.pinv(self.link.units)

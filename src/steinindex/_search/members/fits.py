@@ -142,15 +142,17 @@ class Fits:
 
     @cached_property
     def _additive(self) -> Additive:
-        """Terms add up on one scale, so it matters more to them than to a link."""
+        """Terms add up on one scale, so it matters more to them than to a link. A fold keeps that of all the rows."""
         found: dict[str, Additive] = {}
+        inverse_link = (self.whole.terms.task if self.whole else self.task).likelihood.inverse_link
 
         def fit_under(likelihood: Likelihood) -> Fit:
             null = SPARSE.null_fit(replace(self.task, likelihood=likelihood))
             found[likelihood.inverse_link] = Additive.beside(null, self.offer)
             return found[likelihood.inverse_link].whole
 
-        best = with_best_inverse_link(fit_under, self.task.likelihood, self.response)
+        likelihood = replace(self.task.likelihood, inverse_link=inverse_link)
+        best = with_best_inverse_link(fit_under, likelihood, self.response)
         return found[best.task.likelihood.inverse_link]
 
     def _importances(self, *fits: Plain | Shrunk) -> Array:
