@@ -15,6 +15,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 from model_files.make_version_2_kinds import KINDS, every_answer
+from model_files.make_version_3 import FOLDER as VERSION_3
+from model_files.make_version_3 import NAMES
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import stats
 from sklearn.base import clone
@@ -142,15 +144,27 @@ def test_version_2_files_still_load(name):
     assert clone(model).get_params().keys() == model.get_params().keys()
 
 
-@pytest.mark.parametrize("name", KINDS)
-def test_every_kind_of_version_2_model_still_answers_every_question(name):
-    model, X = load(VERSION_2 / "kinds" / f"{name}.npz"), pd.read_csv(VERSION_2 / "kinds" / "table.csv")
-    assert KINDS[name](model)
-    with np.load(VERSION_2 / "kinds" / "answers.npz") as expected:
-        found = every_answer(name, model, X)
+def assert_answers_as_stored(folder, name, model):
+    with np.load(folder / "answers.npz") as expected:
+        found = every_answer(name, model, pd.read_csv(folder / "table.csv"))
         assert found.keys() == {key for key in expected if key.startswith(f"{name}.")}
         for key, answer in found.items():
             assert_allclose(answer, expected[key], rtol=1e-9, atol=1e-9)
+
+
+@pytest.mark.parametrize("name", KINDS)
+def test_every_kind_of_version_2_model_still_answers_every_question(name):
+    model = load(VERSION_2 / "kinds" / f"{name}.npz")
+    assert KINDS[name](model)
+    assert_answers_as_stored(VERSION_2 / "kinds", name, model)
+
+
+@pytest.mark.filterwarnings("ignore::steinindex.OutlierWarning")
+@pytest.mark.parametrize("name", NAMES)
+def test_version_3_stacks_still_answer_every_question(name):
+    model = load(VERSION_3 / f"{name}.npz")
+    assert {"index", "ridge", "kernel"} <= set(model.members_)
+    assert_answers_as_stored(VERSION_3, name, model)
 
 
 @pytest.mark.filterwarnings("ignore:'site' has categories")

@@ -108,7 +108,7 @@ def selection_frequencies(
 
 @dataclass(frozen=True, eq=False)
 class _Search:
-    """The sparse search alone. A short list needs no choice between candidates, and no finished model."""
+    """The sparse search alone. A short list needs no stack, and no finished model."""
 
     task: Task
     response: Response | None  # if the likelihood is to be chosen
