@@ -54,10 +54,13 @@ def test_rare_large_costs_belong_to_the_mean(prevented):
     assert model.selected_[1 if prevented else 0]
 
 
-def test_a_jump_past_a_threshold_is_fitted():
-    _, X, e = draw(4000)
-    y = X[:, 1] + 0.5 * e + 100 * (X[:, 0] > 2)
-    assert IndexRegressor().fit(X[:2000], y[:2000]).score(X[2000:], y[2000:]) > 0.8
+@pytest.mark.parametrize("jump", [15, 20, 100])
+def test_a_jump_past_a_threshold_is_fitted(jump):
+    _, X, e = draw(8000)
+    y = X[:, 1] + 0.5 * e + jump * (X[:, 0] > 2.3)
+    model = IndexRegressor().fit(X[:4000], y[:4000])
+    assert model.loss_ == "squared_error"
+    assert model.score(X[4000:], y[4000:]) > 0.8
 
 
 def test_frequency_weights_on_a_continuous_y_act_as_sampling_weights():

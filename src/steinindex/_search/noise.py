@@ -28,7 +28,9 @@ def with_best_likelihood(fit: Fit, response: Response) -> Fit:
         # Least squares may have followed the outliers, and the earlier fit may have taken true extremes for outliers.
         starts = dict.fromkeys((plain, fit if fit.task.likelihood.inverse_link == "identity" else plain))
         robust = min((_robust(_robust(own, response), response) for own in starts), key=_criterion)
-        if response.loss == "robust" or (_has_heavy_tails(robust) and _follows_the_mean(robust, response)):
+        if response.loss == "robust":
+            return robust
+        if _has_heavy_tails(robust) and _follows_the_mean(robust, response) and not _trails(robust, plain, response):
             return robust
     return plain
 
@@ -242,6 +244,14 @@ def _follows_the_mean(fit: Fit, response: Response) -> bool:
     bias = (weights @ residuals) ** 2 / (weights * ((low <= opposites) & (opposites <= high)) @ residuals**2 + 1e-300)
     saving = 1 - 1 / (weighted_mean(residuals**2, likelihood.weights) * likelihood.information(residuals))
     return bool(bias < saving * np.log(likelihood.n))
+
+
+def _trails(robust: Fit, plain: Fit, response: Response) -> bool:
+    """Whether least squares predicts left-out rows better by two standard errors. Then the tails hold signal."""
+    of_robust, of_plain = ((response.y - _means(fit, left_out(fit))) ** 2 for fit in (robust, plain))
+    excess, weights = of_robust - of_plain, response.weights
+    variance = weighted_covariance(excess[:, None], weights).item()
+    return bool(weighted_mean(excess, weights) > 2 * np.sqrt(variance / weights.sum()))
 
 
 def _means(fit: Fit, eta: Array) -> Array:
