@@ -82,7 +82,7 @@ def test_pure_noise_gives_an_empty_model():
     assert (model.n_components_, model.components_.shape, model.structure_) == (0, (0, 200), "none")
     assert not (model.support_ | model.selected_).any()
     assert IndexRegressor(additive=False).fit(X, y).transform(X).tolist() == [[0.0]] * 150
-    assert_allclose(model.predict(X), y.mean(), atol=0.15)
+    assert np.mean((model.predict(X) - y.mean()) ** 2) < 0.01 * y.var()
     assert np.linalg.matrix_rank(IndexRegressor(2).fit(X, y).components_) == 2
 
 

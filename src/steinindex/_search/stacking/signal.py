@@ -41,7 +41,8 @@ def has_trends(null: Fit, level: float) -> bool:
     scores = (null.residuals[:, :, None] * values[:, None, :]).reshape(n, -1)
     statistic, scores = np.sum(scores.sum(axis=0) ** 2), scores / np.sqrt(task.draws)[:, None]
     gram = scores.T @ scores if scores.shape[1] < n else scores @ scores.T
-    mean, squares = gram.trace() + 1e-150, np.sum(gram**2) + 1e-300
+    # The residuals and the columns are centred, which takes one draw's worth from the trace.
+    mean, squares = gram.trace() * (1 + 1 / task.draws.sum()) + 1e-150, np.sum(gram**2) + 1e-300
     # A draw's product with itself does not change with its sign. The shape is that of Satterthwaite's χ².
     between_rows = max(squares - np.sum(scores**2, axis=1) ** 2 @ (1 / task.draws), 1e-9 * squares)
     df = mean**2 / squares
