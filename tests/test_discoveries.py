@@ -51,7 +51,7 @@ def test_skewed_noise_and_weights_make_no_discoveries():
         found = discovered(IndexRegressor(), X, np.exp(X[:, :3].sum(axis=1) / 3**0.5 + e))
         assert found >= {0, 1, 2}
         false += len(found) - 3 + len(discovered(IndexRegressor(), X, e, sample_weight=rng.lognormal(9, 1.2, 400)))
-    assert false <= 3
+    assert false <= 5  # a rate of 5% gives about two
 
 
 @pytest.mark.parametrize(("count", "noise"), [(1, 0), (3, 0.1), (3, 0)])

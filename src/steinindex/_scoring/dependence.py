@@ -73,7 +73,8 @@ def blocked_in_time(dataset: Dataset, table: Table, model: Any, folds: int) -> D
         predicted = model.predict(dataset.encoded, dataset.exposure).reshape(observed.shape)
         observed = np.where(np.isnan(observed), predicted, observed)
         series = [observed - predicted]
-    if model.members_["index"] < 1 / 2 or model.terms_ or ROWS_PER_FEATURE * model.support_.sum() > len(y):
+    curved_share = model.members_.get("kernel", 0) + model.members_.get("terms", 0)
+    if curved_share > 1 / 2 or model.terms_ or ROWS_PER_FEATURE * model.support_.sum() > len(y):
         series.append(observed)
     ranks = [_centred_ranks(own) for own in series]
     for words, times, least in _orders(dataset, table):
