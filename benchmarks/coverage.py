@@ -169,10 +169,11 @@ def trial(scenario, seed):
     model = kind(**scenario.settings).fit(X, y, **per_row)
     table = infer(model, X, y, LEVEL, **per_row)
     outcomes = discoveries(model, X, y, per_row, table, truth.any(axis=0))
-    lacks_interval = table["lower"].isna().to_numpy().reshape(-1, truth.shape[1]).all(axis=0)
-    if model.n_components_ != len(truth) or lacks_interval[truth.any(axis=0)].any():
-        return outcomes | {"no interval": [1]}
-    overlaps = model.components_.reshape(truth.shape) @ truth.T
+    if model.n_components_ < len(truth):
+        return outcomes | {"no interval": [1], "covered": np.zeros(np.count_nonzero(truth))}
+    # Further indices take nothing from the leading ones' intervals, which must still cover.
+    table = table[table["component"] < len(truth)]
+    overlaps = model.components_[: len(truth)].reshape(truth.shape) @ truth.T
     matches = np.abs(overlaps).argmax(axis=1)
     signs = np.sign(overlaps[np.arange(len(truth)), matches])
     aligned = (signs[:, None] * truth[matches]).ravel()
@@ -180,11 +181,11 @@ def trial(scenario, seed):
     weak = nonzero & (np.abs(aligned) < np.abs(aligned).max() / 2) & (len(set(scenario.sizes)) > 1)
     covered = ((table["lower"] <= aligned) & (aligned <= table["upper"])).to_numpy()
     outcomes |= {
-        "no interval": [0],
+        "no interval": [table["lower"][nonzero].isna().any()],
         "covered": covered[nonzero & ~weak],
         "weak covered": covered[weak],
     }
-    if len(truth) == 1:
+    if model.n_components_ == 1:
         # The band is for the mean of y at a value of the fitted index, about which the true index still scatters.
         fresh = scenario.draw(seed + 5000)[0]
         fitted, true = model.transform(fresh)[:, 0], fresh.reshape(len(X), -1) @ truth[0]
@@ -195,7 +196,8 @@ def trial(scenario, seed):
             points, means = values, np.bincount(cells, scenario.link(true)) / np.bincount(cells)
         for name, simultaneous in ("link covered", False), ("whole link covered", True):
             band = link_band(model, X, y, points, simultaneous=simultaneous, **per_row).tail(len(points))
-            inside = ((band["lower"] <= means) & (means <= band["upper"]))[band["lower"].notna()]
+            is_promised = ~band["note"].str.contains("Outside|needs")
+            inside = ((band["lower"] <= means) & (means <= band["upper"]))[is_promised]
             if len(inside):
                 outcomes[name] = [inside.all()] if simultaneous else inside
     return outcomes

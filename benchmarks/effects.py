@@ -12,6 +12,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 from scipy import special
+from sklearn.preprocessing import SplineTransformer
 
 from steinindex import IndexClassifier, IndexRegressor, effects, index_effects, infer, link_band, term_band
 
@@ -160,12 +161,21 @@ def on_real_x(path):
     return Scenario(f"The X of {path.stem}", len(X), lambda rng, n: X, lambda X: 2 * u(X) + np.tanh(u(X)))
 
 
+def weighted_slope(scenario, X, j):
+    """Σ z (m(x) − m(x with x̂)) / Σ z² in a population, where x̂ is from the other columns and their curves."""
+    if len(X) < 1000:  # a real design, which is too wide for that; the planted curve is nearly straight
+        return np.mean(scenario.mean(at(X, j, X[:, j] + 1e-4)) - scenario.mean(X)) / 1e-4
+    near = np.delete(X[:, :10], j, axis=1)
+    others = np.column_stack([np.ones(len(X)), SplineTransformer(4, knots="quantile").fit_transform(near)])
+    expected = others @ np.linalg.lstsq(others.T @ others, others.T @ X[:, j], rcond=1e-10)[0]
+    z, at_expected = X[:, j] - expected, scenario.mean(at(X, j, expected.clip(X[:, j].min(), X[:, j].max())))
+    return z @ (scenario.mean(X) - at_expected) / (z @ z)
+
+
 def effect_row(scenario, rngs):
     """The first eight columns stand for all. Column 3 is weak, and the later ones matter only in a dense signal."""
-    X, truth = scenario.population(), np.zeros(8)
-    for j in range(8):
-        ends = np.unique(X[:, j]) if len(np.unique(X[:, j])) == 2 else (X[:, j] + 1e-4, X[:, j] - 1e-4)
-        truth[j] = np.mean((scenario.mean(at(X, j, ends[0])) - scenario.mean(at(X, j, ends[1]))) / np.subtract(*ends))
+    X = scenario.population()
+    truth = np.array([weighted_slope(scenario, X, j) for j in range(8)])
     covered, left_out = [], []
     for rng in rngs:
         model, X, y, per_row = scenario.fitted(rng)

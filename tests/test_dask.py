@@ -32,7 +32,7 @@ from steinindex import (
     densities,
 )
 from steinindex._design import Design, distributed
-from steinindex._inference import working
+from steinindex._inference import linearised
 from steinindex.datasets import make_index_model, make_spiked, subspace_sine
 
 
@@ -236,7 +236,7 @@ def test_terms_survival_and_inference_do_not_depend_on_the_storage(kind, storage
 
 @pytest.mark.parametrize("kind", ["survival", "groups", "shrunk"])
 def test_inference_on_a_cluster_does_not_fetch_x(kind, on_cluster, fetched, monkeypatch):
-    monkeypatch.setattr(working, "POOL", 10)  # so that an X this small is more than a working set
+    monkeypatch.setattr(linearised, "POOL", 10)  # so that an X this small is more than a working set
     model, X, y, given = study(kind, 400, 1500)
     lazy = da.from_array(X, chunks=(230, 1500))
     for report in steinindex.infer, steinindex.effects:

@@ -68,7 +68,7 @@ def test_noise_is_called_noise(tmp_path):
         model = IndexRegressor().fit(X, y)
     page = Page(write_report(model, X, y, tmp_path / "report.html", folds=2))
     assert "Nothing explains the target" in page.text
-    assert "None of the 20 features has a clear effect" in page.text
+    assert "None of the 20 features has a clear mean effect" in page.text
     assert not page.pictures
     assert "higher" not in page.text
 

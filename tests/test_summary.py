@@ -27,7 +27,7 @@ def test_sentences_table_and_html_agree_with_effects():
         f"weight is {-row.estimate:.0f} lower where smoker is 1 than where it is 0 (95% interval {ends})."
         in found.findings
     )
-    line = next(own for own in str(found).splitlines() if own.startswith("  smoker"))
+    line = next(own for own in str(found).splitlines() if own.startswith("  smoker") and " vs " in own)
     assert line.split()[:5] == ["smoker", "1", "vs", "0", f"{row.estimate:.0f}"]
     assert "&lt;b&gt;" in found._repr_html_()
     assert "<b>" not in found._repr_html_()
@@ -44,7 +44,7 @@ def test_an_effect_that_averages_out_is_not_called_absent():
     y = X.dose**2 + 0.2 * NOISE
     found = summary(IndexRegressor().fit(X, y), X, y)
     assert found.effects.p_adjusted[0] > 0.05
-    assert any(own.startswith("dose matters in a way that a mean effect hides") for own in found.findings)
+    assert found.findings[0].endswith("dose matters, though not by a clear mean effect.")
 
 
 def test_odds_ratios_name_the_class():
@@ -77,7 +77,7 @@ def test_a_table_that_needs_the_kernel_has_effects_an_index_and_a_report(tmp_pat
     y = mean(X) + 0.3 * own.standard_normal(700)
     model = IndexRegressor().fit(X, y)
     assert model.members_["kernel"] > 0.3
-    truth = [np.mean(mean(population + step) - mean(population - step)) / 2e-4 for step in 1e-4 * np.eye(8)]
+    truth = np.linalg.lstsq(population - 1, mean(population) - mean(population).mean())[0]
     table = summary(model, X, y).effects
     assert (np.abs(table.estimate - truth) < 3 * table.std_error).all()
     assert table.std_error.max() < 0.16
@@ -102,7 +102,7 @@ def test_a_factor_of_many_levels_shows_its_clearest_and_leaves_room():
     y = (codes > 0) + 9.0 * (codes == 57) + 0.05 * x + 0.2 * rng.normal(size=1800)
     found = summary(IndexRegressor(link="linear", always_include=["site", "x"]).fit(X, y), X, y)
     assert "site is s57" in found.findings[1]
-    assert "unit of x" in found.findings[3]
+    assert "unit of x" in found.findings[2]
     assert (str(found).count(" vs s00"), str(found).count("per unit")) == (10, 1)
 
 
@@ -119,5 +119,5 @@ def test_a_feature_is_shown_for_the_class_that_it_moves():
 
 def test_weights_are_of_unit_length_for_standardized_columns():
     text = str(summary(IndexRegressor(link="linear").fit(X, WEIGHT), X, WEIGHT))
-    weights = re.search(r"index: smoker (\S+) and dose (\S+)", text).groups()
+    weights = re.search(r"95% interval\n  smoker +(\S+).*\n  dose +(\S+)", text).groups()
     assert np.abs(np.array(weights, float)) == pytest.approx(np.array([2, 1]) / 5**0.5, abs=0.02)

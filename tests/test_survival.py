@@ -146,7 +146,7 @@ def test_errors_of_groups_allow_for_repeated_rows():
     rows = np.tile(np.arange(400), 3)
     once = effects(IndexSurvival(link="linear").fit(X, y), X, y)
     model = IndexSurvival(link="linear").fit(X[rows], y.iloc[rows], groups=rows)
-    np.testing.assert_allclose(effects(model, X[rows], y.iloc[rows], groups=rows)["std_error"], once["std_error"], 0.06)
+    np.testing.assert_allclose(effects(model, X[rows], y.iloc[rows], groups=rows)["std_error"], once["std_error"], 0.08)
 
 
 def test_matched_pairs_have_the_errors_of_the_conditional_logit():

@@ -5,8 +5,9 @@ from ._estimators.first_order import FirstOrderStein
 from ._estimators.regressor import IndexRegressor
 from ._estimators.second_order import SecondOrderStein
 from ._estimators.sparse_pca import RobustSparsePCA
+from ._estimators.stability import selection_frequencies
 from ._estimators.survival import IndexSurvival
-from ._inference import credible_sets, effects, index_effects, infer, link_band, selection_frequencies, term_band
+from ._inference import credible_sets, effects, index_effects, infer, link_band, term_band
 from ._model_files import load, save
 from ._report import write_report
 from ._solvers.fantope import solve_fantope

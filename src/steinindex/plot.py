@@ -25,10 +25,10 @@ from sklearn.utils.validation import check_is_fitted
 from steinindex import _plots
 from steinindex._analysis.naming import outcome_of, target_name
 from steinindex._common.wording import quoted
+from steinindex._estimators.training import Training, coefficient_labels, last_step
 from steinindex._estimators.validation import require_count, require_share
 from steinindex._inference.band import Band
-from steinindex._inference.effects import Effects
-from steinindex._inference.training import Training, coefficient_labels, last_step
+from steinindex._inference.inference import Inference
 from steinindex._plots import Display
 from steinindex._solvers.unfolding import square_unfolding
 
@@ -70,7 +70,7 @@ def link(
         require_share("level", level)
     training = _training(model, X, y, per_row)
     _require_component(training.model, component)
-    band, name = Band.of(training), _outcome(training.model, y, per_row)
+    band, name = Band(Inference(training)), _outcome(training.model, y, per_row)
     return _plots.link(training, band, name, component, level, simultaneous, _axes(ax))
 
 
@@ -101,7 +101,7 @@ def term(
         require_share("level", level)
     training = _training(model, X, y, per_row)
     name = target_name(training.model, y, per_row.get("response"))
-    return _plots.term(Effects(training), column, name, level, _axes(ax))
+    return _plots.term(Inference(training), column, name, level, _axes(ax))
 
 
 def coefficients(table: pd.DataFrame, *, component: int = 0, top: int = 20, ax: Axes | None = None) -> Display:

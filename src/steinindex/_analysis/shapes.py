@@ -1,107 +1,135 @@
-"""The shape of a link or a term, in a few words."""
+"""The shape of a link or a term in a few words, which claim no more than its band supports."""
 
-from collections.abc import Callable
-from itertools import groupby
-from typing import Any
+from dataclasses import dataclass
+from typing import Self
 
 import numpy as np
-from scipy import special
+from scipy import stats
 
 from steinindex._common.aliases import Array
 from steinindex._design.columns import NO_VALUE
-from steinindex._smooths import Term
+from steinindex._inference.band import Band
+from steinindex._inference.inference import Inference
+from steinindex._inference.regression import Errors
+from steinindex._inference.term_band import term_estimates
 
-GRID_POINTS = 41
-GRID_TAIL = 0.02  # the share of rows left out at each end, where a link rests on few of them
-WIGGLE = 0.08  # of the curve's range: a reversal or bend that is smaller goes unmentioned
+GRID_POINTS = 21
+GRID_TAIL = 0.02  # the share of rows left out at each end, where a curve rests on few of them
+CHANCE = 0.005  # for one rise, fall or bend; a curve offers about ten independent ones
+WIGGLE = 0.08  # of the curve's range: a reversal or bend that is smaller goes unmentioned, however sure
+ARM = 0.3  # of the range, which both arms of a U or a hump must have
 NEAREST_ROWS = 50
 INTERACTION = 0.05  # the share of a slope's mean square that must be owed to the other indices
+NO_TREND = "no clear trend"
 
 
-def curve_shape(values: Array) -> str:
-    """The shape of a curve in a few words, from its values at evenly spaced points."""
-    if np.ptp(values) == 0:
-        return "flat"
-    curve = (values - values.min()) / np.ptp(values)
-    match _legs(curve):
-        case [-1, 1]:
-            return "U-shaped: falls, then rises"
-        case [1, -1]:
-            return "hump-shaped: rises, then falls"
-        case [1, -1, 1] | [-1, 1, -1] as legs:
-            return "rises, dips, then rises again" if legs[0] > 0 else "falls, rebounds, then falls again"
+@dataclass(frozen=True, eq=False)
+class Curve:
+    """Estimates at evenly spaced points."""
+
+    values: Array
+    covariance: Array
+    df: float = np.inf
+
+    @classmethod
+    def of(cls, values: Array, errors: Errors, kept: slice = slice(None)) -> Self:
+        return cls(values, errors.covariance()[kept, kept], float(np.median(errors.df)))
+
+    def exceeds(self, contrast: Array, share: float) -> bool:
+        """Whether the contrast is surely positive, and more than this share of the range."""
+        margin = stats.t.isf(CHANCE / 2, self.df) * np.sqrt(max(contrast @ self.covariance @ contrast, 0))
+        return bool(contrast @ self.values > max(margin, share * np.ptp(self.values)))
+
+
+def curve_shape(curve: Curve) -> str:
+    legs = _legs(curve)
+    match np.sign(legs).tolist():
+        case []:
+            return NO_TREND
         case [direction]:
-            return _monotone_shape(direction * curve, "rises" if direction > 0 else "falls")
-        case legs:
-            return f"wavy, with {len(legs) - 1} turns"
+            return _monotone_shape(curve, int(direction))
+        case [-1, 1] if min(np.abs(legs)) >= ARM:
+            return "U-shaped: falls, then rises"
+        case [1, -1] if min(np.abs(legs)) >= ARM:
+            return "hump-shaped: rises, then falls"
+        case [_, _]:
+            return ", then ".join(("rises" if leg > 0 else "falls") + " a little" * (abs(leg) < ARM) for leg in legs)
+        case [first, _, _]:
+            return "rises, dips, then rises again" if first > 0 else "falls, rebounds, then falls again"
+    return f"wavy, with {len(legs) - 1} turns"
 
 
-def _legs(curve: Array) -> list[int]:
-    """+1 for each stretch that rises and −1 for each that falls."""
-    legs: list[int] = []
-    low = high = curve[0]
-    for value in curve:
-        low, high = min(low, value), max(high, value)
-        direction = 1 if value - low > WIGGLE else -1 if high - value > WIGGLE else 0
-        if direction:
-            legs.append(direction)
-            low = high = value
-    return [direction for direction, _ in groupby(legs)]
+def _legs(curve: Curve) -> list[float]:
+    """Each stretch that surely rises or falls, as a signed share of the range."""
+    values, picks = curve.values, np.eye(len(curve.values))
+    legs, start = list[float](), 0  # where the last leg has got to
+    for point in range(1, len(values)):
+        if legs and (values[point] - values[start]) * legs[-1] >= 0:
+            legs[-1], start = legs[-1] + values[point] - values[start], point
+            continue
+        # The ends of a curve are its least certain points, so any earlier point of the stretch may show the change.
+        for sign in [-np.sign(legs[-1])] if legs else [1, -1]:
+            if any(curve.exceeds(sign * (picks[point] - before), WIGGLE) for before in picks[start:point]):
+                legs.append(sign * np.max(sign * (values[point] - values[start:point])))
+                start = point
+                break
+    return [float(leg / np.ptp(values)) for leg in legs]
 
 
-def _monotone_shape(rising: Array, verb: str) -> str:
-    above_chord = rising - np.linspace(rising[0], rising[-1], len(rising))
-    over, under = above_chord.max() > WIGGLE / 2, above_chord.min() < -WIGGLE / 2
-    if over and under:
-        steepest_inside = above_chord.argmin() < above_chord.argmax()
-        return f"S-shaped: {verb} fastest in the middle" if steepest_inside else f"{verb}, slowest in the middle"
-    if over or under:
-        return f"{verb}, then levels off" if over else f"{verb} ever faster"
-    return f"{verb} in a straight line"
+def _monotone_shape(curve: Curve, direction: int) -> str:
+    verb, count = "rises" if direction > 0 else "falls", len(curve.values)
+    above_chord = np.eye(count)
+    above_chord[:, 0] -= np.linspace(1, 0, count)
+    above_chord[:, -1] -= np.linspace(0, 1, count)
+    over, under = (
+        np.flatnonzero([curve.exceeds(side * direction * contrast, WIGGLE / 2) for contrast in above_chord])
+        for side in (1, -1)
+    )
+    if len(over) and len(under):
+        return f"S-shaped: {verb} fastest in the middle" if under[0] < over[0] else f"{verb}, slowest in the middle"
+    if len(over) or len(under):
+        return f"{verb} ever more slowly" if len(over) else f"{verb} ever faster"
+    return f"{verb}, with no clear bend"
 
 
-def link_shape(model: Any, indices: Array, most: int | None = None) -> str:
-    """How the prediction depends on the first `most` indices, given all those of the training rows."""
-    k, classes = model.n_components_, getattr(model, "classes_", None)
-    if k == 0:
-        return "flat"
+def link_shape(band: Band, most: int) -> str:
+    """How the prediction depends on the first `most` indices."""
+    model, axes = band.training.model, range(len(band.origin))[:most]
+    classes = getattr(model, "classes_", None)
+    if model.link_.kernel:
+        return "a kernel, which has no simple shape"
     if classes is not None and len(classes) > 2:
-        shapes = [_likeliest_classes(_steps(model.link_, indices, axis)[0], classes) for axis in range(k)[:most]]
-        return "the likeliest class is " + _by_index(shapes)
-
-    def response(points: Array) -> Array:
-        values = model.link_(points)
-        return values if classes is None else special.logit(values[:, 1].clip(1e-15, 1 - 1e-15))
-
-    steps = [_steps(response, indices, axis) for axis in range(k)[:most]]
-    changes = [after - before for before, after in steps]
-    shapes = list(map(_average_shape, changes))
-    # Were the link a sum of one curve for each index, a step would change it equally at every row.
-    interact = any(change.var(axis=1).mean() > INTERACTION * np.mean(change**2) for change in changes)
-    joint = "" if k == 1 else "; the indices interact" if interact else "; their effects add up"
-    return ("" if classes is None else f"log odds of {str(classes[1])!r}: ") + _by_index(shapes) + joint
+        return "the likeliest class is " + _by_index([_likeliest_classes(band, axis) for axis in axes])
+    shapes = _by_index([curve_shape(_average_curve(band, axis)) for axis in axes])
+    joint = "; the indices interact" if any(_interacts(band, axis) for axis in axes) else ""
+    return ("" if classes is None else f"log odds of {str(classes[1])!r}: ") + shapes + joint
 
 
-def term_shape(term: Term, seen: Array, classes: Array | None) -> str:
-    """How a term depends on its column, given the training rows' numbers, or their positions among the levels."""
+def term_shape(inference: Inference, column: int, matters: bool) -> str:
+    """`matters` is the verdict of the column's test, which stands for a band if it has levels or two values."""
+    training, term = inference.training, inference.training.terms[column]
+    seen, classes = training.numbers[column][training.weights > 0], getattr(training.model, "classes_", None)
     gaps = ~((term.known[0] <= seen) & (seen <= term.known[1]))
     distinct = np.unique(seen[~gaps])
-    if term.levels is None and len(distinct):
-        values = term.at(distinct if len(distinct) == 2 else _grid(seen[~gaps]))
-    else:
-        values = term.values
-    subject, gap = "", term.gap
-    if classes is not None and values.ndim > 1:
-        moved = np.ptp(np.vstack([values, gap]), axis=0).argmax()
-        subject, values, gap = f"most for {str(classes[moved])!r}: ", values[:, moved], gap[moved]
-    if term.levels is not None:
-        names = [NO_VALUE if level is None else str(level) for level in term.levels]
-        return f"{subject}highest at {names[values.argmax()]!r}, lowest at {names[values.argmin()]!r}"
-    differs = gaps.any() and abs(gap) > WIGGLE * np.ptp(values)
-    shape = curve_shape(values)
-    if len(distinct) == 2 and np.ptp(values):
-        shape = f"higher at {distinct[values.argmax()]:g} than at {distinct[values.argmin()]:g}"
-    return subject + shape + f"; {'higher' if gap > 0 else 'lower'} where it is missing" * bool(differs)
+    points = term.knots if term.levels is not None else distinct if len(distinct) <= 2 else _grid(seen[~gaps])
+    values = term.at(points).reshape(len(points), training.link.units.shape[1])
+    if len(points) < 2:
+        return "only whether it is missing counts"
+    output = int(np.ptp(values, axis=0).argmax())
+    subject = f"most for {str(classes[output])!r}: " if classes is not None and values.shape[1] > 1 else ""
+    if training.directions[training.columns.coefficients_of(column)].any():
+        subject = f"beside its part in the indices, {subject}"
+    if term.levels is None and len(distinct) > 2:
+        refit, errors = term_estimates(inference, column, points)
+        curve = Curve.of(refit[:, output], errors, slice(output, None, values.shape[1]))
+        return subject + curve_shape(curve)
+    if not matters:
+        return "no clear difference between its values"
+    high, low = values[:, output].argmax(), values[:, output].argmin()
+    if term.levels is None:
+        return f"{subject}higher at {points[high]:g} than at {points[low]:g}"
+    names = [NO_VALUE if level is None else str(level) for level in term.levels]
+    return f"{subject}highest at {names[high]!r}, lowest at {names[low]!r}"
 
 
 def _grid(values: Array) -> Array:
@@ -109,29 +137,59 @@ def _grid(values: Array) -> Array:
     return np.linspace(*((low, high) if high > low else (values.min(), values.max())), GRID_POINTS)
 
 
-def _steps(function: Callable[[Array], Array], indices: Array, axis: int) -> Array:
-    """The function before and after each step of one index through its range, of shape (2, steps, rows, ...).
+def _steps(band: Band, axis: int) -> Array:
+    """The indices before and after each step of one index through its range: (2, steps, rows, k).
 
     The other indices are those of the rows nearest to the step, so the link is asked only where there are data.
     """
+    indices = band.indices[band.training.weights > 0]
     index = indices[:, axis]
     grid, order, count = _grid(index), np.argsort(index), min(len(index), NEAREST_ROWS)
     starts = (np.searchsorted(index[order], grid[1:]) - count // 2).clip(0, len(index) - count)
-    points = np.stack([indices[order[starts[:, None] + np.arange(count)]]] * 2).astype(float)
+    points = np.stack([indices[order[starts[:, None] + np.arange(count)]]] * 2)
     points[..., axis] = np.stack([grid[:-1], grid[1:]])[:, :, None]
-    values = function(points.reshape(-1, indices.shape[1]))
-    return values.reshape(*points.shape[:3], *values.shape[1:])
+    return points
 
 
-def _average_shape(changes: Array) -> str:
-    curve = np.r_[0, changes.mean(axis=1).cumsum()]
-    cancels = np.abs(changes.mean(axis=1)).sum() < 0.3 * np.abs(changes).mean(axis=1).sum()  # as in a product
-    return "no steady trend" if cancels else curve_shape(curve)
+def _changes(band: Band, axis: int) -> tuple[Array, Array]:
+    """Of the mean, or the log odds, at each step and row; and their gradients in the band's regression."""
+    link, points = band.training.link, _steps(band, axis)
+    heights, gradients = band.eta_at(points.reshape(-1, points.shape[-1]))
+    if not band.training.likelihood.is_of_classes:
+        slopes = (link.mean(heights + 1e-5) - link.mean(heights - 1e-5)).reshape(-1, 1) / 2e-5
+        heights, gradients = link.mean(heights), slopes * gradients
+    heights, gradients = heights.reshape(points.shape[:3]), gradients.reshape(*points.shape[:3], -1)
+    return heights[1] - heights[0], gradients[1] - gradients[0]
 
 
-def _likeliest_classes(probabilities: Array, classes: Array) -> str:
-    winners = list(dict.fromkeys(repr(str(label)) for label in classes[probabilities.mean(axis=1).argmax(axis=1)]))
-    return ", then ".join(winners) if len(winners) > 1 else f"{winners[0]} throughout"
+def _contrast_curve(band: Band, values: Array, gradients: Array) -> Curve:
+    regression = band.regression
+    duals = regression.functions @ (regression.inverse @ gradients.T)
+    return Curve.of(values, regression.errors(duals, regression.residuals))
+
+
+def _average_curve(band: Band, axis: int) -> Curve:
+    """Apley and Zhu's accumulated local effects."""
+    changes, gradients = (each.mean(axis=1).cumsum(axis=0) for each in _changes(band, axis))
+    return _contrast_curve(band, np.r_[0, changes], np.vstack([0 * gradients[0], gradients]))
+
+
+def _interacts(band: Band, axis: int) -> bool:
+    """Were the link a sum of one curve for each index, a step would change it equally at every row."""
+    if len(band.origin) == 1:
+        return False
+    changes, gradients = _changes(band, axis)
+    deviations = changes - changes.mean(axis=1, keepdims=True)
+    spread = _contrast_curve(band, np.array([np.sum(deviations**2)]), np.tensordot(deviations, gradients)[None])
+    return bool(np.mean(deviations**2) > INTERACTION * np.mean(changes**2)) and spread.exceeds(np.ones(1), 0)
+
+
+def _likeliest_classes(band: Band, axis: int) -> str:
+    model, points = band.training.model, _steps(band, axis)[0]
+    probabilities = model.link_(points.reshape(-1, points.shape[-1])).reshape(*points.shape[:2], -1)
+    winners = model.classes_[probabilities.mean(axis=1).argmax(axis=1)]
+    names = list(dict.fromkeys(repr(str(label)) for label in winners))
+    return ", then ".join(names) if len(names) > 1 else f"{names[0]} throughout"
 
 
 def _by_index(shapes: list[str]) -> str:

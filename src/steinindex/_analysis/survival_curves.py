@@ -7,7 +7,7 @@ import numpy as np
 
 from steinindex._common.aliases import Array
 from steinindex._common.linalg import weighted_quantiles
-from steinindex._inference.training import Training
+from steinindex._estimators.training import Training
 from steinindex._likelihoods import Cox
 
 POINTS = 200
@@ -25,7 +25,7 @@ class Curve:
 
 def curves_by_risk(training: Training, count: int) -> Iterator[Curve]:
     """From the lowest risk up, in groups of equal weight. Rows of equal risk stay together, so there may be fewer."""
-    likelihood, model = training.task.likelihood, training.model
+    likelihood, model = training.likelihood, training.model
     if not isinstance(likelihood, Cox):
         raise TypeError(f"Survival curves need an IndexSurvival; got {type(model).__name__}.")
     risk, weights = model.link_(training.link_input), likelihood.weights

@@ -14,7 +14,7 @@ from steinindex._cli.fit_files import FILES, fit_files
 from steinindex._cli.inputs import read_beside, read_options, require_writable, roles_of
 from steinindex._cli.results import column_names, deliver, warnings_as_notes
 from steinindex._cli.text import fit_text
-from steinindex._inference.responses import Trainings
+from steinindex._estimators.trainings import Trainings
 from steinindex._scoring.cross_validation import cross_validate
 from steinindex._scoring.dependence import blocked_in_time, grouped_by_identifier
 from steinindex._scoring.measures import Scores
@@ -76,7 +76,9 @@ def _fitted_and_scored(
 def _findings(
     dataset: Dataset, model: Any, names: list[str], scale: str | None, scores: list[Scores] | None
 ) -> Findings:
-    trainings = Trainings.of(model, dataset.encoded, dataset.y, dataset.weights, dataset.groups, dataset.exposure)
+    trainings = Trainings.of(
+        model, dataset.encoded, dataset.y, dataset.weights, dataset.groups, dataset.exposure, dataset.in_time
+    )
     has_exposure = dataset.exposure is not None
     analyses = Analysis.of_each(trainings, str(dataset.target), names, scale_name=scale, has_exposure=has_exposure)
     return Findings.of(model, dataset, analyses, scores)

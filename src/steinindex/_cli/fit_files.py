@@ -7,7 +7,7 @@ import pandas as pd
 
 from steinindex._cli.as_json import fit_summary, json_text
 from steinindex._cli.results import csv_bytes, model_file
-from steinindex._inference.responses import stacked
+from steinindex._estimators.trainings import stacked
 from steinindex._text.findings import Findings, ResponseFindings
 
 FILES = ("model.npz", "summary.json", "effects.csv", "coefficients.csv", "report.html")
@@ -39,7 +39,7 @@ def _coefficients(findings: ResponseFindings) -> pd.DataFrame:
     columns = {"feature": np.array(analysis.training.labels, object)}
     columns |= {f"index_{a + 1}": own for a, own in enumerate(findings.coefficients.T)}
     columns |= {f"standardized_{a + 1}": own for a, own in enumerate(analysis.standardized.T)}
-    columns |= {"selected": model.selected_.ravel()[owners], "term": np.isin(owners, list(analysis.terms))}
+    columns |= {"selected": model.selected_.ravel()[owners], "term": np.isin(owners, analysis.terms)}
     for a in range(model.n_components_):
         own = analysis.weights.query("component == @a")[["estimate", "std_error", "lower", "upper", "p_value"]]
         columns |= {f"{name}_{a + 1}": values.to_numpy() for name, values in own.items() if values.notna().any()}

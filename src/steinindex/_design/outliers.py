@@ -41,6 +41,11 @@ def spread_of(values: Array) -> Spread:
     distances = np.sort(np.abs(distinct - centre[:, None]), axis=1)
     fence = REACH * np.nan_to_num(distances[rows, (BULK * counts - 1 + 1e-9).astype(int).clip(0)])
     furthest, void = np.nan_to_num(distances[rows, counts - 1]), np.full(len(values), np.inf)
+    # Two values make no bulk. A rare marker whose gaps were filled by its mean has two close ones, and its carriers.
+    if len(few := np.flatnonzero((counts == 3) & (furthest > fence))):
+        are_far = np.abs(values[few] - centre[few, None]) > fence[few, None]
+        common = few[(are_far & ~look_like_codes(values[few])).sum(axis=1) > MOST_SLIPS]
+        fence[common] = furthest[common]
     if (far := furthest > fence).any():
         void[far] = _voids(distinct[far], centre[far], fence[far])
     return Spread(centre, fence, void, furthest)

@@ -196,3 +196,12 @@ def _require_within(name: str, asked: int, limits: dict[str, int]) -> None:
     for reason, limit in limits.items():
         if asked > limit:
             raise ValueError(f"{name}={asked} exceeds {reason}, which is {limit}.")
+
+
+def holds_out_periods(model: Any, y: Array) -> bool:
+    """Whether each test set of `cv` is a stretch of rows. A splitter that shuffles says that order means nothing."""
+    if isinstance(model.cv, Integral | None):
+        return False
+    splits = check_cv(model.cv, y, classifier=is_classifier(model)).split(np.zeros((len(y), 1)), y)
+    tests = (np.arange(len(y))[test] for _, test in splits)
+    return all(np.ptp(test) < len(test) for test in tests if len(test))

@@ -4,8 +4,7 @@ from steinindex._inference.band import link_band
 from steinindex._inference.credible import credible_sets
 from steinindex._inference.effects import effects
 from steinindex._inference.index_effects import index_effects
-from steinindex._inference.stability import selection_frequencies
 from steinindex._inference.table import infer
 from steinindex._inference.term_band import term_band
 
-__all__ = ["credible_sets", "effects", "index_effects", "infer", "link_band", "selection_frequencies", "term_band"]
+__all__ = ["credible_sets", "effects", "index_effects", "infer", "link_band", "term_band"]

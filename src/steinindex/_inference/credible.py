@@ -1,6 +1,5 @@
 """`credible_sets`."""
 
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -9,15 +8,18 @@ from scipy import special
 
 from steinindex._common.aliases import Array
 from steinindex._common.threads import one_blas_thread
+from steinindex._estimators.training import progress
+from steinindex._estimators.trainings import Trainings
 from steinindex._estimators.validation import require_share
-from steinindex._inference.conditional import Conditional
-from steinindex._inference.responses import Trainings
+from steinindex._inference.controls import Controls
+from steinindex._inference.estimates import simes
+from steinindex._inference.linearised import Linearisation, Variables
+from steinindex._inference.predictor import Predictor
+from steinindex._inference.refit import refitted
 from steinindex._inference.second_test import Moments, Selection
-from steinindex._inference.training import Training, progress
-from steinindex._inference.working import Working
-from steinindex._search.constants import ROUGH_STEPS
-from steinindex._search.refinement.refine import refine
-from steinindex._search.structures.sparse import as_sparse, largest
+from steinindex._inference.slopes import Slopes
+from steinindex._inference.splines import LinkBasis, spline_size
+from steinindex._solvers.vectors import largest
 
 SPARE_EFFECTS = 2  # beyond those that forward selection finds
 EFFECT_SIZES = np.geomspace(1e-4, 1, 9)  # prior variances, as shares of the response's
@@ -69,21 +71,18 @@ def credible_sets(
     """
     require_share("level", level)
     return Trainings.of(model, X, y, sample_weight, groups, exposure).by_indices(
-        "credible sets", lambda own: sets_table(own, level), "set"
+        "credible sets", lambda each: sets_table(Linearisation(list(map(Predictor, each))), level), "set"
     )
 
 
-def sets_table(training: Training, level: float) -> pd.DataFrame:
-    if training.model.structure_ == "low_rank":
+def sets_table(linearisation: Linearisation, level: float) -> pd.DataFrame:
+    training = linearisation.training
+    if training.low_rank_moves:
         raise ValueError('A low-rank fit selects no columns. Use structure="sparse" to find sets of entries.')
     with one_blas_thread():
-        effects = _effects(training.refittable, level) if (training.task.n_varying or training.free_terms) else []
+        effects = _confirmed(linearisation.predictors, _effects(linearisation, level), level)
     sets = {frozenset(members): (members, own) for own in effects[::-1] if len(members := _members(own, level))}
     kept = list(reversed(sets.values()))
-    if training.is_kernel:  # the effects are those of terms, which may stand in for an interaction of other columns
-        tests, least = Conditional(training), (1 - level) / training.task.columns.count
-        with one_blas_thread():
-            kept = [(members, own) for members, own in kept if np.fmin(*tests.p_values(members)) < least]
     positions = np.concatenate([np.zeros(0, int), *(members for members, _ in kept)])
     columns = {
         "set": np.repeat(np.arange(len(kept)), [len(members) for members, _ in kept]).astype(int),
@@ -93,39 +92,54 @@ def sets_table(training: Training, level: float) -> pd.DataFrame:
     return pd.DataFrame(columns, pd.Index(positions, name="position"))
 
 
-def _effects(training: Training, level: float) -> list[Array]:
+def _effects(linearisation: Linearisation, level: float) -> list[Array]:
     """For each single effect, the clearest first, the probability of each input column."""
-    working = Working.of(training, np.zeros(0, int))
-    if training.units.are_too_few or working.n < 1:
+    training, variables = linearisation.training, linearisation.variables(np.zeros(0, int))
+    if variables.n < 1 or not len(variables.owners):
         return []
-    selection, count = Selection(working), training.task.columns.count
-    best = selection.best(np.ones(len(working.owners), bool))
-    residuals = working.response - working.values[:, best.chosen] @ best.coefficients
-    inflation = working.inflation(np.sqrt(best.moments.weights) * residuals, training.units)
-    means = np.zeros((len(best.chosen) + SPARE_EFFECTS, len(working.owners)))
+    selection, count = Selection(variables), training.columns.count
+    best = selection.best(np.ones(len(variables.owners), bool))
+    residuals = variables.response - variables.values[:, best.chosen] @ best.coefficients
+    inflation = linearisation.inflation(variables, np.sqrt(best.moments.weights) * residuals)
+    means = np.zeros((len(best.chosen) + SPARE_EFFECTS, len(variables.owners)))
     means[np.arange(len(best.chosen)), best.chosen] = best.coefficients
-    probabilities, evidence = _single_effects(best.moments, working, means, inflation)
+    probabilities, evidence = _single_effects(best.moments, variables, means, inflation)
     gram, leads = best.moments.gram, probabilities.argmax(axis=1)
     is_close = gram[leads] ** 2 > LEAST_IN_A_SET**2 * np.outer(gram.diagonal()[leads], gram.diagonal())
-    probabilities *= is_close | (working.owners == working.owners[leads, None])
+    probabilities *= is_close | (variables.owners == variables.owners[leads, None])
 
     def is_needed(own: Array) -> bool:
         """Single effects explore one mode of the posterior. Quite another set of columns may explain y as well."""
-        shares = np.bincount(working.owners, own, count)
+        shares = np.bincount(variables.owners, own, count)
         if not len(members := _members(shares, level)):
             return False
         # A near twin that just missed the set has had its share already, and is no alternative.
         weighed = np.union1d(members, np.flatnonzero(shares > (1 - level) / 10))
-        lead = (selection.best(~np.isin(working.owners, weighed)).cost - best.cost) / inflation
+        lead = (selection.best(~np.isin(variables.owners, weighed)).cost - best.cost) / inflation
         return bool(lead / 2 > np.log(shares.max() / (1 - level)))
 
     probabilities = probabilities[[effect for effect in np.argsort(-evidence) if is_needed(probabilities[effect])]]
-    if training.model.structure_ == "sparse" and training.task.link != "linear":
-        _through_the_link(training, working, probabilities)
-    return [np.bincount(working.owners, own, count) for own in probabilities]
+    if linearisation.tangent.is_at_fit and training.link.basis.block_sizes and len(linearisation.predictors) == 1:
+        _through_the_link(linearisation.predictors[0], variables, probabilities)
+    return [np.bincount(variables.owners, own, count) for own in probabilities]
 
 
-def _single_effects(moments: Moments, working: Working, means: Array, inflation: float) -> tuple[Array, Array]:
+def _confirmed(predictors: list[Predictor], effects: list[Array], level: float) -> list[Array]:
+    """Single effects trust the likelihood, and a few rows with large noise can make a heavy-tailed column look sure.
+
+    So a column that is a set by itself must pass its test, with the leaders of the other sets held fixed.
+    """
+    training, leaders = predictors[0].training, [int(effect.argmax()) for effect in effects]
+    if len(predictors) > 1 or not any(effect.max() >= level for effect in effects):
+        return effects
+    is_held = (
+        np.isin(training.columns.owners, np.r_[leaders, training.adjusted_for]) & training.design.statistics.varies
+    )
+    p_values = simes(Slopes(predictors[0], Controls.of(training, np.flatnonzero(is_held)), None).tests())
+    return [effect for effect in effects if not (effect.max() >= level and p_values[effect.argmax()] > 1 - level)]
+
+
+def _single_effects(moments: Moments, variables: Variables, means: Array, inflation: float) -> tuple[Array, Array]:
     """Wang, Sarkar, Carbonetto and Stephens' iterative Bayesian stepwise selection, from these posterior means.
 
     Returns each effect's probabilities, which leave room for its being absent, and its log Bayes factor.
@@ -141,7 +155,7 @@ def _single_effects(moments: Moments, working: Working, means: Array, inflation:
             + (squares @ sizes).sum()
             - np.vdot(means, fitted)
         )
-        noise = inflation * max(rest, 1e-11 * moments.total) / working.n + 1e-300
+        noise = inflation * max(rest, 1e-11 * moments.total) / variables.n + 1e-300
         for effect in range(len(means)):
             scores, variances = (
                 (moments.scores - fitted.sum(axis=0) + fitted[effect]) / noise,
@@ -149,7 +163,7 @@ def _single_effects(moments: Moments, working: Working, means: Array, inflation:
             )
             factors = (np.log(variances / priors) + variances * scores**2) / 2
             size = int((averages := special.logsumexp(factors, axis=1)).argmax())
-            evidence[effect] = averages[size] - np.log(working.n_variables)
+            evidence[effect] = averages[size] - np.log(variables.count)
             probabilities[effect] = special.softmax(factors[size]) * special.expit(evidence[effect])
             means[effect] = probabilities[effect] * variances[size] * scores
             squares[effect] = probabilities[effect] * ((variances[size] * scores) ** 2 + variances[size])
@@ -159,29 +173,36 @@ def _single_effects(moments: Moments, working: Working, means: Array, inflation:
     return probabilities, evidence
 
 
-def _through_the_link(training: Training, working: Working, probabilities: Array) -> None:
+def _through_the_link(predictor: Predictor, variables: Variables, probabilities: Array) -> None:
     """Share each effect's probability anew among its close correlates, by refitting the model with each in turn.
 
     Two markers differ by a whole step in the rows where they differ at all, and no tangent follows a curve so far.
     """
-    design, used = training.task.design, np.flatnonzero(training.directions.any(axis=1))
-    values, fit = design.columns(working.columns), None
-    for own in progress(training.model, probabilities, "refitting with correlates"):
-        lead = int(own.argmax())
+    training, design = predictor.training, predictor.training.design
+    used, values = np.flatnonzero(training.directions.any(axis=1)), design.columns(variables.columns)
+    for shares in progress(training.model, probabilities, "refitting with correlates"):
+        lead = int(shares.argmax())
         correlations = design.weights * values[:, lead] @ values / design.total_weight
-        closeness = np.abs(correlations) * (working.parts == working.parts[lead])
+        closeness = np.abs(correlations) * (variables.parts == variables.parts[lead])
         close = largest(closeness * (closeness > LEAST_REFITTED), MOST_REFITS)
-        present = close[np.isin(working.columns[close], used)]
-        if working.parts[lead] < 0 or len(close) < 2 or len(present) != 1:
+        present = close[np.isin(variables.columns[close], used)]
+        if variables.parts[lead] < 0 or len(close) < 2 or len(present) != 1:
             continue
-        fit = fit or training.fitted(training.on_columns(used, training.directions[used] != 0), ROUGH_STEPS)
-        structure, place, costs = as_sparse(fit), np.searchsorted(used, working.columns[present[0]]), []
+        lines, place, costs = design.columns(used), np.searchsorted(used, variables.columns[present[0]]), []
         for column in (np.sign(correlations[close] * correlations[present]) * values[:, close]).T:
-            swapped = np.column_stack([structure.values[:, :place], column, structure.values[:, place + 1 :]])
-            costs.append(
-                refine(fit.task, replace(structure, values=swapped), 2 * ROUGH_STEPS, fit.smooth.eta).smooth.cost
-            )
-        own[close] = own[close].sum() * special.softmax(-np.array(costs) / (2 * fit.unevenness))
+            lines[:, place] = column
+            costs.append(_cost_of(predictor, lines, training.directions[used]))
+        shares[close] = shares[close].sum() * special.softmax(-np.array(costs) / 2)
+
+
+def _cost_of(predictor: Predictor, lines: Array, directions: Array) -> float:
+    """Minus twice the log likelihood with these columns in the indices, once the link and the weights have adapted."""
+    training = predictor.training
+    indices = lines @ directions + training.origin
+    link = LinkBasis.of(indices, training.weights, spline_size(training.n_informative) // 2)(indices)
+    moves = (lines[:, :, None] * predictor.slopes_at(indices)[:, :1]).reshape(len(lines), -1)
+    values, eta = np.hstack([np.ones((len(lines), 1)), link, moves]), training.link.of_indices(indices)
+    return training.likelihood.cost_at(refitted(training.likelihood, eta + training.term_eta, values, training.units))
 
 
 def _members(probabilities: Array, level: float) -> Array:

@@ -4,24 +4,22 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy import stats
 
 from steinindex._common.aliases import Array
 from steinindex._common.linalg import weighted_mean, weighted_quantiles
 from steinindex._common.threads import one_blas_thread
+from steinindex._estimators.trainings import Trainings
 from steinindex._estimators.validation import require_share
-from steinindex._inference.contrasts import Contrasts, Mean, Scale, with_intervals
-from steinindex._inference.effects import STRAIGHT, Effects
-from steinindex._inference.estimates import wald_statistics
-from steinindex._inference.method import KERNEL, NO_INDEX
-from steinindex._inference.one_step import Regression, Tangent
-from steinindex._inference.responses import Trainings
-from steinindex._inference.structured import trend_estimates
-from steinindex._inference.table import adjusted, weights_table
-from steinindex._inference.training import Training
+from steinindex._inference.band import KERNEL, Band
+from steinindex._inference.estimates import Estimates, adjusted
+from steinindex._inference.inference import Inference
+from steinindex._inference.refit import refitted
+from steinindex._inference.regression import Question, Regression
+from steinindex._inference.scales import Scale
+from steinindex._inference.table import NO_INDEX
+from steinindex._inference.working import Working
 
 QUARTILES = 0.25, 0.75
-TOO_WIDE = "A shrunk index of this many columns looks better on its own rows than it is; link_band holds it out."
 TIED = "Most rows share one value of the index, so the two quantiles are the same."
 
 
@@ -39,7 +37,7 @@ def index_effects(
 ) -> pd.DataFrame:
     """The effect on y of moving each index from its first to its third quartile, and a test that indices matter.
 
-    The terms and the other indices stay as they are in each row. The interval allows for the error of the weights.
+    The terms and the other indices stay as they are in each row. The interval allows for the error of the quartiles.
 
     Parameters
     ----------
@@ -71,82 +69,87 @@ def index_effects(
         raise ValueError(f"quantiles must be two increasing numbers from 0 to 1; got {quantiles!r}.")
     return Trainings.of(model, X, y, sample_weight, groups, exposure).by_response(
         "effects of indices",
-        lambda own: index_table(Effects(own), weights_table(own, level, True), level, scale, quantiles),
+        lambda training: index_table(Inference(training), level, scale, quantiles),
     )
 
 
-def index_table(
-    effects: Effects, weights: pd.DataFrame, level: float, scale_name: str, quantiles: tuple[float, float]
-) -> pd.DataFrame:
-    """`weights` is the table of `infer`."""
-    training, scale = effects.training, Scale.of(effects.training.model, scale_name)
-    k, count = max(training.model.n_components_, 1), 1 if scale.classes is None else len(scale.classes)
-    measured, ends, notes = np.full((3, k, count), np.nan), np.full((k, 2), np.nan), np.full(k, NO_INDEX, object)
+def index_table(inference: Inference, level: float, scale_name: str, quantiles: tuple[float, float]) -> pd.DataFrame:
+    training, scale = inference.training, Scale.of(inference.training.model, scale_name)
+    k = max(training.model.n_components_, 1)
+    found, ends, notes = Estimates.unknown(k, scale.count), np.full((k, 2), np.nan), np.full(k, NO_INDEX, object)
     with one_blas_thread():
-        p_index = _p_index(training.refittable, weights["p_feature"].to_numpy()[: training.task.design.n_columns])
+        p_index, band = _p_index(inference), Band(inference) if training.model.n_components_ else None
         for a, index in enumerate(training.indices.T):
-            ends[a] = weighted_quantiles(index, training.task.likelihood.weights, quantiles)
-            if isinstance(contrasts := KERNEL if training.is_kernel else effects.contrasts, str):
-                notes[a] = TOO_WIDE if contrasts == STRAIGHT else contrasts
-            elif ends[a, 0] == ends[a, 1]:
-                notes[a] = TIED
-            else:
-                measured[:, a], notes[a] = _between(contrasts, scale, a, ends[a]), contrasts.note
-            ends[a] += training.origin[a]
+            ends[a] = weighted_quantiles(index, training.weights, quantiles)
+            notes[a] = KERNEL if training.link.kernel else TIED if ends[a, 0] == ends[a, 1] else ""
+            if band and not notes[a]:
+                found.put(np.array([a]), _between(band, scale, a, ends[a]))
     return pd.DataFrame(
         ({} if scale.classes is None else {"class": np.repeat(scale.classes, k)})
-        | {"component": np.tile(np.arange(k), count)}
-        | {name: np.tile(own, count) for name, own in zip(("start", "end"), ends.T, strict=True)}
-        | with_intervals(measured.mT.reshape(3, -1), level, scale.is_ratio, np.nan_to_num(p_index))
-        | {"p_index": p_index, "note": np.tile(notes, count)}
+        | {"component": np.tile(np.arange(k), scale.count)}
+        | {name: np.tile(end, scale.count) for name, end in zip(("start", "end"), ends.T, strict=True)}
+        | found.columns(level, scale.is_ratio, np.nan_to_num(p_index))
+        | {"p_index": p_index, "note": np.tile(notes, scale.count)}
     )
 
 
-def _between(contrasts: Contrasts, scale: Scale, a: int, ends: Array) -> Array:
-    """The columns follow their regression on the index, which is how an error of its weights would move a quantile."""
-    refit, features = contrasts.refit, contrasts.refit.features
-    training, weights = features.training, features.fit.task.likelihood.weights
-    indices, roots = training.indices, np.sqrt(weights)[:, None]
-    places = np.flatnonzero(training.task.design.statistics.varies[features.held])
-    slopes = np.linalg.lstsq(roots * indices, roots * features.lines[:, places])[0][a]
-    index, moves = indices[:, a], np.eye(indices.shape[1])[a]
-
-    def across(start: float, end: float) -> Mean:
-        shifts = (own - index[:, None] for own in (start, end))
-        before, after = (
-            contrasts.mean(refit.moved(places, own * slopes, own * moves), scale, weights) for own in shifts
-        )
-        return after.less(before)
-
-    change = across(*ends)
+def _between(band: Band, scale: Scale, a: int, ends: Array) -> Estimates:
+    index, weights = band.training.indices[:, a], band.training.weights
+    start, end = (_mean_at(band, scale, a, value) for value in ends)
+    change, loadings, influence = (after - before for before, after in zip(start, end, strict=True))
     # The quantiles are estimates too: a row's influence on one is its side of it, times the slope of the mean there.
-    for sign, end in zip((-1, 1), ends, strict=True):
-        share = float(weighted_mean(index <= end, weights))
+    for sign, value in zip((-1, 1), ends, strict=True):
+        share = float(weighted_mean(index <= value, weights))
         if (reach := min(weights.sum() ** (-1 / 3), share, 1 - share)) > 0:
-            slope = across(*weighted_quantiles(index, weights, [share - reach, share + reach])).value / (2 * reach)
-            sides = weights / weights.sum() * (share - (index <= end))
-            change = change._replace(parts=change.parts + sign * np.outer(sides, slope))
-    return contrasts.measured(change)
+            nearby = weighted_quantiles(index, weights, [share - reach, share + reach])
+            below, above = (_mean_at(band, scale, a, each)[0] for each in nearby)
+            sides = weights / weights.sum() * (share - (index <= value))
+            influence = influence + sign * np.outer(sides, (above - below) / (2 * reach))
+    return band.regression.contrasts(loadings, influence)._replace(value=change)
 
 
-def _p_index(training: Training, p_features: Array) -> float:
+def _mean_at(band: Band, scale: Scale, a: int, value: float) -> tuple[Array, Array, Array]:
+    """The mean outcome with one index at this value, its gradient in the regression, and each row's influence on it."""
+    training = band.training
+    eta, values = band.eta_at(np.where(np.arange(len(band.origin)) == a, value, band.indices))
+    eta, shares = eta + training.term_eta, training.weights / training.weights.sum()
+
+    def outcomes(eta: Array) -> Array:
+        """Odds and hazard ratios are averaged in logs, which keeps them conditional."""
+        return eta @ scale.to_odds if scale.is_odds or scale.is_hazard else scale.means(eta)
+
+    steps = 1e-5 * np.eye(eta.shape[1])
+    slopes = np.stack([(outcomes(eta + step) - outcomes(eta - step)) / 2e-5 for step in steps], axis=1)
+    mean, gradient = shares @ outcomes(eta), np.tensordot(shares[:, None] * values, slopes, (0, 0))
+    gradient, influence = gradient.reshape(-1, len(mean)), shares[:, None] * (outcomes(eta) - mean)
+    if scale.is_logged:
+        return np.log(np.abs(mean)), gradient / mean, influence / mean
+    return mean, gradient, influence
+
+
+def _p_index(inference: Inference) -> float:
     """The best of three tests, by Bonferroni, none of which trusts the fitted weights.
 
     The sum of the columns shows many small effects of one sign. Each column alone shows an effect that its correlates
     share. The tests of `infer` show one that has no trend.
     """
-    task, units = training.task, training.units
-    if units.are_too_few or not task.n_varying:
+    training, columns, design = inference.training, inference.training.columns, inference.training.design
+    indexed = columns.owners[training.directions.any(axis=1)]
+    termed = np.setdiff1d(list(training.terms), indexed)
+    is_open = design.statistics.varies & ~np.isin(columns.owners, termed)
+    if not is_open.any():
         return np.nan
-    null, none = training.null_fit, np.zeros(0, int)
-    n_outputs, total = null.smooth.eta.shape[1], task.design.dot(np.ones((task.design.n_columns, 1)))
-    tangent = Tangent(none, [total] * n_outputs, [np.ones((1, 1))] * n_outputs)
-    regression = Regression.of(null, tangent, units)
-    wald = wald_statistics(regression.loadings @ regression.step, regression.covariance_of(regression.loadings))
-    has_no_term = task.design.statistics.varies & ~np.isin(task.columns.owners, training.model._term_columns)
+    terms = inference.slopes.controls.of_terms(termed, indexed)
+    constant = np.tile(training.likelihood.constant(), (design.n_rows, 1))
+    null = Working.of(
+        training.likelihood, refitted(training.likelihood, constant, terms, training.units), training.units
+    )
+    regression, total = Regression(null, null.embed_each(terms)), null.embed_each(design.dot(1.0 * is_open[:, None]))
+    (of_total,) = regression.partials([Question(total, np.zeros(null.residuals.shape), np.zeros(0, int))])
+    singly = regression.each_added(design, np.eye(null.n_outputs)[None])[0].p_values[is_open]
     tests = [
-        stats.f.sf(wald / n_outputs, n_outputs, regression.df),
-        adjusted(trend_estimates(null, none, units, "").p_values[task.design.statistics.varies]),
-        adjusted(p_features[has_no_term]),
+        np.array([regression.score_test(of_total)]),
+        adjusted(singly.ravel()),
+        adjusted(inference.p_features[np.unique(columns.owners[is_open])]),
     ]
     return float(len(tests) * np.fmin.reduce(np.concatenate(tests), initial=1 / len(tests)))

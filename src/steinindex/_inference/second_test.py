@@ -11,9 +11,8 @@ import numpy as np
 from scipy import stats
 
 from steinindex._common.aliases import Array
-from steinindex._inference.training import Training
-from steinindex._inference.working import Working
-from steinindex._search.refinement.task import chance_gain
+from steinindex._inference.linearised import Linearisation, Variables
+from steinindex._solvers.vectors import chance_gain
 
 BACKGROUNDS = (0.0, 0.1, 0.3, 1.0, 3.0, 10.0, 30.0)  # variances, over that of the noise
 MOST_STEPS = 100
@@ -30,9 +29,11 @@ class Moments:
     weights: Array
 
     @classmethod
-    def of(cls, working: Working, background: float) -> "Moments":
-        variances = np.ones(len(working.response)) if working.spectrum is None else 1 + background * working.spectrum
-        rooted, response = working.values / np.sqrt(variances)[:, None], working.response / np.sqrt(variances)
+    def of(cls, variables: Variables, background: float) -> "Moments":
+        variances = (
+            np.ones(len(variables.response)) if variables.spectrum is None else 1 + background * variables.spectrum
+        )
+        rooted, response = variables.values / np.sqrt(variances)[:, None], variables.response / np.sqrt(variances)
         return cls(
             rooted.T @ rooted, response @ rooted, float(response @ response), np.log(variances).sum(), 1 / variances
         )
@@ -96,22 +97,24 @@ class Forward:
 class Selection:
     """Sparse models of the working response, each on the background that suits it."""
 
-    working: Working
+    variables: Variables
 
     @cached_property
     def _moments(self) -> list[Moments]:
-        return [Moments.of(self.working, own) for own in BACKGROUNDS[: 1 if self.working.spectrum is None else None]]
+        return [
+            Moments.of(self.variables, own) for own in BACKGROUNDS[: 1 if self.variables.spectrum is None else None]
+        ]
 
     def best(self, allowed: Array) -> Forward:
         """Where a link is steep in a narrow band, columns hide each other. So the fit's own are a second start."""
-        penalty, in_use = chance_gain(self.working.n_variables), self.working.in_use
+        penalty, in_use = chance_gain(self.variables.count), self.variables.in_use
         starts = np.zeros_like(in_use), in_use
-        models = (Forward(own, self.working.n, penalty, allowed, first) for own in self._moments for first in starts)
+        models = (Forward(own, self.variables.n, penalty, allowed, first) for own in self._moments for first in starts)
         return min(models, key=lambda own: own.cost)
 
     def p_values(self, tested: Array) -> Array:
         """For each variable, or 0 unless its input column is `tested`."""
-        owners = self.working.owners
+        owners = self.variables.owners
         whole = self.best(np.ones(len(owners), bool))
         p_values = np.where(np.isin(owners, tested), whole.p_values(), 0.0)
         for column in np.intersect1d(tested, owners[whole.chosen]):
@@ -122,12 +125,13 @@ class Selection:
         return p_values
 
 
-def second_test(training: Training, doubted: Array, p_values: Array) -> tuple[Array, dict[int, float]]:
-    """The least p-value that each `doubted` column of the design may have, and each term that the fit chose."""
-    wanted = np.flatnonzero(doubted)[np.argsort(p_values[doubted], kind="stable")]
-    working = Working.of(training, wanted)
-    bounds = Selection(working).p_values(np.union1d(training.task.columns.owners[wanted], list(training.free_terms)))
+def second_test(linearisation: Linearisation, doubted: Array) -> Array:
+    """For each input column, the least p-value that it may have. Only those that are `doubted` get one above zero."""
+    least = np.zeros(linearisation.training.columns.count)
+    if not len(doubted):
+        return least
+    variables = linearisation.variables(doubted)
     # A column that had no room among the variables cannot be vouched for.
-    least, is_indexed = np.where(doubted, 1.0, 0.0), working.parts >= 0
-    np.minimum.at(least, working.columns[is_indexed], bounds[is_indexed])
-    return least, {column: bounds[working.owners == column].min(initial=1.0) for column in training.free_terms}
+    least[doubted] = 1
+    np.minimum.at(least, variables.owners, Selection(variables).p_values(doubted))
+    return least

@@ -5,24 +5,25 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy import stats
 
 from steinindex._common.aliases import Array
 from steinindex._common.threads import one_blas_thread
+from steinindex._estimators.trainings import Trainings
 from steinindex._estimators.validation import require_share
-from steinindex._inference.conditional import for_kernel
-from steinindex._inference.estimates import Estimates
-from steinindex._inference.method import KERNEL, SPARE_INDEX, estimates_for
-from steinindex._inference.responses import Trainings
+from steinindex._inference.effects import ON_AVERAGE, constant_note
+from steinindex._inference.estimates import adjusted, simes
+from steinindex._inference.inference import NOTABLE, Inference
+from steinindex._inference.linearised import Linearisation
 from steinindex._inference.second_test import second_test
-from steinindex._inference.terms import whole_column_p_values
-from steinindex._inference.training import Training
+from steinindex._inference.tangent import Tangent
+from steinindex._inference.weights import Weights
 
-NOTABLE = 0.25  # an adjusted p-value above this is no discovery, and is not worth a second search
-CONSTANT = "The column is constant."
-WITHIN_STRATA = "The column is constant within each stratum, so the baseline hazards absorb its effect."
+NO_INDEX = "No index stands out from noise, so there is no direction to give an interval for."
+UNDETERMINED = "The data do not determine this weight: other columns or the link could make up for a change in it."
+ALONE = "The only column of its index, so its weight is ±1 by definition."
 NEGATIVE = "The data speak for a negative weight, which the model does not allow."
-TERM = "The column has a term and no coefficient; p_feature tests that term."
+TERM = "The column has a term and no weight; p_feature tests that term."
+NUMBERS = "estimate", "std_error", "lower", "upper", "p_value"
 
 
 def infer(
@@ -39,9 +40,9 @@ def infer(
 ) -> pd.DataFrame:
     """Estimates, intervals and tests for every entry of a model's directions, selected or not.
 
-    Each column is set free in turn, with the link and the columns that could confound it refitted. So an estimate
-    may differ from `components_`, and is not zero for a column that was left out. Variances are of the sandwich kind.
-    A column is significant only if it adds to the best model that can be found without it.
+    Each column is set free, with the link and the columns that could confound it refitted. So an estimate may differ
+    from `components_`, and is not zero for a column that was left out. A weight is significant only if `p_feature` is.
+    On wide data that needs the column to add to the best model that can be found without it.
 
     Parameters
     ----------
@@ -68,10 +69,10 @@ def infer(
         A row for each component and column, in that order; a model without components gets the rows of one.
         `component` counts from 0, and `feature` is a name or a position. `estimate`, `std_error`, `lower` and `upper`
         are in the units of `components_`. `p_value` tests that entry, and `p_adjusted` controls the false discovery
-        rate over the table (Benjamini–Hochberg). `p_feature` tests the column in all indices at once, whatever their
-        rotation, and in its term. A factor has a row for each level but the first, and one test. NaN stands where
-        nothing valid exists, and `note` says why. With several responses, `response` is None for the shared indices,
-        which all responses inform, and otherwise names the one whose own index it is.
+        rate over the table (Benjamini–Hochberg). `p_feature` tests that the column matters in any way: by its
+        slope, by a curve or through the indices. A factor has a row for each level but the first, and one test.
+        NaN stands where nothing valid exists, and `note` says why. With several responses, `response` is None for the
+        shared indices, which all responses inform, and otherwise names the one whose own index it is.
 
     Examples
     --------
@@ -85,98 +86,93 @@ def infer(
     require_share("level", level)
     trainings = Trainings.of(model, X, y, sample_weight, groups, exposure)
     table = trainings.by_indices(
-        "intervals and tests", lambda own: weights_table(own, level, standardize, shares), "component"
+        "intervals and tests",
+        lambda each: weights_table(list(map(Inference, each)), level, standardize, shares),
+        "component",
     )
     return table.reset_index(drop=True)
 
 
-def weights_table(training: Training, level: float, standardize: bool, shares: bool = False) -> pd.DataFrame:
-    if shares and not training.model.positive:
+def weights_table(inferences: list[Inference], level: float, standardize: bool, shares: bool = False) -> pd.DataFrame:
+    """Of the responses that share some indices."""
+    training, model = inferences[0].training, inferences[0].training.model
+    if shares and not model.positive:
         raise ValueError("shares=True needs a model with positive=True, as weights of both signs are no shares.")
-    whole, training = training, training.refittable
-    design, k = training.task.design, max(training.model.n_components_, 1)
-    scale = design.statistics.scale[:, None] ** (not standardize)
+    owners, k = training.columns.owners, max(model.n_components_, 1)
+    scale = training.design.statistics.scale ** (not standardize)
     with one_blas_thread():
-        found = estimates_for(training, scale, shares)
-        found, p_feature = _with_second_test(training, found, whole_column_p_values(training))
-        if whole.is_kernel:
-            owners, of_columns = whole.task.columns.owners, np.full(whole.task.columns.count, np.nan)
-            of_columns[owners] = p_feature
-            p_feature = for_kernel(whole, of_columns)[owners]
-    numbers = np.full((5, design.n_columns, k), np.nan)
-    notes = np.broadcast_to(found.notes[:, :1], numbers.shape[1:]).copy()
-    if (ratios := found.ratios) is not None:
-        known = ratios.coefficient.shape[1]
-        with np.errstate(invalid="ignore", divide="ignore"):
-            p_value = 2 * stats.t.sf(np.abs(ratios.coefficient) / np.sqrt(ratios.variance), found.df)
-            ends = ratios.interval(stats.t.isf((1 - level) / 2, found.df))
-            numbers[:, :, :known] = ratios.estimate, ratios.std_error, *ends, p_value
-        numbers[2:4, np.isnan(numbers[1])] = np.nan
-        notes[:, :known], notes[:, known:] = found.notes, SPARE_INDEX
-    if training.model.positive and training.model.n_components_:
-        if k == 1 and (against := (numbers[3, :, 0] <= 0) & (training.directions[:, 0] == 0)).any():
-            return _without_negative(training, against, numbers[4, :, 0], p_feature, (level, standardize, shares))
-        if shares:
-            numbers[0] = training.directions / scale / (training.directions / scale).sum(axis=0)
-            numbers[2], numbers[3] = np.minimum(numbers[2], numbers[0]), np.maximum(numbers[3], numbers[0])
+        weights, p_features = _pooled(inferences) if len(inferences) > 1 else _alone(inferences[0])
+        numbers, notes = _entries(inferences[0], weights, p_features[owners], scale, level, shares)
+    is_open = np.isin(owners, owners[training.directions.any(axis=1)]) | ~np.isin(owners, list(training.terms))
+    numbers[:, ~is_open], notes[~is_open] = np.nan, TERM
+    numbers[:, ~training.design.statistics.varies] = np.nan
+    notes[~training.design.statistics.varies] = constant_note(training)
+    columns = dict(zip(NUMBERS, numbers.mT.reshape(len(NUMBERS), -1), strict=True))
+    tests = {"p_adjusted": adjusted(columns["p_value"]), "p_feature": np.tile(p_features[owners], k)}
+    names = {"component": np.repeat(np.arange(k), len(owners)), "feature": training.labels * k}
+    return pd.DataFrame(names | columns | tests | {"note": notes.T.ravel()})
+
+
+def _alone(inference: Inference) -> tuple[Weights | None, Array]:
+    return inference.weights, inference.p_features
+
+
+def _pooled(inferences: list[Inference]) -> tuple[Weights | None, Array]:
+    """A column matters if it does to any response, or to the indices when all of them inform those."""
+    first, columns = inferences[0], inferences[0].training.columns
+    of_responses = simes(np.column_stack([inference.p_features for inference in inferences]))
+    if first.weights is None:
+        return None, of_responses
+    weights = replace(first.weights, tangent=Tangent.pooled([inference.tangent for inference in inferences]))
+    of_indices = simes(weights.coefficients.p_values, columns.owners, columns.count)
+    if not (first.holds_all or first.training.low_rank_moves):
+        linearisation = Linearisation([inference.predictor for inference in inferences])
+        of_indices = np.maximum(of_indices, second_test(linearisation, first.doubted(of_indices)))
+    return weights, simes(np.column_stack([of_indices, of_responses]))
+
+
+def _entries(
+    inference: Inference, weights: Weights | None, p_features: Array, scale: Array, level: float, shares: bool
+) -> tuple[Array, Array]:
+    """The `NUMBERS` and the notes, for each column of the design and each index."""
+    training = inference.training
+    fitted = training.directions / scale[:, None]
+    if not fitted.size:
+        numbers = np.full((len(NUMBERS), len(scale), 1), np.nan)
+        numbers[-1, :, 0] = p_features
+        return numbers, np.full(numbers.shape[1:], NO_INDEX, object)
+    fitted = fitted / (fitted.sum(axis=0) if shares else np.linalg.norm(fitted, axis=0))
+    # Where the data determine nothing, the interval holds every weight that is possible.
+    ones = np.ones(fitted.shape)
+    numbers = np.array([fitted, np.nan * ones, -ones, ones, np.nan * ones])
+    notes = np.full(fitted.shape, UNDETERMINED, object)
+    if weights is not None:
+        is_against = np.zeros(len(scale), bool)
+        if training.model.positive and fitted.shape[1] == 1:
+            # The best weights of one sign hold such columns at zero, so the others are measured with them held there.
+            free = weights.coefficients
+            is_against = ((free.value < 0) & (free.p_values < 1 - level) & (fitted == 0))[:, 0]
+            weights = replace(weights, excluded=weights.excluded | is_against) if is_against.any() else weights
+        measured = _measured(weights, p_features, scale, level, shares)
+        is_known = ~np.isnan(measured[0])
+        numbers[:, is_known], notes[is_known] = measured[:, is_known], ON_AVERAGE if inference.slopes.background else ""
+        notes[is_known & (fitted != 0) & (np.count_nonzero(fitted, axis=0) == 1)] = ALONE
+        if is_against.any():
+            numbers[:4, is_against] = np.array([0, np.nan, 0, 0])[:, None, None]
+            numbers[4, is_against], notes[is_against] = free.p_values[is_against], NEGATIVE
+    if shares:
+        numbers[0], numbers[2], numbers[3] = fitted, np.minimum(numbers[2], fitted), np.maximum(numbers[3], fitted)
+    if training.model.positive:
         numbers[[0, 2, 3]] = numbers[[0, 2, 3]].clip(0)
-    if k == 1:  # one hypothesis, which can be tested even where the coefficient has no interval
-        numbers[4, :, 0] = found.p_values
-    constant = ~design.statistics.varies
-    numbers[:, constant], notes[constant] = np.nan, constant_note(training)
-    notes[constant & np.isin(training.task.columns.owners, training.model._term_columns)] = (
-        KERNEL if training.is_kernel else TERM
-    )
-    columns = dict(zip(("estimate", "std_error", "lower", "upper", "p_value"), numbers.mT.reshape(5, -1), strict=True))
-    return pd.DataFrame(
-        {"component": np.repeat(np.arange(k), design.n_columns), "feature": training.labels * k}
-        | columns
-        | {"p_adjusted": adjusted(columns["p_value"]), "p_feature": np.tile(p_feature, k), "note": notes.T.ravel()}
-    )
+    return numbers, notes
 
 
-def _without_negative(
-    training: Training, against: Array, p_values: Array, p_feature: Array, options: tuple[float, bool, bool]
-) -> pd.DataFrame:
-    """The best weights of one sign hold such columns at zero, so the others are measured with them held there."""
-    task = replace(training.task, design=training.task.design.without(np.flatnonzero(against)))
-    table = weights_table(replace(training, task=task), *options)
-    table.loc[against, ["estimate", "lower", "upper", "note"]] = 0.0, 0.0, 0.0, NEGATIVE
-    table.loc[against, "p_value"], table.loc[against, "p_feature"] = p_values[against], p_feature[against]
-    return table.assign(p_adjusted=adjusted(table["p_value"].to_numpy()))
-
-
-def _with_second_test(training: Training, found: Estimates, wholes: Array) -> tuple[Estimates, Array]:
-    """No test is let be surer than that against the best model without its column. Also returns `p_feature`.
-
-    `wholes` are the p-values of terms and factors, by input column.
-    """
-    task, owners = training.task, training.task.columns.owners
-    found = replace(found, wald=np.where(task.design.statistics.varies, found.wald, np.nan))
-    singles = found.p_values
-    doubted = (not found.is_complete) & (training.selected | (adjusted(singles) < NOTABLE)) & ~np.isnan(singles)
-    if doubted.any() or (training.free_terms and not np.isnan(wholes).all()):
-        least, of_terms = second_test(training, doubted, singles)
-        for column, bound in of_terms.items():
-            wholes[column] = np.maximum(wholes[column], bound)
-        found = found.no_surer_than(least)
-        of_factors = np.ones(task.columns.count)
-        np.minimum.at(of_factors, owners, least)
-        wholes = np.maximum(wholes, of_factors * (task.columns.summed(task.design.statistics.varies) > 1))
-    singles, sizes = found.p_values, task.columns.summed(~np.isnan(found.p_values))
-    # Where no joint test was possible, or a column has both a coefficient and a term, Bonferroni joins the tests.
-    least = np.full(task.columns.count, np.nan)
-    np.fmin.at(least, owners, singles * sizes[owners])
-    least[(sizes > 1) & ~np.isnan(wholes)] = np.nan
-    return found, (np.fmin(least, wholes) * np.where(np.isnan(least + wholes), 1, 2)).clip(max=1)[owners]
-
-
-def constant_note(training: Training) -> str:
-    return WITHIN_STRATA if len(getattr(training.model, "baselines_", ())) > 1 else CONSTANT
-
-
-def adjusted(p_values: Array) -> Array:
-    """Benjamini and Hochberg's adjustment, over the p-values that exist."""
-    result, known = np.array(p_values), ~np.isnan(p_values)
-    result[known] = stats.false_discovery_control(result[known])
-    return result
+def _measured(weights: Weights, p_features: Array, scale: Array, level: float, shares: bool) -> Array:
+    """No weight is let be a surer discovery than its column is."""
+    found = weights.coefficients
+    is_notable = adjusted(found.p_values.ravel()).reshape(found.value.shape) < NOTABLE
+    least_p = np.where(is_notable, np.nan_to_num(p_features)[:, None], 0.0)
+    ratios = weights.ratios(scale, shares).widened(found.widening(least_p))
+    with np.errstate(invalid="ignore", divide="ignore", over="ignore"):
+        ends = ratios.interval(found.quantiles(level))
+        return np.array([ratios.estimate, ratios.std_error, *ends, np.maximum(found.p_values, least_p)])

@@ -11,17 +11,16 @@ from steinindex._common.linalg import weighted_mean
 from steinindex._common.threads import one_blas_thread
 from steinindex._common.wording import quoted
 from steinindex._design.columns import NO_VALUE, as_numbers, level_codes
-from steinindex._design.storage import spans
+from steinindex._estimators.training import Training
+from steinindex._estimators.trainings import Trainings
 from steinindex._estimators.validation import require_share
 from steinindex._inference.band import OUTSIDE
-from steinindex._inference.contrasts import Contrasts, Mean, with_intervals
-from steinindex._inference.effects import Effects
-from steinindex._inference.responses import Trainings
-from steinindex._inference.sandwich import ENTRIES_AT_ONCE
-from steinindex._inference.training import Training
+from steinindex._inference.estimates import Estimates
+from steinindex._inference.inference import Inference
+from steinindex._inference.regression import Errors, Question
+from steinindex._inference.splines import Spline, spline_size
 
 POINTS = 60
-TOO_WIDE = "A shrunk fit to this many columns has no band for its terms."
 
 
 def term_band(
@@ -66,7 +65,9 @@ def term_band(
     require_share("level", level)
     trainings = Trainings.of(model, X, y, sample_weight, groups, exposure)
     return trainings.by_response(
-        "bands of a term", lambda own: term_table(Effects(own), column, values, level), lambda own: column in own.terms_
+        "bands of a term",
+        lambda training: term_table(Inference(training), column, values, level),
+        lambda member: column in member.terms_,
     )
 
 
@@ -75,14 +76,14 @@ def seen_numbers(training: Training, key: Any) -> tuple[int, Array]:
     model = training.model
     if key not in model.terms_:
         raise ValueError(f"{key!r} has no term. The model has terms for: {quoted(model.terms_) or 'no column'}.")
-    column, (low, high) = model._term_columns[[list(model.terms_).index(key)]], model.terms_[key].known
-    (numbers,) = model._numbers_of(training.plain_design, column).values()
-    return int(column[0]), numbers[(low <= numbers) & (numbers <= high) & (training.plain_design.weights > 0)]
+    column, (low, high) = int(model._term_columns[list(model.terms_).index(key)]), model.terms_[key].known
+    numbers = training.numbers[column]
+    return column, numbers[(low <= numbers) & (numbers <= high) & (training.weights > 0)]
 
 
-def term_table(effects: Effects, key: Any, values: Any, level: float | None) -> pd.DataFrame:
+def term_table(inference: Inference, key: Any, values: Any, level: float | None) -> pd.DataFrame:
     """Without a `level` there is only the estimate."""
-    model, (column, seen) = effects.training.model, seen_numbers(effects.training, key)
+    model, (column, seen) = inference.training.model, seen_numbers(inference.training, key)
     term = model.terms_[key]
     if term.levels is not None:
         numbers = term.knots if values is None else level_codes(values, term.levels)
@@ -97,41 +98,45 @@ def term_table(effects: Effects, key: Any, values: Any, level: float | None) -> 
         values = numbers = as_numbers(values)
     estimate = term.at(numbers).reshape(len(numbers), model.link_.units.shape[1])
     inside = (seen.min(initial=np.inf) <= numbers) & (numbers <= seen.max(initial=-np.inf))
-    ends, note = np.full((2, *estimate.shape), np.nan), ""
-    if isinstance(contrasts := "" if level is None else effects.contrasts, str):
-        note = TOO_WIDE if contrasts and effects.needs_ridge else contrasts
-    elif level is not None:
-        note = contrasts.note
+    ends = np.full((2, *estimate.shape), np.nan)
+    if level is not None and inside.any():
         with one_blas_thread():
-            for span in spans(inside.sum(), ENTRIES_AT_ONCE // (contrasts.refit.eta.size * estimate.shape[1])):
-                places = np.flatnonzero(inside)[span]
-                found = with_intervals(contrasts.measured(_centred(contrasts, column, numbers[places])), level, False)
-                ends[:, places] = np.reshape([found["lower"], found["upper"]], (2, len(places), -1))
+            refit, errors = term_estimates(inference, column, numbers[inside])
+        found = Estimates(*(each.reshape(inside.sum(), -1) for each in errors.about(refit.reshape(-1, 1))))
+        ends[:, inside] = found.value + np.multiply.outer([-1, 1], found.quantiles(level) * found.std_error)
     count = estimate.shape[1]
     numbers_of = {"estimate": estimate, "lower": np.minimum(ends[0], estimate), "upper": np.maximum(ends[1], estimate)}
     return pd.DataFrame(
         {"value": list(values) * count}
         | ({"class": np.repeat(model.classes_, len(numbers))} if is_classifier(model) and count > 1 else {})
         | {name: own.T.ravel() for name, own in numbers_of.items()}
-        | {"note": np.tile(np.where(inside, note, OUTSIDE), count)}
+        | {"note": np.tile(np.where(inside, "", OUTSIDE), count)}
     )
 
 
-def _centred(contrasts: Contrasts, column: int, numbers: Array) -> Mean:
-    """The refitted term at each number, less its mean. The line of a column that is in an index belongs to that."""
-    refit, features = contrasts.refit, contrasts.refit.features
-    training, weights = features.training, features.fit.task.likelihood.weights
-    columns, design, units = training.task.columns, training.plain_design, training.model.link_.units
-    table, places = np.zeros((len(numbers), features.values.shape[1])), np.zeros(0, int)
-    lines = np.flatnonzero(columns.owners[features.held] == column)
-    if not training.refittable.directions[own := features.held[lines]].any():
-        raw = numbers[:, None]
-        raw = 1.0 * (raw == own - columns.coefficients_of(column)[:1] + 1) if column in columns.levels else raw
-        places = features.spans["lines"].start + lines
-        table[:, places] = design.standardise(raw[:, : len(own)], own)
-    if (found := features.term_functions(column)) is not None:
-        table[:, found[0]], places = found[1].at(numbers).reshape(len(numbers), len(found[0])), np.r_[places, found[0]]
-    places = np.r_[places, features.gap_places(lines)]
-    table[:, places] -= weighted_mean(features.values, weights)[places]
-    gradient = np.einsum("oc,vf->ofvc", units, table).reshape(refit.coefficients.size, -1)
-    return Mean((table @ refit.coefficients @ units).ravel(), gradient, np.zeros((1, 1)))
+def term_estimates(inference: Inference, column: int, numbers: Array) -> tuple[Array, Errors]:
+    """The regression on a spline in the column, or on its levels, at these numbers and in each output.
+
+    The line of a column that is in an index belongs to that index.
+    """
+    training, controls, term = inference.training, inference.slopes.controls, inference.training.terms[column]
+    given, weights, units = training.numbers[column], training.weights, training.link.units
+    is_known = (term.known[0] <= given) & (given <= term.known[1])
+    every = np.r_[np.where(is_known, given, np.median(given[is_known])), numbers]
+    if term.levels is None:
+        size = spline_size(training.n_informative / len(units))
+        curves = Spline.of(every[: len(given)], weights * is_known, size)(every)
+        functions = np.column_stack([every - np.median(every), curves])
+    else:
+        functions = 1.0 * (every[:, None] == term.knots[1:])
+    functions[: len(given)] *= is_known[:, None]
+    at_rows, at_numbers = np.vsplit(functions - weighted_mean(functions[: len(given)], weights), [len(given)])
+    if term.levels is None and training.directions[training.columns.coefficients_of(column)].any():
+        at_numbers[:, 0] = 0
+    problem = inference.slopes.at_fit
+    dropped = problem.coefficients_of(controls.places(column))
+    no_shift = np.zeros(problem.working.residuals.shape)
+    (partial,) = problem.regression.partials([Question(problem.embed(at_rows), no_shift, dropped)])
+    steps, errors = problem.regression.slopes(partial, np.kron(at_numbers.T, units))
+    start = term.at(numbers).reshape(len(numbers), -1) * (not inference.predictor.is_memorised)
+    return start + steps.reshape(start.shape), errors

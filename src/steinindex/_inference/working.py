@@ -1,203 +1,132 @@
-"""The model near its fit, as a linear regression in which any column may stand in for another."""
+"""A likelihood near its fit, written as least squares."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Self
 
 import numpy as np
-from scipy import stats
 
 from steinindex._common.aliases import Array
-from steinindex._inference.adjustment import is_separated
-from steinindex._inference.sandwich import Units, Whitened, orthonormalising
-from steinindex._inference.training import Training
-from steinindex._search import constants
-from steinindex._search.refinement.task import Task
-from steinindex._search.structures.sparse import largest
-from steinindex._smooths import Term
+from steinindex._design.dependence import within
+from steinindex._design.units import Units
+from steinindex._likelihoods import HeavyTailed, Likelihood, Profile
 
-POOL = 150  # columns that enter for each reason: their trend, what the fit leaves of it, and likeness to one in use
-MOST_POOL_ENTRIES = 2**24
-MOST_SEEDS = 40  # columns whose correlates are sought
-TERM_STAND_INS = 10  # for each term
-MOST_BACKGROUND_ROWS = 3000  # the work is an eigenproblem of this size
+FEWEST_WITHIN = 5  # degrees of freedom for the noise within groups
 
 
 @dataclass(frozen=True, eq=False)
 class Working:
-    """response = values @ effects + background + noise, once the constant and the confounders are projected out.
+    """Each row is scaled by the root of its weighted curvature, so that a Newton step is plain least squares.
 
-    A variable is one column in one index, or in the place of one term. The background is a small random effect of
-    every column. Rows are rotated so that it is independent between them, with variances in proportion to `spectrum`.
+    A row of the data becomes one row for each output of η. Arrays in those rows are called embedded.
     """
 
-    response: Array
-    values: Array  # (rows, variables)
-    columns: Array  # of the design, for each variable
-    parts: Array  # the index of each, or -1 for a term
-    owners: Array  # its input column
-    in_use: Array  # whether the model has it on its short list, in that index
-    spectrum: Array | None  # None if no background is needed
-    n: float  # independent rows, less what was projected out
-    n_variables: int  # with those that were left out as hopeless
-    rows: "_Rows"
+    roots: Array  # U for each row, (n, outputs, outputs), such that UᵀU is its weighted curvature
+    residuals: Array  # embedded, with a column for each outcome that is regressed on the same functions
+    weights: Array
+    units: Units
+    has_unit_dispersion: bool = False  # as classes and events have
+    profile: Profile | None = None  # Cox's risk sets, which tie the rows together
+    whitening: Array | None = None  # (n, n); it makes rows independent that share random effects
 
     @classmethod
-    def of(cls, training: Training, wanted: Array) -> Self:
-        """`wanted` are columns of the design that must be among the variables."""
-        task, rows, screen = training.task, training.once(_Rows.of), training.once(_Screen.of)
-        design, (n, n_outputs, k) = task.design, rows.whitened.slopes.shape
-        pool = np.union1d(screen.pool, wanted[: screen.room])
-        z = design.columns(pool)
-        blocks = [(rows.whitened.slopes[:, :, a, None] * z[:, None]).reshape(n * n_outputs, -1) for a in range(k)]
-        columns, parts = [np.tile(pool, k)], [np.repeat(np.arange(k), len(pool))]
-        for own, values in _term_variables(training, screen.correlates):
-            blocks.append((rows.whitened.constants @ values).reshape(n * n_outputs, -1))
-            columns.append(own)
-            parts.append(np.full(len(own), -1))
-        table, spectrum = rows.centred(np.hstack([rows.response.reshape(-1, 1), *blocks])), None
-        draws = training.units.repeats
-        if is_wide(task) and not screen.leaves_noise and n * n_outputs <= MOST_BACKGROUND_ROWS and draws.max() <= 1:
-            spectrum, axes = training.once(_background)
-            rows, table = replace(rows, axes=axes), axes.T @ table
-        count = float(draws @ (design.weights > 0)) * n_outputs - rows.root.shape[1]
-        own, numbers = np.concatenate(columns), np.concatenate(parts)
-        size = max(task.n_varying * k, len(own))
-        in_use = np.zeros(len(own), bool)
-        if training.directions.shape[1] == k:
-            in_use[: len(pool) * k] = (training.selected[pool] & (training.directions[pool].T != 0)).ravel()
-        owners = task.columns.owners[own]
-        return cls(table[:, 0], table[:, 1:], own, numbers, owners, in_use, spectrum, count, size, rows)
+    def least_squares(cls, residuals: Array, weights: Array, units: Units, sizes: Array | float = 1.0) -> Self:
+        """A row's residuals are means over its size, such as an exposure."""
+        roots = np.sqrt(weights * sizes)[:, None]
+        return cls(roots[:, :, None], roots * residuals, weights, units)
 
-    def inflation(self, residuals: Array, units: Units) -> float:
-        """How much more a typical score varies than it would with equal noise in independent rows."""
-        if self.rows.axes is not None and units.groups is None and not np.ptp(self.rows.whitened.constants[:, 0, 0]):
+    @classmethod
+    def of(cls, likelihood: Likelihood, eta: Array, units: Units, with_risk_sets: bool = True) -> Self:
+        """Without its risk sets, Cox's likelihood is taken for that of independent events."""
+        profile = likelihood.profile(eta)
+        residuals, curvature = likelihood.derivatives(eta)
+        if profile and not with_risk_sets:
+            curvature = likelihood.expected_curvature(eta)
+        if isinstance(likelihood, HeavyTailed):
+            curvature = curvature * _observed_share(likelihood, eta)
+        lower = np.sqrt(curvature) if eta.shape[1] == 1 else np.linalg.cholesky(curvature)
+        scaled = residuals[:, :, None] / lower if eta.shape[1] == 1 else np.linalg.solve(lower, residuals[:, :, None])
+        roots, is_known = np.sqrt(likelihood.weights)[:, None, None], likelihood.is_of_classes or bool(profile)
+        scaled = (roots * scaled).reshape(-1, 1)
+        return cls(roots * lower.mT, scaled, likelihood.weights, units, is_known, profile if with_risk_sets else None)
+
+    @property
+    def n_outputs(self) -> int:
+        return self.roots.shape[1]
+
+    def whitened(self, whitening: Array | None) -> Self:
+        if whitening is None:
+            return self
+        residuals = (whitening @ self.residuals.reshape(len(whitening), -1)).reshape(self.residuals.shape)
+        return replace(self, residuals=residuals, whitening=whitening, has_unit_dispersion=False)
+
+    def embed(self, changes: Array) -> Array:
+        """Changes of η, of shape (n, outputs, functions)."""
+        rows = self.roots * changes if self.n_outputs == 1 else self.roots @ changes
+        if self.whitening is not None:
+            rows = self.whitening @ rows.reshape(len(rows), -1)
+        return rows.reshape(len(self.residuals), changes.shape[2])
+
+    def embed_each(self, values: Array, slopes: Array | None = None) -> Array:
+        """Each column of `values` in each output, or times each of the `slopes`, of shape (n, outputs, k)."""
+        slopes = np.eye(self.n_outputs)[None] if slopes is None else slopes
+        changes = values[:, None, :, None] * slopes[:, :, None, :]
+        return self.embed(changes.reshape(len(values), self.n_outputs, values.shape[1] * slopes.shape[2]))
+
+    def curvature_times(self, functions: Array) -> Array:
+        if self.profile is None:
+            return functions
+        return self.profile.curvature_times(functions / self._cox_roots) / self._cox_roots
+
+    def centred(self, functions: Array) -> Array:
+        """Without what a baseline hazard would absorb."""
+        if self.profile is None:
+            return functions
+        return self.roots[:, 0] * self.profile.centred(functions / self._cox_roots)
+
+    def through_risk_sets(self, functions: Array, centred: Array) -> Array | float:
+        """What Lin and Wei's score residuals add to the product of a centred function and the residual."""
+        if self.profile is None:
+            return 0.0
+        exact = self.weights[:, None] * self.profile.score_residuals(functions / self._cox_roots)
+        exact *= self.profile.self_correction if self.units.groups is None else 1
+        return exact - centred * self.residuals
+
+    def gradients(self, residuals: Array) -> Array:
+        """Of each row's log likelihood in η, without its weight: (n, outputs, outcomes)."""
+        weighted = self.roots.mT @ residuals.reshape(len(self.roots), self.n_outputs, -1)
+        return weighted / np.where(self.weights > 0, self.weights, np.inf)[:, None, None]
+
+    def share_within_groups(self, residuals: Array) -> Array | float:
+        """Of the noise's variance, for each outcome. A comparison within groups, as of pairs, is free of the rest."""
+        groups, n = self.units.groups, self.units.repeats.sum()
+        if groups is None or n < self.units.count + FEWEST_WITHIN:
             return 1.0
-        some = self.values[:, :: -(-self.values.shape[1] // 50)]
-        table = np.column_stack([residuals, some])
-        table = (table if self.rows.axes is None else self.rows.axes @ table).reshape(*self.rows.response.shape, -1)
-        scores = units.summing @ np.einsum("io,iov->iv", table[:, :, 0], table[:, :, 1:])
-        return max(float(np.sum(scores**2) * self.n / (residuals @ residuals * np.sum(some**2) + 1e-300)), 1.0)
-
-
-@dataclass(frozen=True, eq=False)
-class _Rows:
-    """The rows of the regression, and what is projected out of them."""
-
-    response: Array  # (n, outputs)
-    whitened: Whitened
-    nuisance: Array  # the constant and the functions of `adjust_for`, (n, functions)
-    root: Array  # turns those, in each output, into an orthonormal basis
-    axes: Array | None = None  # of the rotation
-
-    @classmethod
-    def of(cls, training: Training) -> Self:
-        response, whitened = _linearised(training)
-        nuisance, confounders = np.ones((len(response), 1)), training.adjusting_terms
-        nuisance = np.hstack([nuisance, confounders.values]) if confounders.pieces else nuisance
-        return cls(response, whitened, nuisance, orthonormalising(whitened.flat_information(nuisance)))
-
-    def centred(self, values: Array) -> Array:
-        """With the nuisance projected out."""
-        functions = values.reshape(*self.response.shape, -1)
-        coefficients = self.root @ (self.root.T @ self.whitened.overlaps(self.nuisance, functions))
-        return values - self.whitened.functions(self.nuisance, coefficients).reshape(values.shape)
-
-
-def _linearised(training: Training) -> tuple[Array, Whitened]:
-    """A wide shrunk fit or a separated one has learnt its rows by heart, so a straight line stands in for it."""
-    task = training.task
-    is_overfitted = training.model.structure_ == "dense" and is_wide(task) and training.has_trend
-    if not (is_overfitted or is_separated(fit := training.link_fit)):
-        whitened = replace(Whitened.of(fit), profile=None)
-        return whitened.response(fit), whitened
-    responses, weights = task.likelihood.linear_problem()
-    roots = np.sqrt(weights / weights.mean() * task.design.weights.mean())
-    constants = roots[:, None, None] * np.eye(responses.shape[1])
-    responses = roots[:, None] * responses
-    return responses, Whitened(responses, constants, constants)
-
-
-def is_wide(task: Task) -> bool:
-    return constants.ROWS_PER_COLUMN * task.n_varying > task.likelihood.n
-
-
-@dataclass(frozen=True, eq=False)
-class _Screen:
-    """Which columns are worth examining. One pass."""
-
-    pool: Array
-    room: int  # for further ones
-    leaves_noise: bool  # whether the fit leaves nothing but that in the other columns
-    correlates: dict[int, Array]  # of each term's column
-
-    @classmethod
-    def of(cls, training: Training) -> Self:
-        task, rows = training.task, training.once(_Rows.of)
-        design, k = task.design.unweighted(), rows.whitened.slopes.shape[2]
-        selected = training.strongest[training.selected[training.strongest]]
-        seeds = selected[:MOST_SEEDS]
-        termed = [column for column in training.free_terms if column not in task.columns.levels]
-        bases = training.plain_design.columns(np.r_[seeds, task.columns.coefficients_of(termed)].astype(int))
-        scores = [
-            np.einsum("io,ioa->ia", rows.centred(own), rows.whitened.slopes)
-            for own in (rows.response, rows.whitened.residuals)
-        ]
-        sums, information = design.transpose_dot(
-            np.hstack([*scores, task.design.weights[:, None] * bases]), (rows.whitened.slopes**2).sum(axis=1)
+        gradients = self.gradients(residuals).reshape(len(groups), -1)
+        inside, total = (
+            (self.weights @ each**2).reshape(self.n_outputs, -1).sum(axis=0)
+            for each in (within(groups, gradients, self.weights), gradients)
         )
-        trends, left = ((own**2 / (information + 1e-300)).sum(axis=1) for own in np.hsplit(sums[:, : 2 * k], 2))
-        correlations = np.abs(sums[:, 2 * k :]) / task.design.total_weight
-        count, dispersion = task.n_varying * k, np.sum(scores[1] ** 2) / (np.sum(rows.whitened.slopes**2) + 1e-300)
-        excess = abs(left.sum() / (dispersion + 1e-300) - count)
-        is_noise = excess < constants.LEFTOVER_LIMIT * np.sqrt(2 * k * count) + len(selected)
-        is_short = len(selected) * task.column_penalty < constants.PARSIMONIOUS * task.likelihood.n_informative
-        size = int(np.clip(MOST_POOL_ENTRIES // (4 * rows.whitened.slopes.size), 10, POOL))
-        if task.n_varying <= 4 * size:
-            pool = np.flatnonzero(design.statistics.varies)
-        else:
-            reasons = trends, left, correlations.max(axis=1, initial=0.0)
-            pool = np.unique(np.concatenate([selected, *(largest(own, size) for own in reasons)]))
-        close = (largest(own, TERM_STAND_INS) for own in correlations[:, len(seeds) :].T)
-        leaves_noise = bool(is_noise and is_short and training.model.structure_ != "dense")
-        return cls(pool, 4 * size, leaves_noise, dict(zip(termed, close, strict=True)))
+        return np.minimum(inside / (total + 1e-300) * n / (n - self.units.count), 1.0)
+
+    @cached_property
+    def total_curvature(self) -> float:
+        return float(np.sum(self.roots**2)) + 1e-300
+
+    def by_row(self, embedded: Array) -> Array:
+        """Summed over the outputs of each row."""
+        if self.n_outputs == 1:
+            return embedded
+        return embedded.reshape(len(self.roots), self.n_outputs, embedded.shape[1]).sum(axis=1)
+
+    @cached_property
+    def _cox_roots(self) -> Array:
+        return np.where(self.roots[:, 0] > 0, self.roots[:, 0], np.inf)
 
 
-def _term_variables(training: Training, close: dict[int, Array]) -> list[tuple[Array, Array]]:
-    """Each term's columns and values (n, outputs, variables): its own, and those that its correlates would give it."""
-    design, columns, found = training.plain_design, training.task.columns, []
-    to_outputs = np.linalg.pinv(training.model.link_.units)
-    for column, term in training.free_terms.items():
-        own = columns.coefficients_of(column)
-        numbers = columns.value_of(column, design.raw_columns(own))
-        others = np.setdiff1d(close.get(column, own[:0]), own)
-        raw = np.where(training.model._reading.are_gaps(raw := design.raw_columns(others), others), np.nan, raw)
-        variants = [numbers, *(_matched(term, numbers, other) for other in raw.T)]
-        values = np.stack([term.at(one).reshape(len(one), -1) @ to_outputs for one in variants], axis=2)
-        found.append((np.r_[own[:1], others], values))
-    return found
-
-
-def _matched(term: Term, numbers: Array, other: Array) -> Array:
-    """The numbers, dealt out in the order of another column that goes with them."""
-    known = (term.known[0] <= numbers) & (numbers <= term.known[1]) & ~np.isnan(other)
-    if not known.any():
-        return other
-    ranks = stats.rankdata([numbers[known], other[known]], axis=1) - (known.sum() + 1) / 2
-    other = other if ranks[0] @ ranks[1] >= 0 else -other
-    return np.interp(other, np.sort(other[known]), np.sort(numbers[known]))
-
-
-def _background(training: Training) -> tuple[Array, Array]:
-    """The variances of the background, with a mean of 1, and their axes."""
-    design, rows = training.task.design, training.once(_Rows.of)
-    n_outputs, slopes = rows.response.shape[1], rows.whitened.slopes.reshape(rows.response.size, -1)
-    kernel = np.kron(design.row_kernel(), np.ones((n_outputs, n_outputs))) * (slopes @ slopes.T)
-    kept = np.repeat(design.weights > 0, n_outputs)
-    gone = np.hstack(
-        [rows.whitened.functions(rows.nuisance, rows.root).reshape(len(kept), -1), np.eye(len(kept))[:, ~kept]]
-    )
-    kernel -= gone @ (gone.T @ kernel)
-    kernel -= kernel @ gone @ gone.T
-    # What is projected out gets a negative eigenvalue, and is dropped.
-    spectrum, axes = np.linalg.eigh(kernel / (kernel.diagonal().mean() + 1e-300) - gone @ gone.T)
-    return spectrum[gone.shape[1] :].clip(0), axes[:, gone.shape[1] :]
+def _observed_share(likelihood: HeavyTailed, eta: Array) -> float:
+    """The loss's true curvature over the one that it reports, which is right only if the noise is as it assumes."""
+    step, weights = 0.01 * likelihood.scales[0], likelihood.weights
+    observed = (likelihood.residuals(eta - step) - likelihood.residuals(eta + step)).ravel() / (2 * step)
+    reported = likelihood.derivatives(eta)[1].ravel()
+    return float(np.clip(weights @ observed / (weights @ reported + 1e-300), 0.2, 2))

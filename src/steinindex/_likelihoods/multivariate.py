@@ -20,6 +20,7 @@ from steinindex._likelihoods.response import Response
 MOST_OUTPUTS = 6  # a link's cost grows as their cube
 ROWS_PER_OUTPUT = 10
 LEAST_NOISE = 1e-4  # of a response's variance, so that one without noise does not silence the others
+LEAST_LOADING = 1e-4
 EM_STEPS = 30
 
 
@@ -95,7 +96,9 @@ class Combinations:
         floor = max(float(np.sum(singular[count:] ** 2)) / max(len(responses) - count, 1), LEAST_NOISE)
         axes = axes[:count].T
         grams = np.tensordot(seen, axes[:, :, None] * axes[:, None, :], 1) / floor
-        return cls(weights, grams, values @ axes / floor, seen.sum(axis=1).clip(max=count), floor)
+        # A response that is never seen beside the others may have no part in any axis, and its rows then say nothing.
+        is_informative = np.sum(axes**2, axis=1) > LEAST_LOADING**2
+        return cls(weights, grams, values @ axes / floor, (seen & is_informative).sum(axis=1).clip(max=count), floor)
 
     def pilot(self) -> Multivariate:
         """For noise that is independent and equal, so that what the responses have in common counts as signal."""

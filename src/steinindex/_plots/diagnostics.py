@@ -6,13 +6,13 @@ from sklearn.base import is_classifier
 
 from steinindex._analysis.survival_curves import curves_by_risk
 from steinindex._common.wording import shortened
-from steinindex._inference.training import Training
+from steinindex._estimators.training import Training
 from steinindex._plots.drawing import DOTS, Display, class_colour, label, legend, shown_classes
 from steinindex._plots.points import binned, curvature, some_rows
 
 
 def residuals(training: Training, outcome: str, ax: Axes) -> Display:
-    model, weights = training.model, training.task.likelihood.weights
+    model, weights = training.model, training.weights
     predicted = model.link_(training.link_input).reshape(len(weights), -1)
     errors, lines, points = training.observed.reshape(predicted.shape) - predicted, [], None
     if is_survival := model.loss_ == "cox":

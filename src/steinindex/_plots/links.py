@@ -12,8 +12,8 @@ from sklearn.base import is_classifier
 
 from steinindex._common.aliases import Array
 from steinindex._common.wording import shortened
+from steinindex._estimators.training import Training
 from steinindex._inference.band import Band
-from steinindex._inference.training import Training
 from steinindex._plots.drawing import DOTS, Display, class_colour, label, legend, shown_classes
 from steinindex._plots.points import binned, curvature, some_rows
 
@@ -26,9 +26,9 @@ def link(
 ) -> Display:
     table = band.at(band.along(component, among_rows=True), level, simultaneous)
     moved = np.where(np.arange(len(band.origin)) == component, band.indices, band.origin)
-    model, weights, index = training.model, band.fit.task.likelihood.weights, band.indices[:, component]
-    terms = training.link_input[band.rows, len(band.origin) :]
-    heights = training.observed[band.rows] + model.link_(moved) - model.link_(np.hstack([band.indices, terms]))
+    model, weights, index = training.model, training.weights, band.indices[:, component]
+    terms = training.link_input[:, len(band.origin) :]
+    heights = training.observed + model.link_(moved) - model.link_(np.hstack([band.indices, terms]))
     lines, bands, points, ends = [], [], [], table[f"index_{component + 1}"].iloc[[0, -1]].to_numpy()
     ax.set_xlim(ends + np.array([-0.04, 0.04]) * np.ptp(ends))
     if is_classifier(model):
@@ -38,7 +38,7 @@ def link(
             middles, shares, _ = binned(index, heights[:, position], weights)
             points.append(ax.scatter(middles, shares.clip(0, 1), s=16, color=class_colour(position, model), zorder=3))
     elif model.loss_ == "cox":  # a single row says too little of its hazard
-        shown, (middles, means, _) = {0: table}, binned(index, heights, weights * curvature(training)[band.rows])
+        shown, (middles, means, _) = {0: table}, binned(index, heights, weights * curvature(training))
         points.append(ax.scatter(middles, means, s=16, color="0.45", zorder=3))
     else:
         shown, rows = {0: table}, some_rows(weights)
@@ -57,7 +57,7 @@ def link(
 
 def surface(training: Training, outcome: str, axes: list[int], ax: Axes) -> Display:
     model = training.model
-    rows = some_rows(training.task.likelihood.weights)
+    rows = some_rows(training.weights)
     seen, observed = training.link_input[rows][:, axes], training.observed[rows]
     grid = np.stack(np.meshgrid(*np.linspace(seen.min(axis=0), seen.max(axis=0), 120).T), axis=-1)
     points = np.tile(training.origin, (grid[..., 0].size, 1))

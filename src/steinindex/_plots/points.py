@@ -3,7 +3,7 @@
 import numpy as np
 
 from steinindex._common.aliases import Array
-from steinindex._inference.training import Training
+from steinindex._estimators.training import Training
 
 MOST_POINTS = 4000  # more only blot the picture
 BINS = 12
@@ -24,4 +24,4 @@ def binned(x: Array, y: Array, weights: Array) -> Array:
 def curvature(training: Training) -> Array:
     """That by which a working η was made from each row's residual."""
     eta = training.model.link_.linear_predictor(training.link_input)
-    return training.task.likelihood.expected_curvature(eta)[:, 0, 0]
+    return training.likelihood.expected_curvature(eta)[:, 0, 0]

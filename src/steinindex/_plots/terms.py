@@ -4,17 +4,18 @@ from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
+from matplotlib.ticker import MaxNLocator
 
 from steinindex._common.wording import shortened
-from steinindex._inference.effects import Effects
+from steinindex._inference.inference import Inference
 from steinindex._inference.term_band import seen_numbers, term_table
 from steinindex._plots.drawing import Display, class_colour, label, legend
 from steinindex._plots.points import BINS, some_rows
 
 
-def term(effects: Effects, key: Any, target: str, level: float | None, ax: Axes) -> Display:
-    model, (column, seen) = effects.training.model, seen_numbers(effects.training, key)
-    table, levels = term_table(effects, key, None, level), model.terms_[key].levels
+def term(inference: Inference, key: Any, target: str, level: float | None, ax: Axes) -> Display:
+    model, (column, seen) = inference.training.model, seen_numbers(inference.training, key)
+    table, levels = term_table(inference, key, None, level), model.terms_[key].levels
     curves = [own for _, own in table.groupby("class", sort=False)] if "class" in table else [table]
     lines, bands, points = [], list[Any](), None
     if is_discrete := levels is not None or len(curves[0]) == 2:
@@ -25,6 +26,7 @@ def term(effects: Effects, key: Any, target: str, level: float | None, ax: Axes)
         ax.set_xticks(range(len(shown)), names, parse_math=False, **tilt)
         ax.set_xlim(-0.6, len(shown) - 0.4)
     else:
+        ax.xaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10], integer=bool((seen == seen.round()).all())))
         rows = some_rows(np.ones(len(seen)))
         rug: dict[str, Any] = {"marker": "|", "color": "0.45", "alpha": 0.4, "linewidths": 0.6, "rasterized": True}
         points = ax.scatter(seen[rows], np.full(len(rows), 0.02), transform=ax.get_xaxis_transform(), **rug)
@@ -46,6 +48,6 @@ def term(effects: Effects, key: Any, target: str, level: float | None, ax: Axes)
         "exp": f"log {name}",
         "softplus": f"{name} (softplus scale)",
     }
-    of_column = shortened(effects.training.column_labels[column])
+    of_column = shortened(inference.training.column_labels[column])
     label(ax, of_column, f"added to {scales.get(model.link_.inverse_link, 'the log odds')}")
     return Display(ax, lines_=lines, bands_=bands, points_=points)

@@ -9,7 +9,6 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-import pandas as pd
 from matplotlib import style
 from matplotlib.figure import Figure
 from sklearn.base import is_classifier
@@ -17,7 +16,6 @@ from sklearn.base import is_classifier
 from steinindex import _plots, plot
 from steinindex._analysis.analysis import Analysis
 from steinindex._common.wording import counted
-from steinindex._inference.debiased import ON_AVERAGE
 
 # Text stays text, so that the browser finds fonts for any script. The salt makes the file the same on every run.
 STYLE: Any = [
@@ -58,15 +56,19 @@ def index_pictures(analysis: Analysis, first_position: int) -> Iterator[Picture]
 
 
 def term_pictures(analysis: Analysis) -> Iterator[Picture]:
-    columns, names = analysis.training.task.columns, analysis.training.column_labels
+    columns, names = analysis.training.columns, analysis.training.column_labels
     for column in analysis.leading_terms:
-        draw = partial(_plots.term, analysis.refitted, columns.key(column), analysis.target, analysis.level)
-        yield _picture(draw, f"The term of {names[column]}: {analysis.terms[column]}.", height=0.85 * HEIGHT)
+        draw = partial(_plots.term, analysis.inference, columns.key(column), analysis.target, analysis.level)
+        yield _picture(draw, f"The term of {names[column]}: {analysis.term_shape(column)}.", height=0.85 * HEIGHT)
 
 
 def set_pictures(analysis: Analysis, first_position: int) -> Iterator[Picture]:
     """Positions mean something only among many columns, such as markers."""
-    if len(sets := analysis.sets) and (count := len(analysis.training.column_labels)) > 10 * MOST_BARS:
+    if (
+        len(sets := analysis.sets)
+        and analysis.stand_ins
+        and (count := len(analysis.training.column_labels)) > 10 * MOST_BARS
+    ):
         draw = partial(plot.credible_sets, sets, np.arange(count) + first_position)
         yield _picture(draw, "Each feature's probability, coloured by its set.")
 
@@ -81,19 +83,10 @@ def residual_pictures(analysis: Analysis) -> Iterator[Picture]:
 
 
 def _weights_picture(analysis: Analysis, a: int, name: str) -> Picture:
-    """Every column of the index has its place, with an interval if there is one."""
-    weights, label = analysis.standardized[:, a], "weight, per standard deviation"
-    order = np.argsort(-np.abs(weights), kind="stable")[: np.count_nonzero(weights)]
-    table = analysis.weights.query("component == @a").iloc[order]
+    table, label = analysis.leading_weights(a), "weight, per standard deviation"
     if analysis.is_mixture:
         table, label = analysis.shares, "share of the mixture"
-    elif table["lower"].isna().all() or (table["note"] == ON_AVERAGE).any():
-        table = pd.DataFrame(
-            {"feature": table["feature"], "estimate": weights[order], "lower": np.nan, "upper": np.nan}
-        )
-    else:
-        table = table.assign(estimate=np.where(table["estimate"].isna(), weights[order], table["estimate"]))
-    caption = f"What {name} is made of" + f", with {100 * analysis.level:g}% intervals" * any(table["lower"].notna())
+    caption = f"What {name} is made of, with {100 * analysis.level:g}% intervals"
     caption += f". Not shown: {counted(len(table) - MOST_BARS, 'smaller weight')}" * (len(table) > MOST_BARS)
     return _picture(partial(_plots.intervals, table.head(MOST_BARS), label), f"{caption}.")
 

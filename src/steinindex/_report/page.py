@@ -50,7 +50,6 @@ def _contents(findings: ResponseFindings, dataset: Dataset, first_position: int)
         "index_pictures": list(figures.index_pictures(analysis, first_position)),
         "lesser_parts": of_lesser_parts(analysis),
         "term_pictures": list(figures.term_pictures(analysis)),
-        "terms_lead": analysis.terms_lead,
         "stand_ins": list(map(members_of, analysis.stand_ins[:MOST_SETS])),
         "further_sets": max(len(analysis.stand_ins) - MOST_SETS, 0),
         "set_pictures": list(figures.set_pictures(analysis, first_position)),

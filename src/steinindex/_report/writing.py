@@ -16,8 +16,8 @@ from steinindex._common.writing import require_free, write_together
 from steinindex._design.columns import as_frame
 from steinindex._design.remote import as_dask_array, is_dask
 from steinindex._estimators.responses import responses_like
-from steinindex._inference.responses import Trainings
-from steinindex._inference.training import checked_target, last_step
+from steinindex._estimators.training import checked_target, last_step
+from steinindex._estimators.trainings import Trainings
 from steinindex._report.page import report_html
 from steinindex._scoring.cross_validation import cross_validate
 from steinindex._scoring.memory import require_room_for_folds
@@ -80,7 +80,7 @@ def write_report(
     origin = (preparer and preparer.origin) or {}
     target = str(getattr(y, "name", None) or origin.get("target") or target_name(estimator, y))
     analyses = Analysis.of_each(trainings, target, names, scale_name=scale, has_exposure=exposure is not None)
-    design = analyses[0].training.task.design
+    design = analyses[0].training.design
     notes = list(origin.get("notes", []))
     if steps and preparer is None and folds != 0:
         notes.append("The pipeline's earlier steps were not refitted in each fold; if they use y, the scores flatter.")

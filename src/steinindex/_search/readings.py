@@ -10,7 +10,8 @@ from steinindex._design.reading import WHOLE, Reading
 from steinindex._search import constants
 from steinindex._search.refinement.refine import refine
 from steinindex._search.refinement.task import Fit, Task
-from steinindex._search.structures.sparse import Sparse, as_sparse, largest
+from steinindex._search.structures.sparse import Sparse, as_sparse
+from steinindex._solvers.vectors import largest
 
 
 def with_best_readings(fit: Fit) -> Fit:

@@ -18,7 +18,7 @@ from steinindex._search.members.plain import Plain
 from steinindex._search.members.shrinkage import Shrunk
 from steinindex._search.noise import outlying_rows, under, with_best_likelihood
 from steinindex._search.refinement.refine import link_left_out, refine
-from steinindex._search.refinement.task import Fit, Task, chance_gain
+from steinindex._search.refinement.task import Fit, Task
 from steinindex._search.search import Result, search
 from steinindex._search.stacking.member import Member, in_step_with_y
 from steinindex._search.stacking.signal import has_room_for_trends, has_trends
@@ -26,6 +26,7 @@ from steinindex._search.stacking.stack import Stack
 from steinindex._search.structures.probes import residuals
 from steinindex._search.structures.sparse import Sparse, as_sparse
 from steinindex._search.structures.structured import Plan, with_simplest_link
+from steinindex._solvers.vectors import chance_gain
 
 UNEQUAL = 2.0  # the ratio of the combinations' noise variances from which weighting them is worth a second search
 

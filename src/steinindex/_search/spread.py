@@ -15,12 +15,12 @@ from steinindex._predictor.spread import Spread, Variance
 from steinindex._search import constants
 from steinindex._search.heldout import Folds
 from steinindex._search.refinement.refine import link_left_out
-from steinindex._search.refinement.task import Fit, Task, chance_gain
+from steinindex._search.refinement.task import Fit, Task
 from steinindex._search.search import Result
 from steinindex._search.structures.growth import SPARSE
-from steinindex._search.structures.sparse import largest
 from steinindex._smooths import Piece, Term, TermBasis, pieces_of
 from steinindex._solvers.stepwise import SubsetPenalty, Sweep, select
+from steinindex._solvers.vectors import chance_gain, largest
 
 KNOTS = 9  # a spread is known too roughly for more
 MOST_COLUMNS = 10  # that move the spread

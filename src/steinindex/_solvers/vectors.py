@@ -19,3 +19,15 @@ def with_positive_peaks(components: Array) -> Array:
     sizes = np.abs(components)
     peaks = (sizes >= (1 - 1e-9) * sizes.max(axis=1, keepdims=True)).argmax(axis=1)
     return components * np.sign(components[np.arange(len(components)), peaks])[:, None] + 0.0  # no negative zeros
+
+
+def largest(values: Array, count: int) -> Array:
+    """Positions of the `count` largest positive values, and of any that tie with the last."""
+    cut = np.partition(values, -count)[-count] * (1 - 1e-9) if count < len(values) else 0.0
+    ahead, tied = np.flatnonzero(values > cut * (1 + 2e-9)), np.flatnonzero((values >= cut) & (values > 0))
+    return np.union1d(ahead, tied[: 2 * count])
+
+
+def chance_gain(count: int) -> float:
+    """The best of this many useless columns gains a little under this."""
+    return float(2 * np.log(max(count, 2)))

@@ -5,9 +5,12 @@ from typing import Any
 import numpy as np
 
 from steinindex._analysis.analysis import Analysis
+from steinindex._common.linalg import weighted_mean
 from steinindex._common.wording import counted, listed
+from steinindex._estimators.training import Training
 from steinindex._text.grammar import has
 
+LEAST_LEAD = 0.02
 MEMBERS = {
     "constant": "a constant",
     "short list": "a short list of features",
@@ -64,7 +67,7 @@ def sharing(model: Any, names: list[str]) -> str:
 def of_model(analysis: Analysis) -> list[str]:
     """What predicts, and why that need not be the same as what has a clear effect."""
     model, own = analysis.model, ~analysis.adjusted_for
-    used, matters = model.support_.ravel() & own, analysis.clear | analysis.non_monotone
+    used, matters = model.support_.ravel() & own, analysis.matters
     unused = np.flatnonzero(analysis.clear & own & ~used)
     if len(unused) and not model.support_.any():
         return ["Taken together the effects are too small to give an index.", *of_stack(model)]
@@ -98,11 +101,20 @@ def of_stack(model: Any) -> list[str]:
     ]
 
 
+def share_of_score(model: Any, training: Training) -> float | None:
+    """How much of the stack's held-out lead over a constant the index model has. None if there is none to share."""
+    chance = 0.5 if model.loss_ == "cox" else 0.0
+    if training.likelihood.is_of_classes and training.numeric is None:
+        chance = float(weighted_mean(training.observed, training.weights).max())
+    alone, mixed = (model.held_out_scores_[name] - chance for name in ("index", "stack"))
+    return float(np.clip(alone / mixed, 0, 1)) if model.members_["index"] < 1 and mixed > LEAST_LEAD else None
+
+
 def of_lesser_parts(analysis: Analysis) -> str:
     """The indices and terms that are not described one by one."""
     count, terms = (
         analysis.model.n_components_ - analysis.n_leading,
-        list(analysis.terms)[len(analysis.leading_terms) :],
+        analysis.terms[len(analysis.leading_terms) :],
     )
     parts = [f"{count:,} {'further ' * bool(analysis.n_leading)}{'index' if count == 1 else 'indices'}"] * bool(count)
     parts += [f"the term{'s' * (len(terms) > 1)} of {listed(analysis.names_of(np.array(terms, int)), 8)}"] * bool(terms)

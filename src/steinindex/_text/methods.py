@@ -9,6 +9,7 @@ from steinindex._common.aliases import Array
 from steinindex._common.wording import counted, listed
 from steinindex._likelihoods import Cox, Likelihood
 from steinindex._text.grammar import feature_noun
+from steinindex._text.sentences import of_rows
 
 SCALES = {
     "identity": "The mean of {}",
@@ -27,15 +28,29 @@ LOSSES = {
     "log_loss": "logistic likelihood",
     "cox": "Cox's partial likelihood, with Efron's rule for ties",
 }
+GAPS = (
+    "A missing number was filled by its regression on the other features, and a missing level was a level of its own. "
+    "In the regression for the effects, rows with a gap had their own intercept and slopes."
+)
+EFFECTS = (
+    "An effect is the coefficient of a feature in a partially linear regression (Robinson, 1988; Vansteelandt and "
+    "Dukes, 2022), which holds the other features fixed with their curves and products, and involves no shrinkage."
+)
+WIDE_EFFECTS = (
+    "An effect is the coefficient of a feature in a partially linear regression (Robinson, 1988; Vansteelandt and "
+    "Dukes, 2022). The features were too many to hold all fixed, so the selected ones and their correlates were, or "
+    "the rest entered as random effects. A feature counts as a discovery only if it also adds to the best model "
+    "that could be found without it."
+)
 
 
 def methods(analysis: Analysis) -> str:
     """A paragraph for a paper."""
     model, training, adjusted = analysis.model, analysis.training, analysis.adjusted_for
-    weights, units, k = training.task.likelihood.weights, training.units, model.n_components_
+    units, k = training.units, model.n_components_
     chosen = [column for column in analysis.terms if not adjusted[column]]
     subject = "The log hazard" if analysis.scale.is_hazard else SCALES[model.link_.inverse_link].format(analysis.target)
-    shape = "a straight-line" if training.task.link == "linear" and not training.is_kernel else "a smooth"
+    shape = "a smooth" if training.link.basis.block_sizes or training.link.kernel else "a straight-line"
     indices = "one index, a weighted sum" if k == 1 else f"{k} indices, each a weighted sum"
     parts = [f"{shape} function of {indices} of the {feature_noun(analysis)}s"] * bool(k)
     parts += [f"a curve or levels of its own for {listed(analysis.names_of(np.array(chosen)), 8)}"] * bool(chosen)
@@ -43,7 +58,7 @@ def methods(analysis: Analysis) -> str:
         f"{subject} was modelled on {counted(int(round(units.repeats.sum())), 'row')} as "
         f"{', plus '.join(parts) or 'a constant'}, by {LOSSES[model.loss_]} (steinindex {version('steinindex')})."
     ]
-    sentences += _of_follow_up(training.task.likelihood, units.repeats)
+    sentences += _of_follow_up(training.likelihood, units.repeats)
     sentences += ["The indices were fitted to all the responses at once."] * bool(analysis.shares_indices and k)
     if adjusted.any():
         names = listed(analysis.names_of(np.flatnonzero(adjusted)), 20)
@@ -57,23 +72,21 @@ def methods(analysis: Analysis) -> str:
         sentences.append(f"The search left out {names}, as adding too little to the fit.")
     if model.members_["index"] < 1:
         sentences.append("Predictions come from a stack of this model and others, in shares chosen on held-out rows.")
-    if count := int(((training.plain_design.weights > 0) & (weights == 0)).sum()):
-        sentences.append(f"It set aside {counted(count, 'row')} whose {analysis.target} lies far from all others.")
+    sentences += of_rows(analysis)
+    sentences += [GAPS] * bool(training.gap_shares.any())
     if "sample_weight" in model.fitted_with_:
         sentences.append(f"Rows carried {model.weight_kind} weights.")
-    sentences.append(
-        "An effect is the mean slope over the rows, or the mean difference between two values, with the other "
-        f"{feature_noun(analysis)}s held fixed. Effects come from a refit that frees each {feature_noun(analysis)} of "
-        "selection and shrinkage, so those that the model leaves out have one too."
-    )
+    sentences.append(EFFECTS if analysis.inference.holds_all else WIDE_EFFECTS)
     dependence = (
         "treat rows as independent"
         if units.groups is None
         else f"allow for dependence within {int(units.count):,} groups"
     )
-    tests = counted(int(analysis.effects["p_value"].notna().sum()), "test")
+    is_studied = np.tile(~adjusted[analysis.owners] | adjusted.all(), analysis.scale.count)
+    tests = counted(int(analysis.effects["p_value"][is_studied].notna().sum()), "test")
     sentences.append(
-        f"Standard errors are of the sandwich kind, and {dependence}. An effect is called clear if its p-value, "
+        f"Standard errors are of the sandwich kind, corrected for leverage, and {dependence}. "
+        "An effect is called clear if its p-value, "
         f"adjusted over {tests} by Benjamini and Hochberg's method, is under {1 - analysis.level:.2g}. "
         "Effects are associations: they are causal only if nothing that is missing from the data confounds them."
     )

@@ -3,44 +3,138 @@
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from sklearn.base import is_classifier
 
 from steinindex._analysis.analysis import LEADING, Analysis
 from steinindex._common.wording import counted, listed, number, p_text
 from steinindex._design.columns import NO_VALUE
+from steinindex._text.description import share_of_score
 from steinindex._text.grammar import feature_noun, has
 
-MOST_SENTENCES = 4  # on single effects
+MOST_SENTENCES = 4  # on single effects, and likewise on credible sets
+MOST_NAMED = 30  # in one sentence
+MAIN_SHARE = 0.8  # of the squared length of a direction
+ENDS = ["estimate", "lower", "upper"]
 
 
 def findings(analysis: Analysis) -> list[str]:
-    """The opening of a report."""
+    """The opening of a report: what matters, by size; then the index; then what was done to the rows."""
     sentences = _of_mixture(analysis) if analysis.is_mixture else []
-    adjusted, table = analysis.adjusted_for, analysis.clearest
-    if table["p_value"].isna().all():
-        return [*sentences, "No effect could be tested. The notes under the table of effects say why."]
-    sentences += [_tally(analysis)] if not adjusted.all() else []
-    is_leading = analysis.is_clear & ~adjusted[analysis.owners]
-    leading = analysis.first_levels(analysis.listed[is_leading[analysis.listed]], MOST_SENTENCES // 2)
-    sentences += [_of_effect(analysis, position) for position in leading[: MOST_SENTENCES * (not analysis.is_mixture)]]
-    if len(turning := np.flatnonzero(analysis.non_monotone & ~analysis.clear & ~adjusted)):
-        turning = turning[np.argsort(-analysis.model.feature_importances_.ravel()[turning], kind="stable")]
-        names = listed(analysis.names_of(turning[:MOST_SENTENCES]) + ["others"] * (len(turning) > MOST_SENTENCES))
-        one = len(turning) == 1
-        sentences.append(
-            f"{names} {'matters in a way' if one else 'matter in ways'} that a mean effect hides: {analysis.target} "
-            f"moves one way with {'it' if one else 'each'} in some rows, and the other way in others."
+    if analysis.clearest["p_value"].isna().all():
+        sentences.append("No effect could be tested. The notes under the table of effects say why.")
+    elif not analysis.adjusted_for.all():
+        sentences += [_tally(analysis), *_of_clear_effects(analysis), *_of_other_columns(analysis)]
+    # Where no effect is clear, what is sure comes first.
+    if not analysis.is_mixture and not (analysis.clear & ~analysis.adjusted_for).any():
+        sentences = sentences[1:] + sentences[:1]
+    return sentences + _of_first_index(analysis) + of_rows(analysis)
+
+
+def _of_clear_effects(analysis: Analysis) -> list[str]:
+    owners, studied = analysis.owners, ~analysis.adjusted_for
+    clear = analysis.listed[(analysis.is_clear & studied[owners])[analysis.listed]]
+    largest = pd.Series(analysis.sizes[clear], clear).groupby(owners[clear], sort=False).idxmax()
+    leading = largest.to_numpy(int)[: 0 if analysis.is_mixture else MOST_SENTENCES]
+    sentences = [_of_effect(analysis, position) for position in leading]
+    if others := analysis.in_order(analysis.clear & studied & ~np.isin(np.arange(len(studied)), owners[leading])):
+        subject = ("Smaller, but clear," if sentences else "Clear") + (
+            " are the effects" if others[1:] else " is the effect"
         )
-    if analysis.stand_ins:
+        sentences.append(f"{subject} of {listed(others, MOST_NAMED)}.")
+    return sentences
+
+
+def _of_other_columns(analysis: Analysis) -> list[str]:
+    """Those that a test or a credible set is sure of, though no mean effect is clear."""
+    sentences, studied = [], ~analysis.adjusted_for
+    if names := analysis.in_order(analysis.matters & ~analysis.clear & studied):
         sentences.append(
-            f"At least one of {listed(analysis.stand_ins[0])} matters, but they are too alike to tell which."
+            f"A test that allows for curves and interactions shows that {listed(names, MOST_NAMED)} "
+            f"{'matter' if names[1:] else 'matters'}, though not by a clear mean effect."
+        )
+    if names := analysis.in_order(analysis.singled_out & ~analysis.matters):
+        sentences.append(
+            f"If few features matter, {listed(names, MOST_NAMED)} {'are' if names[1:] else 'is'} among them, with a "
+            f"probability over {analysis.level:.0%}."
+        )
+    for members in analysis.stand_ins[:MOST_SENTENCES]:
+        sentences.append(f"At least one of {listed(members)} matters, but they are too alike to tell which.")
+    if (count := len(analysis.stand_ins) - MOST_SENTENCES) > 0:
+        sentences.append(f"The same holds of {counted(count, 'further set')} of features.")
+    return sentences
+
+
+def _of_first_index(analysis: Analysis) -> list[str]:
+    model = analysis.model
+    if not model.n_components_ or analysis.is_mixture or model.link_.kernel:
+        return []
+    squares = analysis.training.columns.summed(analysis.standardized[:, 0] ** 2)
+    order = np.argsort(-squares, kind="stable")
+    count = int(np.searchsorted(squares[order].cumsum(), MAIN_SHARE)) + 1
+    members = listed(analysis.names_of(order[:count])) if count <= 2 * LEADING else f"many {feature_noun(analysis)}s"
+    subject = "One index" if model.n_components_ == 1 else f"The first of {model.n_components_} indices"
+    extent = "mostly " * bool(count < np.count_nonzero(squares) and count <= 2 * LEADING)
+    sentence = f"{subject} is made {extent}of {members}."
+    if (share := share_of_score(model, analysis.training)) is not None:
+        sentence += f" The index model carries {share:.0%} of the held-out score of the whole predictor."
+    return [sentence]
+
+
+def of_rows(analysis: Analysis) -> list[str]:
+    """Gaps, rows that were left out, and groups that were too few."""
+    training, sentences = analysis.training, []
+    shares = training.gap_shares
+    if len(gappy := np.argsort(-shares, kind="stable")[: np.count_nonzero(shares)]):
+        parts = [
+            f"{name} ({_percent(share)})" for name, share in zip(analysis.names_of(gappy), shares[gappy], strict=True)
+        ]
+        sentences.append(
+            f"Some rows have no value of {listed(parts)}. They were kept, and the effects allow for the gaps."
+        )
+    if count := training.n_without_y:
+        sentences.append(f"{counted(count, 'row')} without a value of {analysis.target} took no part.")
+    if count := training.n_set_aside:
+        sentences.append(f"{counted(count, 'row')} whose {analysis.target} looks like a code or a slip took no part.")
+    if count := training.n_copies:
+        sentences.append(f"Exact copies of a row were counted once, which leaves out {counted(count, 'row')}.")
+    if training.centres is not None:
+        sentences.append(
+            f"The {len(np.unique(training.centres[training.weights > 0]))} groups are too few for cluster errors, so "
+            "they were adjusted for as a factor, and the effects are those within them."
         )
     return sentences
 
 
+def _percent(share: float) -> str:
+    return "under 1%" if share < 0.005 else f"{share:.0%}"
+
+
+def readable_step(analysis: Analysis, position: int) -> float:
+    """The change in a number that its effect is shown for: a power of ten that is near its standard deviation."""
+    return float(10 ** np.floor(np.log10(2 * analysis.training.design.statistics.scale[position])))
+
+
+def readable_row(analysis: Analysis, position: int) -> pd.Series:
+    """A row of the effects, for a readable step if it is of a number."""
+    row = analysis.clearest.iloc[position].copy()
+    step = 1.0 if comparison(analysis, position) else readable_step(analysis, position)
+    if analysis.scale.is_ratio:
+        with np.errstate(over="ignore", divide="ignore", invalid="ignore"):
+            row["std_error"] *= step * np.float64(row["estimate"]) ** (step - 1)
+            row[ENDS] = row[ENDS].to_numpy(float) ** step
+    else:
+        row[[*ENDS, "std_error"]] *= step
+    return row
+
+
+def step_text(step: float) -> str:
+    return "unit" if step == 1 else f"{step:,.0f} units" if 1 < step < 1e10 else f"{step:g} units"
+
+
 def comparison(analysis: Analysis, position: int) -> tuple[str, str] | None:
     """The two values of its column that a coefficient's effect compares, or None if the effect is per unit."""
-    columns, design, column = analysis.training.task.columns, analysis.training.plain_design, analysis.owners[position]
+    columns, design, column = analysis.training.columns, analysis.training.design, analysis.owners[position]
     if (levels := columns.levels.get(column)) is not None:
         first, other = (levels[code] for code in (0, position - columns.coefficients_of(column)[0] + 1))
         return NO_VALUE if other is None else str(other), str(first)
@@ -73,26 +167,15 @@ def _tally(analysis: Analysis) -> str:
         sentence = f"{after}{subject} {has(count)} a clear effect on {target}{held}."
     else:
         subject = f"{features} has no" if total == 1 else f"none of {features} has a"
-        none = f"{subject} clear {'mean ' * bool(analysis.non_monotone.any())}effect"
-        main = _main_features(analysis) * (not analysis.is_mixture)
-        sentence = f"{after}the model predicts {target} {main}, but {none}" if main else f"{after}{none} on {target}"
-        sentence += " by itself." if total > 1 else "."
+        others_matter = (analysis.matters & own).any() or len(analysis.sets)
+        held = " that can be told from those of the others" * bool(total > 1 and others_matter)
+        sentence = f"{after}{subject} clear mean effect on {target}{held}."
     return sentence[0].upper() + sentence[1:]
 
 
 def _after_adjusting(analysis: Analysis) -> str:
     names = listed(analysis.names_of(np.flatnonzero(analysis.adjusted_for)))
     return f"After adjusting for {names}, " * bool(names)
-
-
-def _main_features(analysis: Analysis) -> str:
-    """The few columns that carry half of the model, or words for many."""
-    importances = analysis.model.feature_importances_.ravel() * ~analysis.adjusted_for
-    order = np.argsort(-importances, kind="stable")[: np.count_nonzero(importances)]
-    order = order[: max(np.searchsorted(importances[order].cumsum(), importances.sum() / 2) + 1, LEADING)]
-    if len(order) > 2 * LEADING:
-        return "from many small contributions"
-    return f"mostly from {listed(analysis.names_of(order))}" * bool(len(order))
 
 
 def _change(analysis: Analysis, row: Any, when: str, against: str = "") -> str:
@@ -122,9 +205,10 @@ def _change(analysis: Analysis, row: Any, when: str, against: str = "") -> str:
 
 
 def _of_effect(analysis: Analysis, position: int) -> str:
-    row, name = analysis.clearest.iloc[position], analysis.training.column_labels[analysis.owners[position]]
+    row, name = readable_row(analysis, position), analysis.training.column_labels[analysis.owners[position]]
     if (values := comparison(analysis, position)) is None:
-        return _change(analysis, row, f"for each further unit of {name}, on average")
+        step = step_text(readable_step(analysis, position))
+        return _change(analysis, row, f"for each further {step} of {name}, on average")
     return _change(analysis, row, f"where {name} is {values[0]}", f"where it is {values[1]}")
 
 

@@ -3,21 +3,19 @@
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
 import pandas as pd
 
 from steinindex._analysis.analysis import Analysis
 from steinindex._analysis.naming import target_name
-from steinindex._common.wording import listed
+from steinindex._estimators.trainings import Trainings, stacked
 from steinindex._estimators.validation import require_share
-from steinindex._inference.responses import Trainings, stacked
 from steinindex._text import sentences
 from steinindex._text.description import members_of, of_lesser_parts, of_model, sharing
 from steinindex._text.layout import TextTable, paragraph_html, paragraph_text
 from steinindex._text.methods import methods
-from steinindex._text.tables import effects_table, shares_table
+from steinindex._text.tables import effects_table, shares_table, weights_table
 
-MOST_MEMBERS, MOST_SETS = 6, 8
+MOST_SETS = 8
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -58,7 +56,7 @@ def summary(
     groups: Any = None,
     exposure: Any = None,
 ) -> Summary:
-    """The table for a paper: each feature's effect with its interval and test, and then the model in a few lines.
+    """What a fit found: the findings by size, the index with its weights and its curve, and each feature's effect.
 
     A long table lists only the features that are selected or significant. With `positive=True` the effect of the whole
     index and its shares come first.
@@ -103,30 +101,21 @@ def heading(analysis: Analysis) -> str:
 def summary_of(analysis: Analysis) -> Summary:
     model, findings = analysis.model, sentences.findings(analysis)
     parts: list[TextTable | str] = ["\n".join(findings)]
-    parts += [shares_table(analysis)] if analysis.has_shares else []
-    parts += [effects_table(analysis), " ".join(of_model(analysis))]
-    members = [] if analysis.is_mixture or model.structure_ == "low_rank" else _members(analysis)
-    lines = [f"  {analysis.training.column_labels[own]}: {analysis.terms[own]}" for own in analysis.leading_terms]
-    of_indices = "\n".join([*members, f"Link: {analysis.link}."]) * bool(analysis.n_leading)
-    of_terms = "\n".join(["Terms, the strongest first:", *lines]) * bool(lines)
-    parts += [
-        *([of_terms, of_indices] if analysis.terms_lead else [of_indices, of_terms]),
-        of_lesser_parts(analysis),
-    ]
+    if analysis.has_shares:
+        parts.append(shares_table(analysis))
+    parts.append(" ".join(of_model(analysis)))
+    if analysis.n_leading and not (analysis.is_mixture or model.structure_ == "low_rank"):
+        parts.append(weights_table(analysis))
+    if analysis.n_leading:
+        parts.append(f"Link: {analysis.link}.")
+    if terms := analysis.leading_terms:
+        lines = [f"  {analysis.training.column_labels[column]}: {analysis.term_shape(column)}" for column in terms]
+        parts.append("\n".join(["Terms, the strongest first:", *lines]))
+    parts += [of_lesser_parts(analysis), effects_table(analysis)]
     if analysis.stand_ins:
         title = f"These cannot be told apart. On each line one matters, with a probability of {analysis.level:.0%}:"
         parts.append("\n".join([title, *_at_most([f"  {members_of(own)}" for own in analysis.stand_ins], MOST_SETS)]))
     return Summary(analysis.effects, findings, methods(analysis), list(filter(None, parts)))
-
-
-def _members(analysis: Analysis) -> list[str]:
-    """A line on each leading index."""
-    lines, k = ["Weights, for features in standard deviations:"], analysis.model.n_components_
-    for a, weights in enumerate(analysis.standardized.T[: analysis.n_leading], 1):
-        order = np.argsort(-np.abs(weights), kind="stable")[: np.count_nonzero(weights)]
-        members = listed((f"{analysis.training.labels[j]} {weights[j]:z.2f}" for j in order), MOST_MEMBERS + 1)
-        lines.append(f"  {'index' if k == 1 else f'index {a}'}: {members}")
-    return lines
 
 
 def _at_most(lines: list[str], most: int) -> list[str]:

@@ -7,9 +7,11 @@ import numpy as np
 from steinindex._analysis.analysis import MOST_LISTED, Analysis
 from steinindex._common.wording import counted, number, p_text
 from steinindex._text.layout import TextTable
-from steinindex._text.sentences import comparison, measure
+from steinindex._text.sentences import comparison, measure, readable_row, readable_step, step_text
 
 MOST_LEVELS = 10  # of one factor, in a table that cannot show every row
+HIDDEN = "It matters, by the test that allows for curves and interactions."
+MOST_WEIGHTS = 8  # of one index
 MOST_CELLS = 12  # of a matrix in a table; a heat map tells more
 
 
@@ -22,18 +24,15 @@ def effects_table(analysis: Analysis) -> TextTable:
     marks, common = _Footnotes(), set(analysis.clearest["note"].iloc[shown])
     common = common if len(common) == 1 else set()
     for position in shown:
-        row, column, values = (
-            analysis.clearest.iloc[position],
-            analysis.owners[position],
-            comparison(analysis, position),
-        )
+        row, column = readable_row(analysis, position), analysis.owners[position]
+        values = comparison(analysis, position)
         remarks = ["Adjusted for."] * bool(adjusted[column]) + [row["note"]] * (not common)
-        remarks += ["The effect changes direction, so its mean understates it."] * bool(analysis.non_monotone[column])
+        remarks += [HIDDEN] * bool(analysis.matters[column] and not analysis.clear[column])
         near = min(abs(row["estimate"] - 1), 1) if analysis.scale.is_ratio else None
         rows.append(
             [
                 analysis.training.column_labels[column] + marks.of(remarks),
-                f"{values[0]} vs {values[1]}" if values else "per unit",
+                f"{values[0]} vs {values[1]}" if values else f"per {step_text(readable_step(analysis, position))}",
             ]
             + [str(row["class"]) for _ in range(has_classes)]
             + [number(row["estimate"], near), number(row["std_error"]), _interval(row, near)]
@@ -53,6 +52,21 @@ def effects_table(analysis: Analysis) -> TextTable:
     header = ["feature", "compared", *["class"] * has_classes, "ratio" if analysis.scale.is_ratio else "effect"]
     header += ["std. error", _interval_head(analysis), "p", "adjusted p"]
     return TextTable(f"{title}:", header, rows, notes, 2 + has_classes)
+
+
+def weights_table(analysis: Analysis) -> TextTable:
+    """The heaviest weights of each leading index."""
+    rows, omitted, has_several = [], 0, analysis.model.n_components_ > 1
+    for a in range(analysis.n_leading):
+        weights = analysis.leading_weights(a)
+        omitted += max(len(weights) - MOST_WEIGHTS, 0)
+        for row in weights.head(MOST_WEIGHTS).itertuples():
+            estimate, lower, upper = (f"{end:z.2f}".replace("-", "−") for end in (row.estimate, row.lower, row.upper))
+            rows.append([str(a + 1)] * has_several + [row.feature, estimate, f"{lower} to {upper}"])
+    header = ["index"] * has_several + ["feature", "weight", _interval_head(analysis)]
+    notes = [f"Not shown: {counted(omitted, 'smaller weight')}."] * bool(omitted)
+    title = "Weights, freed of shrinkage, for features in standard deviations:"
+    return TextTable(title, header, rows, notes, 1 + has_several)
 
 
 def shares_table(analysis: Analysis) -> TextTable:

@@ -12,8 +12,9 @@ from steinindex._design.reading import Reading
 from steinindex._search import constants
 from steinindex._search.refinement.refine import coarse_error, left_out, refine
 from steinindex._search.refinement.task import Fit, Task
-from steinindex._search.structures.sparse import Sparse, largest
+from steinindex._search.structures.sparse import Sparse
 from steinindex._smooths import Piece, TermBasis, pieces_of
+from steinindex._solvers.vectors import largest
 
 PRIOR_RATIOS = np.geomspace(1, 1e4, 5)[:, None, None]  # of a piece's prior variance to that of its estimate
 

@@ -19,7 +19,7 @@ from steinindex._search.noise import with_best_inverse_link
 from steinindex._search.refinement.task import Fit, Task
 from steinindex._search.structures.dense import dense_fit, even_fit, has_room_for_dense, with_whole_factors
 from steinindex._search.structures.growth import SPARSE
-from steinindex._search.structures.sparse import largest, score_statistics
+from steinindex._search.structures.sparse import score_statistics
 from steinindex._search.structures.structured import (
     Plan,
     carried_over,
@@ -28,6 +28,7 @@ from steinindex._search.structures.structured import (
     with_simplest_link,
     without_spare_indices,
 )
+from steinindex._solvers.vectors import largest
 
 
 @dataclass(eq=False)

@@ -15,11 +15,7 @@ from steinindex._likelihoods import Likelihood
 from steinindex._predictor.link import Link
 from steinindex._search import constants
 from steinindex._smooths import NO_TERMS, Smooth, TermBasis
-
-
-def chance_gain(count: int) -> float:
-    """The best of this many useless columns gains a little under this."""
-    return float(2 * np.log(max(count, 2)))
+from steinindex._solvers.vectors import chance_gain
 
 
 @dataclass(frozen=True, eq=False)

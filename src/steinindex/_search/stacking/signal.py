@@ -3,6 +3,8 @@
 import numpy as np
 from scipy import stats
 
+from steinindex._common.aliases import Array
+from steinindex._design.dependence import FEWEST_GROUPS, runs_of, within
 from steinindex._search import constants
 from steinindex._search.refinement.task import Fit
 from steinindex._search.stacking.member import Member, Members
@@ -22,7 +24,23 @@ def has_signal(index: Member, members: Members) -> bool:
             return True
         if has_room_for_trends(constant):
             return has_trends(constant, constants.SIGNAL_LEVEL / 2)
+    elif (centres := _centres(members)) is not None and has_trends(constant, constants.SIGNAL_LEVEL / 2, centres):
+        return True
     return members.lead(index, members.constant) > constants.SIGNAL_MARGIN
+
+
+def _centres(members: Members) -> Array | None:
+    """Groups that are too few for held-out loss to show much, if the rows within them look independent."""
+    groups, null = members.folds.clusters, members.fits.constant.fit
+    if groups is None or members.folds.are_periods or groups.max() + 1 >= FEWEST_GROUPS:
+        return None
+    is_testable = has_room_for_trends(null) and runs_of(_residuals_within(null, groups)) is None
+    return groups if is_testable else None
+
+
+def _residuals_within(null: Fit, centres: Array) -> Array:
+    likelihood = null.task.likelihood
+    return likelihood.weights[:, None] * within(centres, likelihood.residuals(null.smooth.eta), likelihood.weights)
 
 
 def has_room_for_trends(null: Fit) -> bool:
@@ -31,14 +49,17 @@ def has_room_for_trends(null: Fit) -> bool:
     return n * size * min(n, size) <= constants.MOST_OPERATIONS / 10 and design.fits_in_memory(n_outputs)
 
 
-def has_trends(null: Fit, level: float) -> bool:
+def has_trends(null: Fit, level: float, centres: Array | None = None) -> bool:
     """Goeman's score test for many small effects, against its spread if the signs of the scores were random.
 
     Held-out loss must pay for the error of every coefficient, and so can miss a signal that is beyond doubt.
     """
     task, n = null.task, null.task.design.n_rows
     values = task.design.columns(np.flatnonzero(task.design.statistics.varies))
-    scores = (null.residuals[:, :, None] * values[:, None, :]).reshape(n, -1)
+    residuals = null.residuals
+    if centres is not None:
+        values, residuals = within(centres, values, task.likelihood.weights), _residuals_within(null, centres)
+    scores = (residuals[:, :, None] * values[:, None, :]).reshape(n, -1)
     statistic, scores = np.sum(scores.sum(axis=0) ** 2), scores / np.sqrt(task.draws)[:, None]
     gram = scores.T @ scores if scores.shape[1] < n else scores @ scores.T
     # The residuals and the columns are centred, which takes one draw's worth from the trace.

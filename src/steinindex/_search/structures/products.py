@@ -10,7 +10,8 @@ from steinindex._search import constants
 from steinindex._search.refinement.task import Fit
 from steinindex._search.sampling import fingerprints, representatives
 from steinindex._search.structures import probes
-from steinindex._search.structures.sparse import Sparse, as_sparse, largest
+from steinindex._search.structures.sparse import Sparse, as_sparse
+from steinindex._solvers.vectors import largest
 
 
 def product_starts(fit: Fit, is_thorough: bool) -> list[Sparse]:

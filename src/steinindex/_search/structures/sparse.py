@@ -14,6 +14,7 @@ from steinindex._search import constants
 from steinindex._search.refinement.refine import Linearised, coarse_error, converged, linearise, refine
 from steinindex._search.refinement.task import Fit, Structure, Task
 from steinindex._solvers.stepwise import SubsetPenalty, Sweep, select
+from steinindex._solvers.vectors import largest
 
 
 @dataclass(frozen=True, eq=False)
@@ -100,13 +101,6 @@ class Mixture(Sparse):
 def as_sparse(fit: Fit) -> Sparse:
     assert isinstance(fit.structure, Sparse)
     return fit.structure
-
-
-def largest(values: Array, count: int) -> Array:
-    """Positions of the `count` largest positive values, and of any that tie with the last."""
-    cut = np.partition(values, -count)[-count] * (1 - 1e-9) if count < len(values) else 0.0
-    ahead, tied = np.flatnonzero(values > cut * (1 + 2e-9)), np.flatnonzero((values >= cut) & (values > 0))
-    return np.union1d(ahead, tied[: 2 * count])
 
 
 def gather(design: Design, groups: list[Array]) -> list[Array]:

@@ -9,12 +9,13 @@ from steinindex._common.aliases import Array
 from steinindex._common.linalg import inverse_cholesky, positive_part, regularised, weighted_covariance, weighted_mean
 from steinindex._search import constants
 from steinindex._search.constants import Effort
-from steinindex._search.refinement.task import Fit, Task, chance_gain
+from steinindex._search.refinement.task import Fit, Task
 from steinindex._search.structures import probes
 from steinindex._search.structures.low_rank import rank_penalty
-from steinindex._search.structures.sparse import Sparse, as_sparse, gather, largest, most_columns
+from steinindex._search.structures.sparse import Sparse, as_sparse, gather, most_columns
 from steinindex._solvers.beam import beam_search
 from steinindex._solvers.stepwise import SubsetPenalty, Sweep, select
+from steinindex._solvers.vectors import chance_gain, largest
 
 
 @dataclass(frozen=True, eq=False)

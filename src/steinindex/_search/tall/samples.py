@@ -13,14 +13,14 @@ from steinindex._likelihoods import Capped, Cox, HeavyTailed, Likelihood, Respon
 from steinindex._search import constants
 from steinindex._search.heldout import Folds, single_rows
 from steinindex._search.noise import by_majority
-from steinindex._search.refinement.task import Task, chance_gain
+from steinindex._search.refinement.task import Task
 from steinindex._search.sampling import evenly, fingerprints
 from steinindex._search.search import Result, search
 from steinindex._search.stacking.member import Member, in_step_with_y
 from steinindex._search.stacking.stack import Stack
-from steinindex._search.structures.sparse import largest
 from steinindex._search.structures.structured import Plan
 from steinindex._search.tall.carry_over import on_all_rows
+from steinindex._solvers.vectors import chance_gain, largest
 
 
 def search_by_samples(

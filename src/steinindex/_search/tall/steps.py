@@ -17,8 +17,9 @@ from steinindex._design.columns import Columns
 from steinindex._search import constants
 from steinindex._search.refinement.refine import Derivatives, derivatives_of, profiled
 from steinindex._search.refinement.task import Fit, Task
-from steinindex._search.structures.sparse import Sparse, as_sparse, best_entries, largest
+from steinindex._search.structures.sparse import Sparse, as_sparse, best_entries
 from steinindex._smooths import Basis, Penalised, Quadratic, TermBasis, penalised_fit
+from steinindex._solvers.vectors import largest
 
 BLOCK_ROWS = 4096
 

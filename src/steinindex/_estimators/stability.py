@@ -17,15 +17,17 @@ from steinindex._common.threads import SharedSetting, one_blas_thread
 from steinindex._common.warning_types import NoSignalWarning
 from steinindex._design import Design
 from steinindex._design.remote import is_dask
-from steinindex._estimators.planning import folds_for, plan_for
+from steinindex._design.units import Units
+from steinindex._estimators.planning import folds_for, forced_columns, plan_for
+from steinindex._estimators.training import Training, last_step, progress, require_index_model
+from steinindex._estimators.trainings import Trainings
 from steinindex._estimators.validation import as_evidence, require_count, require_share
-from steinindex._inference.responses import Trainings
-from steinindex._inference.sandwich import Units
-from steinindex._inference.training import Training, last_step, progress, require_index_model
-from steinindex._likelihoods import Response
+from steinindex._likelihoods import Combinations, Response
+from steinindex._search.members.additive import adjusting_terms
 from steinindex._search.noise import with_best_likelihood
+from steinindex._search.refinement.refine import refine
 from steinindex._search.refinement.task import Fit, Task
-from steinindex._search.structures.sparse import as_sparse
+from steinindex._search.structures.sparse import Sparse, as_sparse
 from steinindex._search.structures.structured import Plan, first_index, grown
 
 LEAST_CORRELATION = 0.5  # for one column to stand in for another
@@ -88,14 +90,16 @@ def selection_frequencies(
         with _QUIETLY.held():
             model = clone(estimator).set_params(structure="sparse").fit(X, y, sample_weight, groups, **given)
     seed, found = check_random_state(random_state).randint(2**31), []
-    for _, training in Trainings.of(model, X, y, sample_weight, groups, exposure).of_indices():
-        search, strata = _Search.of(training), _strata(training)
-        drawn = _subsamples(training.units, strata, fraction, n_subsamples, np.random.default_rng(seed))
+    for _, trainings in Trainings.of(model, X, y, sample_weight, groups, exposure).of_indices():
+        training, search = trainings[0], _Search.of(trainings)
+        units = replace(training.units, repeats=np.max([each.units.repeats for each in trainings], axis=0))
+        units = units if training.centres is None else replace(units, groups=training.centres)
+        drawn = _subsamples(units, _strata(training), fraction, n_subsamples, np.random.default_rng(seed))
         # Dask spreads each search over its own workers.
         lists = Parallel(1 if is_dask(X) else n_jobs, return_as="generator")(map(delayed(search.selected), drawn))
         found.append(list(progress(estimator, lists, "searching subsamples", n_subsamples)))
     chosen, labels = np.any(found, axis=0), training.column_labels
-    stand_ins = _stand_ins(training.plain_design, training.task.columns.owners, chosen)
+    stand_ins = _stand_ins(training.design, training.columns.owners, chosen)
     return pd.DataFrame(
         {
             "feature": labels,
@@ -117,16 +121,20 @@ class _Search:
     design_effect: float  # how many dependent rows hold the evidence of one
 
     @classmethod
-    def of(cls, training: Training) -> Self:
-        model, fit = training.model, training.link_fit
-        task = replace(fit.task, design=training.open_design, terms=training.adjusting_terms, positive=model.positive)
-        is_indexed = model.n_components_ > 0 and not (training.is_kernel or training.free_terms)
-        task = task if is_indexed and task.link == "linear" else replace(task, link=model.link)
+    def of(cls, trainings: list[Training]) -> Self:
+        """For the responses that share some indices."""
+        training, model, task = trainings[0], trainings[0].model, _task_of(trainings)
+        has_chosen_terms = len(training.terms) > len(training.adjusted_for)
+        is_indexed = model.n_components_ > 0 and not has_chosen_terms
+        task = replace(task, link="linear") if is_indexed and not training.link.basis.block_sizes else task
         plan = plan_for(clone(model).set_params(structure="sparse"), task)
-        folds = folds_for(model, task, task.likelihood.y, training.units.groups, 0)
-        design_effect = folds.design_effect(fit.task, fit.smooth.eta) if folds.dependent else 1.0
-        search = cls(task, training.numeric, plan, model.weight_kind, design_effect)
-        if training.is_kernel or training.free_terms:  # such a model says nothing of what a sparse search needs
+        groups = training.units.groups if training.centres is None else training.centres
+        folds, design_effect = folds_for(model, task, training.likelihood.y, groups, 0), 1.0
+        if folds.dependent:
+            fit = refine(task, Sparse.of_indices(training.indices - training.origin), 0)
+            design_effect = folds.design_effect(fit.task, fit.smooth.eta)
+        search = cls(task, training.numeric if len(trainings) == 1 else None, plan, model.weight_kind, design_effect)
+        if has_chosen_terms:  # such a model says nothing of what a sparse search needs
             search = replace(search, plan=replace(plan, efforts=plan.efforts[:2]))
             found = search._fit(task)
             k, has_trend = found.k, found.has_trend
@@ -154,6 +162,20 @@ class _Search:
             return grown(first, self.plan, lambda own: with_best_likelihood(own, response) if response else own)
 
 
+def _task_of(trainings: list[Training]) -> Task:
+    """Every column but those adjusted for may enter an index."""
+    training, model, likelihood = trainings[0], trainings[0].model, trainings[0].likelihood
+    if len(trainings) > 1:
+        weights = np.max([each.weights for each in trainings], axis=0)
+        likelihood = Combinations.of([each.numeric for each in trainings if each.numeric], weights).pilot()
+    design, columns = training.design.reweighted(likelihood.weights), training.columns
+    counts = likelihood.weights if model.weight_kind == "frequency" else None
+    forced = forced_columns(model, design, columns)
+    task = Task(design, columns, likelihood, model.link, forced, counts=counts, positive=model.positive)
+    terms = adjusting_terms(task, model._reading, training.adjusted_for)
+    return replace(task, design=design.without(columns.coefficients_of(training.adjusted_for)), terms=terms)
+
+
 def _subsamples(units: Units, strata: Array, fraction: float, count: int, rng: np.random.Generator) -> Iterator[Array]:
     """The share of each row's weight that each subsample gets. A subsample is a weight vector, so X is not copied."""
     if units.groups is None:
@@ -171,7 +193,7 @@ def _subsamples(units: Units, strata: Array, fraction: float, count: int, rng: n
 
 def _strata(training: Training) -> Array:
     """The classes, or the events."""
-    y = training.task.likelihood.y
+    y = training.likelihood.y
     return np.zeros(len(y), int) if is_regressor(training.model) else y.astype(int)
 
 

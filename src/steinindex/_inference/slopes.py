@@ -1,0 +1,139 @@
+"""Each column's effect, and the test that it matters at all.
+
+    x̂ = Ê[xⱼ | the others],    z = xⱼ − x̂,    θⱼ = Σ w z (y − m(x with x̂ for xⱼ)) / Σ w z²
+
+This is right if either x̂ or the predictor m is. With the working response and weights of a likelihood it gives odds,
+rate and hazard ratios (Vansteelandt and Dukes, 2022).
+"""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from steinindex._common.aliases import Array
+from steinindex._common.linalg import weighted_mean
+from steinindex._design import Design
+from steinindex._estimators.training import progress
+from steinindex._inference.background import Background
+from steinindex._inference.controls import Controls
+from steinindex._inference.estimates import Estimates
+from steinindex._inference.predictor import STEP, Predictor
+from steinindex._inference.regression import ENTRIES_AT_ONCE, Partial, Question, Regression
+from steinindex._inference.scales import Problem, Scale
+
+LEADING = 3  # indices whose products with a column are tested
+
+
+@dataclass(frozen=True, eq=False)
+class Slopes:
+    predictor: Predictor
+    controls: Controls
+    background: Background | None
+
+    @property
+    def whitening(self) -> Array | None:
+        return self.background.whitening if self.background else None
+
+    @cached_property
+    def at_fit(self) -> Problem:
+        """The regression on the scale of η."""
+        return Problem.of_likelihood(self.predictor, self.controls.values, self.whitening)
+
+    def effects(self, scale: Scale) -> Estimates:
+        """For each column of the design and each outcome, per unit of the column."""
+        controls, training = self.controls, self.predictor.training
+        problem = Problem.on_scale(scale, self.predictor, controls.values, self.whitening)
+        found = Estimates.unknown(training.design.n_columns, scale.count)
+        if len(controls.held) < len(training.strongest):
+            found.put(slice(None), self._of_unheld(problem))
+
+        def question(column: int) -> Question:
+            lines = controls.values[:, controls.places(column, "line")]
+            dropped = problem.coefficients_of(controls.places(column))
+            return Question(problem.embed(lines), problem.shift(self._without(column)[0]), dropped)
+
+        for column, partial in self._asked(problem.regression, question, "effects of columns"):
+            values, errors = problem.regression.slopes(partial)
+            found.put(controls.positions(column), errors.about(values))
+        found.put(self._aliased, Estimates.unknown(len(self._aliased), scale.count))
+        return found.times(1 / training.design.statistics.scale[:, None])
+
+    def tests(self) -> Array:
+        """Two p-values for each input column that is held: of its part in the indices, and of any part at all."""
+        predictor, controls, training = self.predictor, self.controls, self.predictor.training
+        problem = self.at_fit
+        n_slopes = predictor.directions.shape[1] or predictor.eta.shape[1]
+
+        def question(column: int) -> Question:
+            eta, moves = self._without(column)
+            departures = controls.departures[:, controls.places(column, "line") - controls.lines[0]]
+            indices = predictor.indices + moves
+            slopes = predictor.slopes if predictor.is_small(moves) else predictor.slopes_at(indices)
+            in_indices = problem.working.embed_each(departures, slopes if slopes.size else None)
+            shapes = [departures, controls.values[:, controls.places(column, "curve")]]
+            if departures.shape[1] == 1 and training.model.link != "linear":
+                others = np.hstack([indices[:, :LEADING], eta[:, :1]])
+                others = others - weighted_mean(others, training.weights)
+                shapes.append(departures * others * (others.std(axis=0) > 1e-9))
+            regressors = np.hstack([in_indices, problem.embed(np.hstack(shapes))])
+            return Question(regressors, problem.shift(eta), problem.coefficients_of(controls.places(column)))
+
+        p_values = np.full((training.columns.count, 2), np.nan)
+        for column, partial in self._asked(problem.regression, question, "tests of columns"):
+            counts = n_slopes * len(controls.positions(column)), None
+            p_values[column] = [problem.regression.score_test(partial, count) for count in counts]
+        p_values[training.columns.owners[self._aliased]] = np.nan
+        return p_values
+
+    def _without(self, column: int) -> tuple[Array, Array]:
+        """η with x̂ for the column, and how far that moves the indices."""
+        controls, training = self.controls, self.predictor.training
+        places, positions = controls.places(column, "line"), controls.positions(column)
+        lines = controls.values[:, places]
+        expected = lines - controls.departures[:, places - controls.lines[0]]
+        moves, statistics = (expected - lines) @ self.predictor.directions[positions], training.design.statistics
+        numbers = statistics.mean[positions[0]] + statistics.scale[positions[0]] * expected[:, 0]
+        return self.predictor.moved(column, moves, None if column in training.columns.levels else numbers), moves
+
+    def _asked(
+        self, regression: Regression, question: Callable[[int], Question], doing: str
+    ) -> Iterator[tuple[int, Partial]]:
+        """For each held column. They are asked in batches, as large as memory allows."""
+        batch, size, columns = {}, 0, self.controls.columns
+        for column in progress(self.predictor.training.model, columns, doing):
+            batch[column] = question(column)
+            size += batch[column].regressors.size + batch[column].shift.size
+            if size > max(ENTRIES_AT_ONCE, regression.functions.size // 4) or column == columns[-1]:
+                yield from zip(batch, regression.partials(list(batch.values())), strict=True)
+                batch, size = {}, 0
+
+    @property
+    def _aliased(self) -> Array:
+        """The held columns that are combinations of others."""
+        controls = self.controls
+        lines = np.eye(len(controls.kinds))[:, controls.lines]
+        return controls.held[~controls.plain.are_determined(lines, controls.n_straight)]
+
+    def _of_unheld(self, problem: Problem) -> Estimates:
+        """Each is added in turn to what the model gives it."""
+        predictor, training = self.predictor, self.predictor.training
+        steps = added(problem.regression, training.design, problem.axes, self.background)
+        values = steps.value.reshape(len(steps.value), -1)
+        for a, spread in enumerate(training.spreads[: predictor.directions.shape[1]]):
+            change = STEP * spread * predictor.slopes[:, :, a]
+            changes = problem.predicted(predictor.eta + change) - problem.predicted(predictor.eta - change)
+            slope = np.linalg.solve(problem.axes[0], np.average(changes, 0, training.weights)) / (2 * STEP * spread)
+            values = values + np.outer(predictor.directions[:, a], slope)
+        return steps._replace(value=values)
+
+
+def added(regression: Regression, design: Design, slopes: Array, background: Background | None) -> Estimates:
+    """`Regression.each_added`. A column's own random effect is part of what is estimated, and no error."""
+    found, information = regression.each_added(design, slopes)
+    if background is None:
+        return found
+    sizes = np.mean(np.sum((regression.working.roots @ slopes) ** 2, axis=1), axis=0)[:, None]
+    shares = background.share / design.statistics.varies.sum() * information / sizes
+    return found._replace(std_error=found.std_error * np.sqrt((1 - shares).clip(1e-3)))
