@@ -165,10 +165,15 @@ class Analysis:
         """The model's directions for columns of unit variance, each of length 1: (coefficients, k)."""
         return self.training.directions / np.linalg.norm(self.training.directions, axis=0)
 
+    def weight_sizes(self, a: int) -> Array:
+        """In one index, and zero for the columns that it does not use. Debiased ridge is too noisy to rank by."""
+        fitted, freed = self.standardized[:, a], self.weights.loc[self.weights["component"] == a, "estimate"]
+        return np.abs(fitted if self.inference.slopes.background else np.nan_to_num(freed) * (fitted != 0))
+
     def leading_weights(self, a: int) -> pd.DataFrame:
         """The rows of `weights` for the columns that one index uses, the heaviest first."""
-        sizes = np.abs(self.standardized[:, a])
-        order = np.argsort(-sizes, kind="stable")[: np.count_nonzero(sizes)]
+        used = np.flatnonzero(self.standardized[:, a])
+        order = used[np.argsort(-self.weight_sizes(a)[used], kind="stable")]
         return self.weights[self.weights["component"] == a].iloc[order]
 
     @property

@@ -106,7 +106,7 @@ def link_shape(band: Band, most: int) -> str:
 
 
 def term_shape(inference: Inference, column: int, matters: bool) -> str:
-    """`matters` is the verdict of the column's test, which stands for a band if it has levels or two values."""
+    """`matters` is the verdict of the column's test, which spares a band if it has levels and is in no index."""
     training, term = inference.training, inference.training.terms[column]
     seen, classes = training.numbers[column][training.weights > 0], getattr(training.model, "classes_", None)
     gaps = ~((term.known[0] <= seen) & (seen <= term.known[1]))
@@ -117,15 +117,18 @@ def term_shape(inference: Inference, column: int, matters: bool) -> str:
         return "only whether it is missing counts"
     output = int(np.ptp(values, axis=0).argmax())
     subject = f"most for {str(classes[output])!r}: " if classes is not None and values.shape[1] > 1 else ""
-    if training.directions[training.columns.coefficients_of(column)].any():
+    if is_indexed := training.directions[training.columns.coefficients_of(column)].any():
         subject = f"beside its part in the indices, {subject}"
-    if term.levels is None and len(distinct) > 2:
+
+    def refitted_at(points: Array) -> Curve:
         refit, errors = term_estimates(inference, column, points)
-        curve = Curve.of(refit[:, output], errors, slice(output, None, values.shape[1]))
-        return subject + curve_shape(curve)
-    if not matters:
-        return "no clear difference between its values"
+        return Curve.of(refit[:, output], errors, slice(output, None, values.shape[1]))
+
+    if term.levels is None and len(distinct) > 2:
+        return subject + curve_shape(refitted_at(points))
     high, low = values[:, output].argmax(), values[:, output].argmin()
+    if not matters or (is_indexed and not refitted_at(points[[low, high]]).exceeds(np.array([-1, 1]), 0)):
+        return f"{subject}no clear difference between its values"
     if term.levels is None:
         return f"{subject}higher at {points[high]:g} than at {points[low]:g}"
     names = [NO_VALUE if level is None else str(level) for level in term.levels]

@@ -117,10 +117,13 @@ class Band:
         with one_blas_thread():
             if (background := self.inference.slopes.background) is None:
                 return training.indices - weights.own_pulls()
-        # The ridge fit of the background stands in for the model's own.
+        # The ridge fit of the background stands in for the model's own. It is straight, so its pulls hold the bends.
+        size, k = spline_size(training.n_informative) // 2, len(self.origin)
+        bends = LinkBasis.of(training.indices, training.weights, size)(training.indices)[:, k:]
+        pulls = background.pulls - bends @ np.linalg.lstsq(bends, background.pulls)[0]
         m = background.fitted.shape[1]
         covariance = weighted_covariance(np.hstack([background.fitted, training.indices]), training.weights)
-        return training.indices - background.pulls @ np.linalg.lstsq(covariance[:m, :m], covariance[:m, m:])[0]
+        return training.indices - pulls @ np.linalg.lstsq(covariance[:m, :m], covariance[:m, m:])[0]
 
     @cached_property
     def range(self) -> tuple[Array, Array]:

@@ -16,7 +16,7 @@ from steinindex._inference.estimates import simes
 from steinindex._inference.linearised import Linearisation, Variables
 from steinindex._inference.predictor import Predictor
 from steinindex._inference.refit import refitted
-from steinindex._inference.second_test import Moments, Selection
+from steinindex._inference.second_test import CONFIRMED, Moments, Selection
 from steinindex._inference.slopes import Slopes
 from steinindex._inference.splines import LinkBasis, spline_size
 from steinindex._solvers.vectors import largest
@@ -99,8 +99,7 @@ def _effects(linearisation: Linearisation, level: float) -> list[Array]:
         return []
     selection, count = Selection(variables), training.columns.count
     best = selection.best(np.ones(len(variables.owners), bool))
-    residuals = variables.response - variables.values[:, best.chosen] @ best.coefficients
-    inflation = linearisation.inflation(variables, np.sqrt(best.moments.weights) * residuals)
+    inflation = linearisation.inflation(variables, best.residuals(variables))
     means = np.zeros((len(best.chosen) + SPARE_EFFECTS, len(variables.owners)))
     means[np.arange(len(best.chosen)), best.chosen] = best.coefficients
     probabilities, evidence = _single_effects(best.moments, variables, means, inflation)
@@ -136,7 +135,7 @@ def _confirmed(predictors: list[Predictor], effects: list[Array], level: float) 
         np.isin(training.columns.owners, np.r_[leaders, training.adjusted_for]) & training.design.statistics.varies
     )
     p_values = simes(Slopes(predictors[0], Controls.of(training, np.flatnonzero(is_held)), None).tests())
-    return [effect for effect in effects if not (effect.max() >= level and p_values[effect.argmax()] > 1 - level)]
+    return [effect for effect in effects if not (effect.max() >= level and p_values[effect.argmax()] > CONFIRMED)]
 
 
 def _single_effects(moments: Moments, variables: Variables, means: Array, inflation: float) -> tuple[Array, Array]:

@@ -14,7 +14,7 @@ from steinindex._inference.held import held_beside
 from steinindex._inference.linearised import Linearisation
 from steinindex._inference.predictor import Predictor
 from steinindex._inference.scales import Scale
-from steinindex._inference.second_test import second_test
+from steinindex._inference.second_test import CONFIRMED, second_test
 from steinindex._inference.slopes import Slopes
 from steinindex._inference.tangent import Tangent
 from steinindex._inference.weights import Weights
@@ -74,8 +74,14 @@ class Inference:
 
     @cached_property
     def p_features(self) -> Array:
-        """For each input column, the test that it matters in any way."""
-        return np.maximum(self._first_tests, self.least_p)
+        """For each input column, the test that it matters in any way.
+
+        On wide data the second test is the one that allows for the search. It takes rows to be independent and of
+        equal weight, and where they are, the first test has only to confirm it.
+        """
+        first, second, training = self._first_tests, self.least_p, self.training
+        are_alike = training.units.groups is None and np.allclose(training.weights, training.units.repeats)
+        return np.where(are_alike & (second > 0) & (first < CONFIRMED), second, np.maximum(first, second))
 
     @cached_property
     def least_p(self) -> Array:

@@ -10,6 +10,7 @@ from sklearn.base import is_classifier
 from steinindex._common.aliases import Array
 from steinindex._common.linalg import weighted_mean
 from steinindex._estimators.validation import require_choice
+from steinindex._inference.controls import Controls
 from steinindex._inference.predictor import Predictor
 from steinindex._inference.refit import refitted
 from steinindex._inference.regression import Regression
@@ -87,8 +88,8 @@ class Problem:
     axes: Array  # (1, outputs, outputs); what each output's coefficient does
 
     @classmethod
-    def on_scale(cls, scale: Scale, predictor: Predictor, values: Array, whitening: Array | None) -> Self:
-        training, likelihood = predictor.training, predictor.training.likelihood
+    def on_scale(cls, scale: Scale, predictor: Predictor, controls: Controls, whitening: Array | None) -> Self:
+        training, likelihood, values = predictor.training, predictor.training.likelihood, controls.values
         if scale.is_of_means:
             means, sizes = scale.means(predictor.eta), training.numeric.sizes if training.numeric else np.ones(1)
             observed = training.observed.reshape(len(means), -1)[:, scale.first_class :]
@@ -104,7 +105,9 @@ class Problem:
         def predicted(eta: Array) -> Array:
             return (np.log((scale.means(eta) / average).clip(LEAST_MEAN)) if is_relinked else eta)[:, :, None]
 
-        eta = refitted(likelihood, predicted(predictor.eta)[:, :, 0], values, training.units)
+        # Products could fit a rare level's few events, which would then set that level's weights. They take one step.
+        additive = values[:, controls.kinds != "product"]
+        eta = refitted(likelihood, predicted(predictor.eta)[:, :, 0], additive, training.units)
         working = Working.of(likelihood, eta, training.units, whitening is None).whitened(whitening)
         axes = np.linalg.inv(scale.to_odds).T[None]
         return cls(_regression(working, values, axes), eta[:, :, None], predicted, axes)

@@ -16,6 +16,7 @@ from steinindex._solvers.vectors import chance_gain
 
 BACKGROUNDS = (0.0, 0.1, 0.3, 1.0, 3.0, 10.0, 30.0)  # variances, over that of the noise
 MOST_STEPS = 100
+CONFIRMED = 0.01  # the p-value that the robust test of a column must reach before a likelihood is believed
 
 
 @dataclass(frozen=True, eq=False)
@@ -83,10 +84,15 @@ class Forward:
         """Of the chosen variables."""
         return np.linalg.solve(self.moments.gram[np.ix_(self.chosen, self.chosen)], self.moments.scores[self.chosen])
 
-    def p_values(self) -> Array:
-        """For each variable that is not chosen."""
+    def residuals(self, variables: Variables) -> Array:
+        """Whitened."""
+        fitted = variables.values[:, self.chosen] @ self.coefficients
+        return np.sqrt(self.moments.weights) * (variables.response - fitted)
+
+    def p_values(self, inflation: float) -> Array:
+        """For each variable that is not chosen, if its score varies this many times as much as the noise suggests."""
         df = max(self.n - len(self.chosen) - 1, 1.0)
-        return 2 * stats.t.sf(np.sqrt(self.savings * df / self._floored(self.rest - self.savings)), df)
+        return 2 * stats.t.sf(np.sqrt(self.savings / inflation * df / self._floored(self.rest - self.savings)), df)
 
     def _floored(self, rest: Array | float) -> Array:
         """Rounding error must not pass for signal where there is no noise."""
@@ -112,16 +118,17 @@ class Selection:
         models = (Forward(own, self.variables.n, penalty, allowed, first) for own in self._moments for first in starts)
         return min(models, key=lambda own: own.cost)
 
-    def p_values(self, tested: Array) -> Array:
+    def p_values(self, tested: Array, linearisation: Linearisation) -> Array:
         """For each variable, or 0 unless its input column is `tested`."""
         owners = self.variables.owners
         whole = self.best(np.ones(len(owners), bool))
-        p_values = np.where(np.isin(owners, tested), whole.p_values(), 0.0)
+        inflation = linearisation.inflation(self.variables, whole.residuals(self.variables))
+        p_values = np.where(np.isin(owners, tested), whole.p_values(inflation), 0.0)
         for column in np.intersect1d(tested, owners[whole.chosen]):
             without = self.best(~(own := owners == column))
             # Where columns help only together, no model holds up without one, so that adding it back shows nothing.
-            collapse = stats.chi2.sf(without.cost - whole.cost, 1)
-            p_values[own] = np.minimum(without.p_values()[own], collapse)
+            collapse = stats.chi2.sf((without.cost - whole.cost) / inflation, 1)
+            p_values[own] = np.minimum(without.p_values(inflation)[own], collapse)
         return p_values
 
 
@@ -133,5 +140,5 @@ def second_test(linearisation: Linearisation, doubted: Array) -> Array:
     variables = linearisation.variables(doubted)
     # A column that had no room among the variables cannot be vouched for.
     least[doubted] = 1
-    np.minimum.at(least, variables.owners, Selection(variables).p_values(doubted))
+    np.minimum.at(least, variables.owners, Selection(variables).p_values(doubted, linearisation))
     return least

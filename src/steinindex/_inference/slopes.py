@@ -44,7 +44,7 @@ class Slopes:
     def effects(self, scale: Scale) -> Estimates:
         """For each column of the design and each outcome, per unit of the column."""
         controls, training = self.controls, self.predictor.training
-        problem = Problem.on_scale(scale, self.predictor, controls.values, self.whitening)
+        problem = Problem.on_scale(scale, self.predictor, controls, self.whitening)
         found = Estimates.unknown(training.design.n_columns, scale.count)
         if len(controls.held) < len(training.strongest):
             found.put(slice(None), self._of_unheld(problem))

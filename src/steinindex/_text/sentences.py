@@ -38,10 +38,10 @@ def _of_clear_effects(analysis: Analysis) -> list[str]:
     leading = largest.to_numpy(int)[: 0 if analysis.is_mixture else MOST_SENTENCES]
     sentences = [_of_effect(analysis, position) for position in leading]
     if others := analysis.in_order(analysis.clear & studied & ~np.isin(np.arange(len(studied)), owners[leading])):
-        subject = ("Smaller, but clear," if sentences else "Clear") + (
-            " are the effects" if others[1:] else " is the effect"
+        size = "smaller " * bool(sentences)
+        sentences.append(
+            f"There is a {size}clear effect of {'each of ' * (len(others) > 1)}{listed(others, MOST_NAMED)}."
         )
-        sentences.append(f"{subject} of {listed(others, MOST_NAMED)}.")
     return sentences
 
 
@@ -69,9 +69,9 @@ def _of_first_index(analysis: Analysis) -> list[str]:
     model = analysis.model
     if not model.n_components_ or analysis.is_mixture or model.link_.kernel:
         return []
-    squares = analysis.training.columns.summed(analysis.standardized[:, 0] ** 2)
+    squares = analysis.training.columns.summed(analysis.weight_sizes(0) ** 2)
     order = np.argsort(-squares, kind="stable")
-    count = int(np.searchsorted(squares[order].cumsum(), MAIN_SHARE)) + 1
+    count = int(np.searchsorted(squares[order].cumsum(), MAIN_SHARE * squares.sum())) + 1
     members = listed(analysis.names_of(order[:count])) if count <= 2 * LEADING else f"many {feature_noun(analysis)}s"
     subject = "One index" if model.n_components_ == 1 else f"The first of {model.n_components_} indices"
     extent = "mostly " * bool(count < np.count_nonzero(squares) and count <= 2 * LEADING)
