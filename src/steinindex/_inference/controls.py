@@ -8,7 +8,7 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from steinindex._common.aliases import Array
-from steinindex._common.linalg import regularised, weighted_gram
+from steinindex._common.linalg import regularised, weighted_gram, weighted_mean
 from steinindex._design.dependence import within
 from steinindex._estimators.training import Training
 from steinindex._inference.predictor import MOST_ENTRIES
@@ -108,9 +108,23 @@ class Controls:
             loadings[:, lines - self.lines[0]] = units - self.plain.without(self.places(column), units)
         return self.values @ loadings
 
-    @property
+    @cached_property
     def _rows(self) -> float:
-        return self.training.n_informative / self.training.eta.shape[1]
+        """How many independent rows of equal weight the data are worth, for each output."""
+        training, weights, units = self.training, self.training.weights, self.training.units
+        design_effect = weights @ (weights / units.repeats.clip(1)) / weights.sum()
+        if units.groups is not None and len(self.lines):
+            of_noise = self._shares_between_groups(training.likelihood.residuals(training.eta)).mean()
+            of_columns = self._shares_between_groups(self.values[:, self.lines]).mean()
+            design_effect *= 1 + (weights.sum() / units.count - 1) * of_noise * of_columns
+        return float(training.n_informative / training.eta.shape[1] / design_effect)
+
+    def _shares_between_groups(self, values: Array) -> Array:
+        """Of the variance of each column."""
+        weights, groups = self.training.weights, self.training.units.groups
+        assert groups is not None
+        total = weights @ (values - weighted_mean(values, weights)) ** 2
+        return 1 - weights @ within(groups, values, weights) ** 2 / (total + 1e-300)
 
     @cached_property
     def _may_bend(self) -> Array:
@@ -118,8 +132,7 @@ class Controls:
         training, groups = self.training, self.training.units.groups
         is_allowed = np.isin(self.owners[self.lines, 0], list(training.terms)) | (training.model.link != "linear")
         if groups is not None:
-            spreads = training.weights @ within(groups, self.values[:, self.lines], training.weights) ** 2
-            is_between = spreads < 0.01 * training.weights.sum()
+            is_between = self._shares_between_groups(self.values[:, self.lines]) > 0.99
             is_allowed &= ~is_between | (training.units.count >= GROUPS_PER_COLUMN * is_between.sum())
         owners = self.owners[self.lines, 0]
         order = np.lexsort(
