@@ -15,7 +15,7 @@ import steinindex
 from steinindex import IndexClassifier, IndexRegressor, NoSignalWarning, infer, link_band, selection_frequencies
 from steinindex._estimators import stability
 from steinindex._estimators.training import Training
-from steinindex._inference import regression, slopes, weights
+from steinindex._inference import regression, weights
 from steinindex._inference.ratios import Ratios
 from steinindex.datasets import make_index_model
 
@@ -354,7 +354,7 @@ def test_the_size_of_batches_changes_nothing(monkeypatch):
     model = IndexRegressor(1, structure="sparse", adjust_for=[0, 5, 6, 7, 8]).fit(X, y)
     reports = infer, steinindex.effects, link_band, lambda *data: steinindex.term_band(*data, 0)
     whole = [report(model, X, y) for report in reports]
-    for module in regression, slopes, weights:
+    for module in regression, weights:
         monkeypatch.setattr(module, "ENTRIES_AT_ONCE", 20_000)
     for report, expected in zip(reports, whole, strict=True):
         pd.testing.assert_frame_equal(report(model, X, y), expected, rtol=1e-5, atol=1e-7)

@@ -247,7 +247,7 @@ def test_bad_files(tmp_path):
         with pytest.raises(ValueError, match=message):
             load(path)
     with pytest.raises(ValueError, match="newer format"):
-        load(rewritten(path, format_version=4))
+        load(rewritten(path, format_version=5))
     with pytest.raises(ValueError, match="holds a collections.Counter"):
         load(rewritten(path, objects=[{"class": "collections.Counter", "state": {}}]))
 

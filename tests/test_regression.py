@@ -121,7 +121,9 @@ def test_the_effect_of_a_skewed_column_is_the_slope_of_least_squares_even_withou
 def test_an_effect_is_present_with_the_odds_of_its_bayes_factor_over_the_number_of_columns(count):
     n, z = 10_000, 4.0
     moments = Moments(np.array([[1.0]]), np.array([z]), float(n), 0.0, np.ones(n))
-    (found,), _ = credible._single_effects(moments, SimpleNamespace(n=n, count=count), np.zeros((1, 1)), 1.0)
+    (found,), _ = credible._single_effects(
+        moments, SimpleNamespace(n=n, count=count, log_priors=0), np.zeros((1, 1)), 1.0
+    )
     factor = (stats.norm.pdf(z, scale=np.sqrt(1 + n * credible.EFFECT_SIZES)) / stats.norm.pdf(z)).max()
     assert found[0] == pytest.approx(factor / (factor + count), rel=0.02)
 

@@ -7,7 +7,16 @@ from ._estimators.second_order import SecondOrderStein
 from ._estimators.sparse_pca import RobustSparsePCA
 from ._estimators.stability import selection_frequencies
 from ._estimators.survival import IndexSurvival
-from ._inference import credible_sets, effects, index_effects, infer, link_band, term_band
+from ._inference import (
+    credible_sets,
+    effects,
+    index_effects,
+    infer,
+    interactions,
+    link_band,
+    proportional_hazards,
+    term_band,
+)
 from ._model_files import load, save
 from ._report import write_report
 from ._solvers.fantope import solve_fantope
@@ -28,9 +37,11 @@ __all__ = [
     "effects",
     "index_effects",
     "infer",
+    "interactions",
     "link_band",
     "load",
     "plot",
+    "proportional_hazards",
     "save",
     "selection_frequencies",
     "solve_fantope",

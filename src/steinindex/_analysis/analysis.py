@@ -15,10 +15,12 @@ from steinindex._common.threads import one_blas_thread
 from steinindex._estimators.training import Training
 from steinindex._estimators.trainings import Trainings
 from steinindex._inference.band import Band
-from steinindex._inference.credible import sets_table
+from steinindex._inference.credible import Sets
 from steinindex._inference.effects import adjusted_apart, effects_table
+from steinindex._inference.hazards import hazards_table
 from steinindex._inference.index_effects import QUARTILES, index_table
 from steinindex._inference.inference import Inference
+from steinindex._inference.interactions import Pairs
 from steinindex._inference.scales import Scale
 from steinindex._inference.table import weights_table
 
@@ -36,6 +38,9 @@ class Analysis:
     level: float = 0.95  # one less it is the false discovery rate at which an effect counts as clear
     has_exposure: bool = False
     shares_indices: bool = False  # whether they were fitted to several responses, of which this is one
+    by: Any = None  # as for `effects`, like `between`
+    between: Any = None
+    prior: Any = None  # as for `credible_sets`
     _term_shapes: dict[int, str] = field(default_factory=dict)
 
     @classmethod
@@ -47,8 +52,8 @@ class Analysis:
         scale_name: str | None = None,
         **options: Any,
     ) -> Self:
-        """`names` are those of the input columns, if the model has none. Survival is on the ratio scale by default."""
-        options["scale_name"] = scale_name or ("ratio" if training.model.loss_ == "cox" else "response")
+        """`names` are those of the input columns, if the model has none. The default scale is the model's own."""
+        options["scale_name"] = scale_name or ("ratio" if training.model.loss_ in ("cox", "ordinal") else "response")
         columns = names or [_as_text(label) for label in training.column_labels]
         labels = list(map(str, training.labels)) if training.columns.levels else columns
         return cls(replace(training, labels=labels, column_labels=columns), target, **options)
@@ -91,7 +96,33 @@ class Analysis:
 
     @cached_property
     def effects(self) -> pd.DataFrame:
-        return effects_table(self.inference, self.level, self.scale_name)
+        return effects_table(self.inference, self.level, self.scale_name, between=self.between)
+
+    @cached_property
+    def subgroups(self) -> pd.DataFrame | None:
+        """The effects within the subgroups of `by`."""
+        if self.by is None:
+            return None
+        return effects_table(self.inference, self.level, self.scale_name, self.by, self.between)
+
+    @property
+    def by_name(self) -> str:
+        return str(self.training.column_labels[self.training.column_of(self.by, "by")])
+
+    @cached_property
+    def pairs(self) -> Pairs:
+        return Pairs(self.inference)
+
+    @property
+    def clear_pairs(self) -> pd.DataFrame:
+        """The rows of `interactions` that are clear, the strongest first."""
+        table = self.pairs.table
+        return table[table["p_adjusted"] < 1 - self.level].sort_values("strength", ascending=False, kind="stable")
+
+    @cached_property
+    def hazards(self) -> pd.DataFrame | None:
+        """The tests of proportional hazards."""
+        return hazards_table(self.inference) if self.scale.is_hazard else None
 
     @cached_property
     def clearest(self) -> pd.DataFrame:
@@ -122,7 +153,10 @@ class Analysis:
         ends = self.clearest[["lower", "upper"]].to_numpy()
         with np.errstate(divide="ignore"):
             lower, upper = (np.log(ends) if self.scale.is_ratio else ends).T
-        return np.nan_to_num(np.maximum(lower, -upper).clip(0)) * self.training.design.statistics.scale
+        steps = (
+            (self.clearest["end"] - self.clearest["start"]).abs().fillna(1).to_numpy() if "end" in self.clearest else 1
+        )
+        return np.nan_to_num(np.maximum(lower, -upper).clip(0)) / steps * self.training.design.statistics.scale
 
     @cached_property
     def listed(self) -> Array:
@@ -229,11 +263,15 @@ class Analysis:
         return self._term_shapes[column]
 
     @cached_property
-    def sets(self) -> pd.DataFrame:
-        """The credible sets, unless the model's weights are of low rank or those of a mixture."""
+    def fine_mapping(self) -> Sets:
+        """Empty if the model's weights are of low rank or those of a mixture."""
         if self.model.structure_ == "low_rank" or self.adjusted_for.all() or self.is_mixture:
-            return pd.DataFrame(columns=["set", "feature", "probability"])
-        return sets_table(self.inference.linearisation, self.level)
+            return Sets(pd.DataFrame(columns=["set", "feature", "probability", "purity"]), np.zeros(0))
+        return Sets.of(self.inference.linearisation, self.level, self.prior)
+
+    @property
+    def sets(self) -> pd.DataFrame:
+        return self.fine_mapping.table
 
     @cached_property
     def singled_out(self) -> Array:

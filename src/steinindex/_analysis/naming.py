@@ -14,6 +14,8 @@ def outcome_of(model: Any, target: str, has_exposure: bool) -> str:
     """What the link predicts."""
     if model.loss_ == "cox":
         return "log hazard"
+    if model.loss_ == "ordinal":
+        return f"log odds of a higher {target}"
     if (classes := getattr(model, "classes_", None)) is None:
         return target + " per unit of exposure" * has_exposure
     return f"probability of {classes[1]}" if len(classes) == 2 else "probability"

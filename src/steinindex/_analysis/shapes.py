@@ -95,13 +95,15 @@ def _monotone_shape(curve: Curve, direction: int) -> str:
 def link_shape(band: Band, most: int) -> str:
     """How the prediction depends on the first `most` indices."""
     model, axes = band.training.model, range(len(band.origin))[:most]
-    classes = getattr(model, "classes_", None)
+    classes = model.classes_ if band.training.has_class_curves else None
     if model.link_.kernel:
         return "a kernel, which has no simple shape"
     if classes is not None and len(classes) > 2:
         return "the likeliest class is " + _by_index([_likeliest_classes(band, axis) for axis in axes])
     shapes = _by_index([curve_shape(_average_curve(band, axis)) for axis in axes])
     joint = "; the indices interact" if any(_interacts(band, axis) for axis in axes) else ""
+    if model.loss_ == "ordinal":
+        return f"log odds of a higher class: {shapes}{joint}"
     return ("" if classes is None else f"log odds of {str(classes[1])!r}: ") + shapes + joint
 
 

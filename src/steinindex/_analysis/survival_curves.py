@@ -33,10 +33,9 @@ def curves_by_risk(training: Training, count: int) -> Iterator[Curve]:
     for group in np.unique(groups[weights > 0]):
         rows = np.flatnonzero((groups == group) & (weights > 0))
         own = likelihood.on_rows(rows)
-        sets = Cox(own.y, own.weights, own.time, own.entry, 0 * own.strata).risk_sets
-        observed = np.cumprod(1 - sets.over_events(own.weights) / sets.over_members(own.weights)).clip(0)
-        times, grid = np.r_[0, sets.times, own.time.max()], np.linspace(0, own.time.max(), POINTS)
+        event_times, observed = own.kaplan_meier()
+        times, grid = np.r_[0, event_times, own.time.max()], np.linspace(0, own.time.max(), POINTS)
         some = rows[np.argsort(risk[rows], kind="stable")][:: -(-len(rows) // MOST_ROWS)]
         codes, labels = model._strata_for(None if training.strata is None else training.strata[some], len(some))
-        predicted = weights[some] @ model._survival(risk[some], grid, codes, labels) / weights[some].sum()
+        predicted = weights[some] @ np.exp(-model._hazards(risk[some], grid, codes, labels)) / weights[some].sum()
         yield Curve(len(rows), times, np.r_[1, observed, np.r_[1, observed][-1]], grid, predicted)

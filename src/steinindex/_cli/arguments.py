@@ -60,10 +60,18 @@ def parse(argv: Sequence[str] | None) -> argparse.Namespace:
         command.error("--samples chooses among the columns of a table with variables in rows; give --transpose too")
     if arguments.command == "fit" and arguments.groups and arguments.independent:
         command.error("give --groups or --independent, not both")
-    if arguments.command == "fit" and (arguments.entry or arguments.strata) and not arguments.event:
-        command.error("--entry and --strata are for survival times; give --event too")
+    if (
+        arguments.command == "fit"
+        and (arguments.entry or arguments.strata or arguments.competing)
+        and not arguments.event
+    ):
+        command.error("--entry, --strata and --competing are for survival times; give --event too")
     if arguments.command == "fit" and arguments.event and (arguments.task or arguments.loss or arguments.exposure):
         command.error("--event fits survival times, to which --task, --loss and --exposure do not apply")
+    if arguments.command == "fit" and (arguments.order or arguments.reference):
+        if arguments.event or arguments.task == "regression":
+            command.error("--order and --reference are for a target of classes")
+        arguments.task = "classification"
     return arguments
 
 
@@ -104,10 +112,19 @@ def _fit(parser: argparse.ArgumentParser) -> None:
 
     add = parser.add_argument_group("survival", "With --event, the target is a time that may be censored.").add_argument
     add("--event", metavar="COLUMN[=CODE]", help="says whether the time is that of an event; 1, true or yes by default")
+    add("--competing", type=_names, default=(), metavar="CODE,...", help="codes of --event that end the risk of it")
     add("--entry", metavar="COLUMN", help="the time after which each row was at risk")
     add("--strata", metavar="COLUMN", help="each value has a baseline hazard of its own")
 
+    add = parser.add_argument_group("further questions").add_argument
+    add("--by", metavar="COLUMN", help="also give the effects within its levels or quartiles, and test if they differ")
+    between = "give a number's effect between two of its values, or 'quartiles' for every number's"
+    add("--between", type=_between, action="extend", nargs="+", default=[], metavar="COLUMN=A,B", help=between)
+    add("--prior", type=_path, metavar="FILE", help="a table of features and their prior weights, for credible sets")
+
     add = parser.add_argument_group("model").add_argument
+    add("--order", type=_names, metavar="LOW,...,HIGH", help="the target's classes are ordered, from the lowest")
+    add("--reference", metavar="CLASS", help="the class that odds are against (default: the first in sorted order)")
     add("--task", choices=["regression", "classification"], help="default: classes if the target is text or two-valued")
     add("--n-components", type=_count, metavar="K", help="the number of indices (default: chosen)")
     add("--n-nonzero", type=_count, metavar="N", help="the number of features to select (default: chosen)")
@@ -118,7 +135,7 @@ def _fit(parser: argparse.ArgumentParser) -> None:
     add(
         "--scale",
         choices=["response", "ratio"],
-        help="effects as changes, or as odds, rate or hazard ratios (default: changes, but ratios for survival)",
+        help="effects as changes, or as odds, rate or hazard ratios (default: ratios only for survival and --order)",
     )
     add("--loss", choices=LOSSES, metavar="NAME", help=f"for regression: {', '.join(LOSSES)}")
     folds = "folds of the cross-validated score; 0 skips it (default: 5, or as few as make it precise)"
@@ -136,10 +153,14 @@ def _predict(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--exposure", metavar="COLUMN", help="turns predicted rates into counts (default: as in the fit)"
     )
-    interval = "add the ends of an interval that holds a new value with this probability (default: 0.9)"
+    interval = (
+        "add an interval that holds a new value, or the survival at --times, with this probability (default: 0.9)"
+    )
     parser.add_argument("--interval", type=_level, nargs="?", const=0.9, metavar="LEVEL", help=interval)
     times = "for a model of survival, add the chance of no event by each of these times"
     parser.add_argument("--times", type=_times, metavar="T1,T2,...", help=times)
+    quantile = "for a model of survival, add the time by which this share has had the event, such as 0.5"
+    parser.add_argument("--quantile", type=_level, metavar="SHARE", help=quantile)
     parser.add_argument("--strata", metavar="COLUMN", help="the stratum of each row (default: as in the fit)")
     parser.add_argument(
         "--covariates", type=_path, metavar="FILE", help="a second file with further columns, such as a sample sheet"
@@ -258,6 +279,13 @@ def _baseline(text: str) -> tuple[str, str]:
     if not column or not level:
         raise argparse.ArgumentTypeError(f"expected COLUMN=LEVEL, such as site=north; got {text!r}")
     return column, level
+
+
+def _between(text: str) -> tuple[str, tuple[str, ...]]:
+    column, _, values = text.rpartition("=")
+    if text != "quartiles" and not (column and len(values.split(",")) == 2):
+        raise argparse.ArgumentTypeError(f"expected COLUMN=A,B, such as nodes=0,3, or quartiles; got {text!r}")
+    return column, tuple(values.split(","))
 
 
 def _path(text: str) -> Path:

@@ -16,6 +16,8 @@ from steinindex._text.description import what_was_found
 from steinindex._text.findings import Findings, ResponseFindings
 from steinindex._text.methods import methods
 
+LEAST_PROBABILITY = 0.001  # that a feature matters, for it to be listed
+
 
 def json_text(value: Any) -> str:
     return json.dumps(value, indent=2, ensure_ascii=False, allow_nan=False) + "\n"
@@ -42,6 +44,8 @@ def fit_summary(findings: Findings) -> dict[str, Any]:
 def _of_response(findings: ResponseFindings, dataset: Dataset) -> dict[str, Any]:
     analysis, selected = findings.analysis, findings.selected
     model, names = analysis.model, analysis.training.labels
+    listed, columns = [names[position] for position in analysis.listed], analysis.training.column_labels
+    probabilities = analysis.fine_mapping.probabilities
 
     def of_selected(values: Array) -> dict[str, list[float]]:
         return {names[position]: values[position].tolist() for position in selected}
@@ -55,12 +59,16 @@ def _of_response(findings: ResponseFindings, dataset: Dataset) -> dict[str, Any]
         "target": analysis.target,
         "task": "classification" if is_classifier(model) else "survival" if dataset.is_survival else "regression",
         "classes": model.classes_.tolist() if is_classifier(model) else None,
+        "order": None if getattr(model, "order_", None) is None else model.order_.tolist(),
         "structure": model.structure_,
         "rank": model.rank_ and int(model.rank_),
         "loss": model.loss_,
         "findings": sentences.findings(analysis),
         "scale": analysis.scale_name,
         "effects": rows_of(analysis.effects, analysis.listed),
+        "subgroups": None if (table := analysis.subgroups) is None else _records(table[table["feature"].isin(listed)]),
+        "interactions": _records(analysis.pairs.table),
+        "proportional_hazards": None if analysis.hazards is None else _records(analysis.hazards),
         "weights": rows_of(analysis.weights.dropna(subset="estimate"), selected),
         "index_effects": _records(analysis.index_effects) if analysis.is_mixture else None,
         "shares": _records(analysis.shares) if analysis.has_shares else None,
@@ -70,7 +78,10 @@ def _of_response(findings: ResponseFindings, dataset: Dataset) -> dict[str, Any]
         "link": analysis.link,
         "terms": dict(zip(analysis.names_of(analysis.terms), map(analysis.term_shape, analysis.terms), strict=True)),
         "credible_sets": analysis.stand_ins,
-        "singled_out": analysis.in_order(analysis.singled_out),
+        "sets": _records(analysis.sets),
+        "probabilities": {
+            columns[j]: float(probabilities[j]) for j in np.flatnonzero(probabilities >= LEAST_PROBABILITY)
+        },
         "methods": methods(analysis),
         "cross_validation": findings.scores and _of_scores(findings.scores),
         "notes": dataset.notes,

@@ -12,6 +12,7 @@ from steinindex._analysis.analysis import Analysis
 from steinindex._cli.as_json import fit_summary, json_text
 from steinindex._cli.fit_files import FILES, fit_files
 from steinindex._cli.inputs import read_beside, read_options, require_writable, roles_of
+from steinindex._cli.questions import class_settings, questions
 from steinindex._cli.results import column_names, deliver, warnings_as_notes
 from steinindex._cli.text import fit_text
 from steinindex._estimators.trainings import Trainings
@@ -42,10 +43,12 @@ def run(arguments: Namespace) -> None:
             _require_one_sign(dataset)
         require_room_to_fit(dataset)
         require_room_for_folds(dataset, arguments.folds)
+        names = column_names(dataset, table.features)
+        asked = questions(arguments, names)
         announce("Fitting")
         dataset, model, scores = _fitted_and_scored(arguments, dataset, table, announce)
         announce("Measuring effects")
-        findings = _findings(dataset, model, column_names(dataset, table.features), arguments.scale, scores)
+        findings = _findings(dataset, model, names, asked, scores)
         text = json_text(fit_summary(findings)) if arguments.json else fit_text(findings)
         files = {}
         if arguments.out is not None:
@@ -74,13 +77,13 @@ def _fitted_and_scored(
 
 
 def _findings(
-    dataset: Dataset, model: Any, names: list[str], scale: str | None, scores: list[Scores] | None
+    dataset: Dataset, model: Any, names: list[str], asked: dict[str, Any], scores: list[Scores] | None
 ) -> Findings:
     trainings = Trainings.of(
         model, dataset.encoded, dataset.y, dataset.weights, dataset.groups, dataset.exposure, dataset.in_time
     )
     has_exposure = dataset.exposure is not None
-    analyses = Analysis.of_each(trainings, str(dataset.target), names, scale_name=scale, has_exposure=has_exposure)
+    analyses = Analysis.of_each(trainings, str(dataset.target), names, has_exposure=has_exposure, **asked)
     return Findings.of(model, dataset, analyses, scores)
 
 
@@ -126,6 +129,10 @@ def _estimator(arguments: Namespace, dataset: Dataset) -> Any:
         raise ValueError(f"--loss and --exposure are for regression, but {dataset.target!r} holds classes; see --task.")
     if arguments.exposure:
         settings.setdefault("loss", "poisson")
+    if dataset.classify:
+        settings |= class_settings(arguments, dataset)
+    if arguments.competing:
+        settings["cause"] = 1
     if dataset.are_counts:
         settings["weight_kind"] = "frequency"
     settings |= {name: list(own) for name in ("always_include", "adjust_for") if (own := getattr(dataset, name))}

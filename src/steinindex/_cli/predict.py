@@ -84,12 +84,11 @@ def _predictions(
         if exposure is not None:
             rates = results[_columns(model, "prediction")].to_numpy()
             results[_columns(model, "rate")], results[_columns(model, "prediction")] = rates, rates * exposure[:, None]
-        if arguments.interval is not None:
+        if arguments.times is not None or arguments.quantile is not None:
+            results = results.assign(**_of_survival(arguments, model, X, table, origin))
+        if arguments.interval is not None and arguments.times is None:
             ends = _intervals(model, X, arguments.interval, exposure)
             results[_columns(model, "lower", "upper")] = ends.reshape(len(ends), -1)
-        if arguments.times is not None:
-            names = [f"survival_{time:.12g}" for time in arguments.times]
-            results[names] = _survival(model, X, arguments.times, table, arguments.strata or origin.get("strata"))
     usual = origin.get("id") if preparer else origin.get("id", table.identifier)
     if arguments.id or (usual and match_names([usual], table.names)):
         identifiers = table.identifiers(table.find(arguments.id or str(usual), "--id"))
@@ -105,19 +104,39 @@ def _columns(model: Any, *kinds: str) -> list[str]:
     return [f"{kind}_{name}" for name in responses for kind in kinds] if responses else list(kinds)
 
 
-def _survival(model: Any, X: Any, times: list[float], table: Table, strata: str | None) -> Array:
+def _of_survival(arguments: Namespace, model: Any, X: Any, table: Table, origin: dict[str, Any]) -> dict[str, Array]:
     estimator, X, _ = last_step(model, X)
     if not hasattr(estimator, "predict_survival"):
-        raise ValueError("--times is for a model of survival, fitted with --event.")
-    if None in estimator.baselines_:
-        return estimator.predict_survival(X, times)
+        raise ValueError(
+            f"{'--times' if arguments.times else '--quantile'} is for a model of survival, fitted with --event."
+        )
+    strata = (
+        None
+        if None in estimator.baselines_
+        else _strata_of_rows(model, table, arguments.strata or origin.get("strata"))
+    )
+    tables, times = {}, arguments.times
+    if times is not None:
+        tables["survival"] = estimator.predict_survival(X, times, strata)
+        if arguments.interval is not None:
+            ends = estimator.predict_survival_interval(X, times, arguments.interval, strata)
+            tables |= {"lower": ends[:, :, 0], "upper": ends[:, :, 1]}
+        if estimator.competing_ is not None:
+            tables["incidence"] = estimator.predict_incidence(X, times, strata)
+    columns = {f"{name}_{time:.12g}": values[:, at] for name, values in tables.items() for at, time in enumerate(times)}
+    if arguments.quantile is not None:
+        reached = estimator.predict_time(X, arguments.quantile, strata)
+        columns[f"time_{arguments.quantile:g}"] = np.where(np.isinf(reached), None, reached)
+    return columns
+
+
+def _strata_of_rows(model: Any, table: Table, strata: str | None) -> list[Any]:
     if strata is None:
         raise ValueError("The model has strata. Say which column holds them, with --strata.")
     labels, name = _strata(model), table.find(strata, "--strata")
     table.spellings[name] = replace(table.spelling_of(name), not_missing=tuple(filter(None, labels)))
     given = per_row_values(table, name, "strata").tolist()
-    found = [labels.get(text, labels.get(level_key(text), text)) for text in given]
-    return estimator.predict_survival(X, times, found)
+    return [labels.get(text, labels.get(level_key(text), text)) for text in given]
 
 
 def _strata(model: Any) -> dict[str, Any]:
@@ -140,7 +159,7 @@ def _intervals(model: Any, X: Any, level: float, exposure: Array | None) -> Arra
     estimator, X, _ = last_step(model, X)
     if not hasattr(estimator, "predict_interval"):
         raise ValueError(
-            "--interval is for a model of a number. Classes get probabilities, and survival takes --times."
+            "--interval is for a model of a number. Classes get probabilities, and survival needs --times too."
         )
     return estimator.predict_interval(X, level, exposure)
 

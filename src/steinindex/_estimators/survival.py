@@ -1,26 +1,44 @@
 """IndexSurvival."""
 
+import warnings
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
 import pandas as pd
+from scipy import stats
+from sklearn.base import clone
+from sklearn.utils.validation import check_is_fitted
 
 from steinindex._common.aliases import Array
+from steinindex._common.warning_types import NoSignalWarning
 from steinindex._common.wording import quoted
 from steinindex._design import Design
+from steinindex._design.dependence import FEWEST_GROUPS
+from steinindex._design.units import Units
 from steinindex._estimators.index_model import IndexModel
+from steinindex._estimators.planning import Setting
 from steinindex._estimators.projection import all_or_nothing
 from steinindex._estimators.survival_times import (
     checked_times,
     cox_likelihood,
     require_comparisons,
     strata_of,
+    structured,
     within_strata,
 )
-from steinindex._estimators.validation import checked_weights, require_same_order
+from steinindex._estimators.validation import checked_groups, checked_weights, require_same_order, require_share
 from steinindex._likelihoods import Cox, Likelihood
 from steinindex._predictor.baseline import Baseline
+from steinindex._predictor.hazard_errors import HazardErrors
+from steinindex._predictor.incidence import Causes, incidence, time_of_incidence
+from steinindex._predictor.stack import disagreement
 from steinindex._search.search import Result
+
+ROWS_PER_COEFFICIENT, MOST_COEFFICIENTS = 10, 60  # whose errors an interval allows for
+BENDS = 2  # degrees of freedom of a typical fitted curve, beyond its line
 
 
 class IndexSurvival(IndexModel):
@@ -30,8 +48,16 @@ class IndexSurvival(IndexModel):
     maximises Cox's partial likelihood, with Efron's rule for ties. The parameters and attributes are those of
     `IndexRegressor`, without `loss` and those that go with it.
 
+    Parameters
+    ----------
+    cause : label, optional
+        For competing risks. `event` then holds 0 for a censored time and a code for each cause, and the model is that
+        of this cause's hazard. All the other causes together get a second model, which predictions allow for.
+
     Attributes
     ----------
+    competing_ : IndexSurvival or None
+        That second model.
     baselines_ : dict
         For each stratum, or for None if there are no strata, a function from times to the cumulative hazard at η = 0.
     link_ : callable
@@ -49,6 +75,45 @@ class IndexSurvival(IndexModel):
     ([0, 1], (400, 2))
     """
 
+    _errors: HazardErrors | None  # None in a model that was saved without them
+
+    def __init__(
+        self,
+        n_components: int | str = "auto",
+        *,
+        structure: str = "auto",
+        link: str = "auto",
+        cause: Any = None,
+        n_nonzero: int | None = None,
+        rank: int | None = None,
+        always_include: Any = None,
+        adjust_for: Any = None,
+        additive: str | bool = "auto",
+        positive: bool = False,
+        weight_kind: str = "sampling",
+        cv: Any = None,
+        random_state: Any = 0,
+        n_jobs: int | None = None,
+        verbose: bool = False,
+    ) -> None:
+        super().__init__(
+            n_components,
+            structure=structure,
+            link=link,
+            n_nonzero=n_nonzero,
+            rank=rank,
+            always_include=always_include,
+            adjust_for=adjust_for,
+            additive=additive,
+            positive=positive,
+            weight_kind=weight_kind,
+            cv=cv,
+            random_state=random_state,
+            n_jobs=n_jobs,
+            verbose=verbose,
+        )
+        self.cause = cause
+
     @all_or_nothing
     def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
         """Fit the model.
@@ -64,14 +129,21 @@ class IndexSurvival(IndexModel):
         """
         require_same_order(X, y=y, sample_weight=sample_weight, groups=groups)
         design = self._design_to_fit(X, sample_weight)
-        times = checked_times(y, design.n_rows)
+        times = checked_times(y, design.n_rows, self.cause)
         likelihood = cox_likelihood(times, design.weights, self.weight_kind == "frequency")
         require_comparisons(likelihood)
         result, setting = self._fit(design, likelihood, None, groups)
         assert isinstance(fitted := setting.task.likelihood, Cox)
-        self.baselines_ = _baselines(fitted, _as_for_new_rows(result), strata_of(times)[1])
+        eta, labels = result.eta_as_for_new_rows, strata_of(times)[1]
+        self.baselines_ = _baselines(fitted, eta, labels)
+        self._errors = self._errors_of(setting, eta, labels, checked_groups(groups, design.n_rows))
         self._remember(design, groups)
-        self._fields = times.dtype.names
+        self._fields, self.competing_ = times.dtype.names, None
+        if (competes := times["event"] == 2).any():
+            others = structured({name: times[name] for name in self._fields or ()} | {"event": competes})
+            # That other causes have no signal is no reason to warn of this one.
+            with warnings.catch_warnings(action="ignore", category=NoSignalWarning):
+                self.competing_ = clone(self).set_params(cause=None).fit(X, others, sample_weight, groups)
         return self
 
     def predict(self, X: Any) -> Array:
@@ -82,19 +154,62 @@ class IndexSurvival(IndexModel):
     def predict_survival(self, X: Any, times: Any, strata: Any = None) -> Array:
         """The chance of no event up to and including each of the `times`, of shape (n, times).
 
-        It stays level after the last event that was fitted. A model with strata needs `strata`: one label, or one for
-        each row.
+        With competing causes it is the chance of no event of any cause. It stays level after the last event that was
+        fitted. A model with strata needs `strata`: one label, or one for each row.
         """
         require_same_order(X, strata=strata)
-        risk = self.predict(X)
-        return self._survival(risk, _checked_horizons(times), *self._strata_for(strata, len(risk)))
+        risks, times = [model.predict(X) for model in self._causes], _checked_horizons(times)
+        return self._survival(risks, times, *self._strata_for(strata, len(risks[0])))
+
+    def predict_survival_function(self, X: Any, strata: Any = None) -> Array:
+        """For each row, a function from times to its chance of no event, as scikit-survival's scorers expect."""
+        require_same_order(X, strata=strata)
+        risks = np.array([model.predict(X) for model in self._causes])
+        codes, labels = self._strata_for(strata, risks.shape[1])
+
+        def of_row(row: int, times: Any) -> Array:
+            survival = self._survival(
+                list(risks[:, [row]]), _checked_horizons(times), np.zeros(1, int), [labels[codes[row]]]
+            )
+            return survival.reshape(np.shape(times))
+
+        return np.array([partial(of_row, row) for row in range(len(codes))], object)
+
+    def predict_survival_interval(self, X: Any, times: Any, level: float = 0.95, strata: Any = None) -> Array:
+        """Pointwise confidence intervals for `predict_survival`, of shape (n, times, 2).
+
+        They allow for the errors of the baseline, of the coefficients and of the curves, for how far the members of
+        the stack disagree, and for gaps in X. Of many columns, only the most important count.
+        """
+        require_share("level", level)
+        require_same_order(X, strata=strata)
+        design, times = self._design_like_training(X), _checked_horizons(times)
+        by_stratum = self._strata_for(strata, design.n_rows)
+        parts = [model._hazards_with_errors(design, times, *by_stratum) for model in self._causes]
+        hazards, errors = np.array(parts).swapaxes(0, 1)
+        total = hazards.sum(axis=0)
+        reach = stats.norm.isf((1 - level) / 2) * np.linalg.norm(hazards / (total + 1e-300) * errors, axis=0)
+        return np.exp(-total[:, :, None] * np.exp(np.multiply.outer(reach.clip(max=100), [1, -1])))
+
+    def predict_incidence(self, X: Any, times: Any, strata: Any = None) -> Array:
+        """The chance of an event of the `cause` by each of the `times`, when others may come first: (n, times)."""
+        times = _checked_horizons(times)
+        return self._by_stratum(X, strata, lambda causes: incidence(causes, times))
+
+    def predict_time(self, X: Any, quantile: float = 0.5, strata: Any = None) -> Array:
+        """The time by which this share of such rows has had the event, or infinity if the fitted times never get there.
+
+        With competing causes it is the time at which `predict_incidence` reaches that share.
+        """
+        require_share("quantile", quantile)
+        return self._by_stratum(X, strata, lambda causes: time_of_incidence(causes, quantile))
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """Harrell's concordance: how often, of two rows at risk in one stratum, the first to fail has more risk."""
         require_same_order(X, y=y, sample_weight=sample_weight)
         risk = self.predict(X)
         weights = np.ones(len(risk)) if sample_weight is None else checked_weights(sample_weight, len(risk))
-        likelihood = cox_likelihood(checked_times(y, len(risk)), weights)
+        likelihood = cox_likelihood(checked_times(y, len(risk), self.cause), weights)
         require_comparisons(likelihood)
         return likelihood.risk_sets.concordance(risk, weights)
 
@@ -102,9 +217,63 @@ class IndexSurvival(IndexModel):
         assert isinstance(likelihood := result.stack.folds.held_out(result.stack.task).likelihood, Cox)
         return likelihood.risk_sets.concordance(means, likelihood.weights)
 
-    def _survival(self, risk: Array, times: Array, codes: Array, labels: list[Any]) -> Array:
+    @property
+    def _causes(self) -> list["IndexSurvival"]:
+        check_is_fitted(self, "baselines_")
+        return [self] if self.competing_ is None else [self, self.competing_]
+
+    def _hazards(self, risk: Array, times: Array, codes: Array, labels: list[Any]) -> Array:
+        """Cumulative, of this model's cause."""
         baselines = np.array([self.baselines_[label](times) for label in labels])
-        return np.exp(-np.exp(risk.clip(-300, 300))[:, None] * baselines[codes])
+        return _ratios(risk)[:, None] * baselines[codes]
+
+    def _survival(self, risks: list[Array], times: Array, codes: Array, labels: list[Any]) -> Array:
+        hazards = [model._hazards(risk, times, codes, labels) for model, risk in zip(self._causes, risks, strict=True)]
+        return np.exp(-np.sum(hazards, axis=0))
+
+    def _by_stratum(self, X: Any, strata: Any, function: Callable[[Causes], Array]) -> Array:
+        require_same_order(X, strata=strata)
+        ratios = [(_ratios(model.predict(X)), model.baselines_) for model in self._causes]
+        codes, labels = self._strata_for(strata, len(ratios[0][0]))
+        parts = [
+            function([(each[rows], baselines[labels[code]]) for each, baselines in ratios])
+            for code, rows in _rows_by_code(codes).items()
+        ]
+        return np.concatenate(parts)[np.argsort(np.argsort(codes, kind="stable"))]
+
+    def _errors_of(self, setting: Setting, eta: Array, labels: list[Any], groups: Array | None) -> HazardErrors:
+        design, likelihood = setting.whole, setting.task.likelihood
+        assert isinstance(likelihood, Cox)
+        # The fit has a column for every level of a factor, and the stored model has one less.
+        contrasts = setting.task.columns.contrasts_of(np.arange(self._columns.count))
+        order = np.argsort(-self.feature_importances_.ravel()[self._columns.owners], kind="stable")
+        room = int(min(likelihood.n_informative / ROWS_PER_COEFFICIENT, MOST_COEFFICIENTS))
+        is_wanted = design.statistics.varies[contrasts] & (
+            self.support_.ravel()[self._columns.owners] | (len(order) <= room)
+        )
+        positions = np.sort(order[is_wanted[order]][:room])
+        values = design.columns(contrasts[positions]) * design.statistics.scale[contrasts[positions]]
+        n_curves = len(self.terms_) + self.n_components_ * bool(self.link_.basis.block_sizes)
+        units, weights = Units.of(likelihood.weights, self.weight_kind == "frequency", groups)
+        units = units if units.count >= FEWEST_GROUPS else replace(units, groups=None)
+        return HazardErrors.of(likelihood.reweighted(weights), units, positions, values, eta, BENDS * n_curves, labels)
+
+    def _hazards_with_errors(
+        self, design: Design, times: Array, codes: Array, labels: list[Any]
+    ) -> tuple[Array, Array]:
+        """The standard errors are of their logs."""
+        if (errors := self._errors) is None:
+            raise ValueError("This model was saved without what intervals need. Fit it again.")
+        rows, directions = self._read(design), np.zeros((self.mean_.size, errors.root.shape[1]))
+        risk = self.link_(self._joined(*self._parts(rows)))
+        directions[errors.positions] = errors.root[:-1]
+        projections = replace(self._reader, directions=directions).read(design).indices
+        variances = np.zeros((len(risk), len(times))) + self._gap_variances(design)[:, None]
+        if self._stack:
+            variances += disagreement(self._stack, rows.indices[:, self.n_components_ :], rows.numbers)[:, None]
+        for code, members in _rows_by_code(codes).items():
+            variances[members] += errors.variances(projections[members], risk[members], times, labels[code])
+        return self._hazards(risk, times, codes, labels), np.sqrt(variances)
 
     def _informative(self, design: Design, likelihood: Likelihood) -> Design:
         assert isinstance(likelihood, Cox)
@@ -126,13 +295,12 @@ class IndexSurvival(IndexModel):
         return codes, labels.tolist()
 
 
-def _as_for_new_rows(result: Result) -> Array:
-    """η of the fitted rows. A shrunk fit orders those too well, which would make the baseline too steep."""
-    stack = result.stack
-    eta = np.sum([share * stack.members[name].model.eta for name, share in stack.shares.items()], axis=0)
-    if len(stack.members) > 1 or result.model.structure == "dense":
-        eta[result.held_rows, 0] = stack.held_out_means["stack"]
-    return eta
+def _ratios(risk: Array) -> Array:
+    return np.exp(risk.clip(-300, 300))
+
+
+def _rows_by_code(codes: Array) -> dict[int, Array]:
+    return pd.Series(codes).groupby(codes).indices
 
 
 def _baselines(likelihood: Cox, eta: Array, labels: list[Any]) -> dict[Any, Baseline]:

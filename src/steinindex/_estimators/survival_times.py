@@ -13,6 +13,7 @@ from steinindex._design.columns import as_frame
 from steinindex._likelihoods import Cox
 
 FIELDS = ("event", "time", "entry", "stratum")
+ROUNDING = 1.5e-8  # of a time; it is the tolerance of R's survival package
 FORMS = (
     'y must be a frame with the columns "event" and "time", and perhaps "entry" and "stratum"; or a structured array '
     "with those fields, or with a Boolean event and a time as in scikit-survival"
@@ -30,16 +31,19 @@ def may_mark_censoring(name: object) -> bool:
     return bool(re.search(r"(?<!li)cens(?!us)|cnsr|alive|living|surviv(ed|or|ing)|free|no_?event", str(name), re.I))
 
 
-def checked_times(y: Any, n_rows: int) -> Array:
-    """With the fields `event` and `time`, and `entry` and `stratum` if y has them."""
+def checked_times(y: Any, n_rows: int, cause: Any = None) -> Array:
+    """With the fields `event` and `time`, and `entry` and `stratum` if y has them.
+
+    With a `cause`, the event is 1 for that and 2 for any that competes with it.
+    """
     given = _fields(y)
     if len(given["time"]) != n_rows:
         raise ValueError(f"X has {n_rows} rows, but y has {len(given['time'])}: the lengths must match.")
     for name, values in given.items():
         _refuse(values.isna().to_numpy(), f"The {name} is missing")
-    fields = {"event": _events(given["event"])} | {
-        name: _times(given[name], name) for name in FIELDS[1:3] if name in given
-    }
+    clocks = [name for name in FIELDS[1:3] if name in given]
+    fields = {"event": _events(given["event"]) if cause is None else _causes(given["event"], cause)}
+    fields |= dict(zip(clocks, _with_ties(np.array([_times(given[name], name) for name in clocks])), strict=True))
     if "entry" in fields:
         _refuse(fields["entry"] >= fields["time"], "The entry must come before the time, but does not")
     if "stratum" in given:
@@ -64,7 +68,7 @@ def strata_of(times: Array) -> tuple[Array, list[Any]]:
 
 def cox_likelihood(times: Array, weights: Array, are_counts: bool = False) -> Cox:
     entry = times["entry"].copy() if "entry" in (times.dtype.names or ()) else np.full(len(times), -np.inf)
-    return Cox(1.0 * times["event"], weights, times["time"].copy(), entry, strata_of(times)[0], are_counts)
+    return Cox(1.0 * (times["event"] == 1), weights, times["time"].copy(), entry, strata_of(times)[0], are_counts)
 
 
 def require_comparisons(likelihood: Cox) -> None:
@@ -122,9 +126,29 @@ def _events(values: pd.Series) -> Array:
     if not values.isin([0, 1]).all():
         raise ValueError(
             f"The event must be True or 1 where it happened, and False or 0 where the time is censored; got "
-            f"{quoted(values.unique())}. Compare it with the code of the event, as in status == 2."
+            f"{quoted(values.unique())}. Compare it with the code of the event, as in status == 2, or "
+            "name that code as the `cause` if other events compete with it."
         )
     return values.to_numpy(object).astype(bool)
+
+
+def _causes(values: pd.Series, cause: Any) -> Array:
+    values = values.astype(object)
+    is_censored = values.isin([0, "0"]) | values.astype(str).str.fullmatch("(?i)censor(ed)?")
+    if np.ndim(cause) or cause in values[is_censored].tolist():
+        raise ValueError(f"cause must be the code of one kind of event, and 0 is for censored times; got {cause!r}.")
+    if not (values == cause).any():
+        raise ValueError(f"y has no events of cause {cause!r}. Its events are {quoted(values.unique())}.")
+    if not is_censored.any() and any(isinstance(value, str) for value in values.unique()):
+        raise ValueError(f'Code censored times as 0 or "censored". The events of y are {quoted(values.unique())}.')
+    return np.where(values == cause, 1, 2 * ~is_censored.to_numpy())
+
+
+def _with_ties(times: Array) -> Array:
+    """Times that differ by rounding error, as differences of dates in years do, become the least of them."""
+    distinct, places = np.unique(times, return_inverse=True)
+    is_new = np.diff(distinct, prepend=-np.inf) > ROUNDING * distinct
+    return distinct[is_new][np.cumsum(is_new) - 1][places].reshape(times.shape)
 
 
 def _times(values: pd.Series, name: str) -> Array:

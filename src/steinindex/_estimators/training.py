@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import cached_property
+from numbers import Integral
 from typing import Any, Self, TypeVar
 
 import numpy as np
@@ -31,7 +32,7 @@ from steinindex._estimators.validation import (
     require_same_order,
     require_varying,
 )
-from steinindex._likelihoods import Cox, HeavyTailed, Likelihood, Multinomial, Response
+from steinindex._likelihoods import Cox, HeavyTailed, Likelihood, Multinomial, Ordinal, Response
 from steinindex._predictor.link import Link
 from steinindex._search import constants
 from steinindex._search.noise import outlying_rows
@@ -88,7 +89,7 @@ def require_index_model(model: Any) -> None:
 def checked_target(model: Any, y: Any, design: Design) -> Array:
     """y as this kind of model reads it. One that is not yet fitted may take several responses."""
     if isinstance(model, IndexSurvival):
-        return checked_times(y, design.n_rows)
+        return checked_times(y, design.n_rows, model.cause)
     if are_several(y) and is_regressor(model) and not hasattr(model, "components_"):
         return checked_responses(y, design.n_rows)[0]
     y = checked_response(model, y, design, None if is_classifier(model) else np.float64)
@@ -178,13 +179,37 @@ class Training:
 
     @cached_property
     def observed(self) -> Array:
-        """What the link predicts: y, y per unit of exposure, each class's indicator, or a working η."""
+        """What `link` predicts: y, y per unit of exposure, each class's indicator, or a working η."""
         likelihood = self.likelihood
         if self.numeric:
             return self.numeric.y / self.numeric.sizes
-        if isinstance(likelihood, Cox):
-            return (self.eta + likelihood.residuals(self.eta) / likelihood.expected_curvature(self.eta)[:, 0])[:, 0]
-        return np.eye(len(self.model.classes_))[likelihood.y]
+        if self.has_class_curves:
+            return self.indicators
+        return (self.eta + likelihood.residuals(self.eta) / likelihood.expected_curvature(self.eta)[:, 0])[:, 0]
+
+    @property
+    def has_class_curves(self) -> bool:
+        """Ordered classes have none, but one curve for all."""
+        return isinstance(self.likelihood, Multinomial)
+
+    @property
+    def indicators(self) -> Array:
+        """Of each row's class, among `classes_`."""
+        ranks = self.model.link_.ranks
+        return 1.0 * (self.likelihood.y[:, None] == (np.arange(len(self.model.classes_)) if ranks is None else ranks))
+
+    def column_of(self, key: Any, parameter: str) -> int:
+        """An input column, from its name or position."""
+        labels = self.column_labels
+        if isinstance(key, Integral) and not isinstance(key, bool) and 0 <= int(key) < len(labels):
+            return int(key)
+        if not isinstance(key, str | tuple) or key not in labels:
+            raise ValueError(f"{parameter} must name a column of X, such as {quoted(labels, 4)}; got {key!r:.60}.")
+        return labels.index(key)
+
+    def numbers_of(self, column: int) -> Array:
+        """An input column's values, or their positions among its levels, with NaN for gaps."""
+        return self.model._numbers_of(self.design, np.array([column]))[column]
 
     @cached_property
     def n_informative(self) -> float:
@@ -225,9 +250,9 @@ class Training:
 
     # The index model
 
-    @property
+    @cached_property
     def link(self) -> Link:
-        return self.model.link_
+        return self.model.link_.curve
 
     @cached_property
     def terms(self) -> dict[int, Term]:
@@ -390,10 +415,12 @@ def _survival(model: IndexSurvival, times: Array, weights: Array, exposure: Any)
     return likelihood
 
 
-def _classes(model: Any, y: Array, weights: Array, exposure: Any) -> Multinomial:
+def _classes(model: Any, y: Array, weights: Array, exposure: Any) -> Likelihood:
     if exposure is not None:
         raise ValueError("exposure is for counts, but the model is a classifier.")
     matches = y[:, None].astype(object) == model.classes_.astype(object)
     if (unknown := ~matches.any(axis=1) & (weights > 0)).any():
         raise ValueError(f"y has classes that the model was not fitted to: {quoted(np.unique(y[unknown]))}.")
+    if model.order_ is not None:
+        return Ordinal.of(model.link_.ranks[matches.argmax(axis=1)], weights, len(model.classes_))
     return Multinomial(matches.argmax(axis=1), weights, len(model.classes_))

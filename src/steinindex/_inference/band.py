@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from scipy import special, stats
-from sklearn.base import is_classifier
 
 from steinindex._common.aliases import Array
 from steinindex._common.linalg import in_row_blocks, weighted_covariance
@@ -48,7 +47,7 @@ def link_band(
     """A confidence band for the link: for the mean of y, or a class's probability, at given values of the indices.
 
     It allows for unequal noise and for the bias of smoothing, and for a curve even where the model chose a line.
-    Any terms are held at their mean.
+    Any terms are held at their mean. For ordered classes the band is for η, the log odds of a higher class.
 
     Parameters
     ----------
@@ -184,7 +183,7 @@ class Band:
         """Without a `level` there is only the estimate."""
         model, k = self.training.model, len(self.origin)
         indices = np.vstack([self.along(axis) for axis in range(k)]) if indices is None else indices
-        estimate = model.link_(indices).reshape(len(indices), -1)
+        estimate = self.training.link(indices).reshape(len(indices), -1)
         points = np.asarray(indices, np.float64).reshape(-1, k)
         inside, ends = (points == points.clip(*self.range)).all(axis=1), np.full((2, *estimate.shape), np.nan)
         note = NO_WHOLE_BAND if simultaneous and self.training.units.repeats.sum() < SIMULTANEOUS_ROWS else ""
@@ -193,7 +192,7 @@ class Band:
             with one_blas_thread():
                 ends[:, inside] = self._ends(points[inside], level, simultaneous)
         columns = {f"index_{axis + 1}": np.tile(points[:, axis], estimate.shape[1]) for axis in range(k)}
-        if is_classifier(model):
+        if self.training.has_class_curves:
             columns["class"] = np.repeat(model.classes_, len(points))
         numbers = {"estimate": estimate, "lower": np.minimum(ends[0], estimate), "upper": np.maximum(ends[1], estimate)}
         notes = np.tile(np.where(inside, note, OUTSIDE), estimate.shape[1])
@@ -217,7 +216,7 @@ class Band:
             level = max(level, 1 - 2 * stats.norm.sf(_largest_quantile(loadings.T @ regression.root, level)))
         errors = np.sqrt(found.std_error**2 + self._variance_from_weights * np.sum(gradients**2, axis=2))
         ends = centres + np.multiply.outer([-1, 1], found.quantiles(level) * errors)
-        if is_classifier(self.training.model):
+        if self.training.has_class_curves:
             return special.expit(ends)
         return np.sort(link.mean(ends)[:, :, None], axis=0)  # a y that is never positive has its link mirrored
 

@@ -109,7 +109,7 @@ class Controls:
         return self.values @ loadings
 
     @cached_property
-    def _rows(self) -> float:
+    def effective_rows(self) -> float:
         """How many independent rows of equal weight the data are worth, for each output."""
         training, weights, units = self.training, self.training.weights, self.training.units
         design_effect = weights @ (weights / units.repeats.clip(1)) / weights.sum()
@@ -144,7 +144,7 @@ class Controls:
         training = self.training
         places = [place for place in self._may_bend if self.owners[place, 0] not in training.columns.levels]
         memory = MOST_ENTRIES / (2 * len(self.values) * training.eta.shape[1] ** 2)
-        room = int(min(self._rows / ROWS_PER_CURVE, MOST_CURVES / training.eta.shape[1], memory))
+        room = int(min(self.effective_rows / ROWS_PER_CURVE, MOST_CURVES / training.eta.shape[1], memory))
         for place in places:
             column, line = int(self.owners[place, 0]), self.values[:, place]
             if room < BENDS and column not in training.terms:
@@ -165,7 +165,7 @@ class Controls:
         gaps = training.gaps(self.held)
         counts = training.units.repeats @ gaps
         gappy = np.argsort(-counts, kind="stable")[: min(np.count_nonzero(counts), MOST_GAPPY)]
-        for place in gappy[: int(self._rows / ROWS_PER_CURVE / 2)]:
+        for place in gappy[: int(self.effective_rows / ROWS_PER_CURVE / 2)]:
             column, rows = int(self.owners[self.lines[place], 0]), gaps[:, place]
             is_own = self.owners[:, 0] == column
             if column in training.columns.levels:
@@ -184,7 +184,7 @@ class Controls:
     def _products(self) -> Iterator[Functions]:
         """Those that could confound most: they go with y, and with some third column."""
         training, places = self.training, self._may_bend[:MOST_MULTIPLIED]
-        count = int(min(self._rows / ROWS_PER_PRODUCT, MOST_PRODUCTS / training.eta.shape[1]))
+        count = int(min(self.effective_rows / ROWS_PER_PRODUCT, MOST_PRODUCTS / training.eta.shape[1]))
         first, second = (places[side] for side in np.triu_indices(len(places), 1))
         first, second = (side[self.owners[first, 0] != self.owners[second, 0]] for side in (first, second))
         if training.model.link == "linear" or not count or not len(first):

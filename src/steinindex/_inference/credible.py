@@ -1,14 +1,17 @@
 """`credible_sets`."""
 
-from typing import Any
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import pandas as pd
+from pandas.api.types import is_integer_dtype
 from scipy import special
 
 from steinindex._common.aliases import Array
+from steinindex._common.linalg import weighted_gram
 from steinindex._common.threads import one_blas_thread
-from steinindex._estimators.training import progress
+from steinindex._common.wording import quoted
+from steinindex._estimators.training import Training, progress
 from steinindex._estimators.trainings import Trainings
 from steinindex._estimators.validation import require_share
 from steinindex._inference.controls import Controls
@@ -26,6 +29,7 @@ EFFECT_SIZES = np.geomspace(1e-4, 1, 9)  # prior variances, as shares of the res
 MOST_ROUNDS = 100
 LEAST_REFITTED = 0.6  # the correlation below which a column is plainly another, however the link bends
 LEAST_IN_A_SET = 0.3  # and that below which it may not pad out a set that falls short of its level
+MOST_FAVOURED = 200  # columns that are examined for their prior weight alone
 MOST_REFITS = 40  # for each effect
 TOLERANCE = 1e-3  # of a probability
 
@@ -36,6 +40,7 @@ def credible_sets(
     y: Any,
     *,
     level: float = 0.95,
+    prior: Any = None,
     sample_weight: Any = None,
     groups: Any = None,
     exposure: Any = None,
@@ -50,13 +55,19 @@ def credible_sets(
         As for `infer`.
     level : float
         The least probability with which each set holds a column that matters.
+    prior : array of shape (d,) or Series, optional
+        How likely each column is to matter before y is seen, on any scale. A Series is matched to the columns by name.
 
     Returns
     -------
     pandas.DataFrame
         A row for each member: its `set`, numbered from 0 with the clearest first; the `feature`, by name or position;
         and the `probability` that it is the one. The index holds the column's position. A set of one is a column that
-        the data single out, and identical columns share their probability. `response` is as for `infer`.
+        the data single out, and identical columns share their probability. `purity` is the least absolute correlation
+        between two members. `response` is as for `infer`.
+
+        `attrs["probabilities"]` is a tuple with the probability that each column matters, in the order of X. With
+        several responses it is the largest over them.
 
     Examples
     --------
@@ -66,76 +77,129 @@ def credible_sets(
     >>> X = rng.standard_normal((300, 50))
     >>> X[:, 7] = X[:, 0]
     >>> y = np.tanh(2 * X[:, 0] - X[:, 1]) + 0.2 * rng.standard_normal(300)
-    >>> credible_sets(IndexRegressor().fit(X, y), X, y).round(2).to_numpy().tolist()
+    >>> credible_sets(IndexRegressor().fit(X, y), X, y).round(2).iloc[:, :3].to_numpy().tolist()
     [[0.0, 0.0, 0.5], [0.0, 7.0, 0.5], [1.0, 1.0, 1.0]]
     """
     require_share("level", level)
-    return Trainings.of(model, X, y, sample_weight, groups, exposure).by_indices(
-        "credible sets", lambda each: sets_table(Linearisation(list(map(Predictor, each))), level), "set"
-    )
+    probabilities = []
+
+    def table_of(trainings: list[Training]) -> pd.DataFrame:
+        sets = Sets.of(Linearisation(list(map(Predictor, trainings))), level, prior)
+        probabilities.append(sets.probabilities)
+        return sets.table
+
+    table = Trainings.of(model, X, y, sample_weight, groups, exposure).by_indices("credible sets", table_of, "set")
+    # pandas compares attrs with == when it joins frames, which an array would not bear.
+    table.attrs["probabilities"] = tuple(np.max(probabilities, axis=0).tolist())
+    return table
 
 
-def sets_table(linearisation: Linearisation, level: float) -> pd.DataFrame:
-    training = linearisation.training
-    if training.low_rank_moves:
-        raise ValueError('A low-rank fit selects no columns. Use structure="sparse" to find sets of entries.')
-    with one_blas_thread():
-        effects = _confirmed(linearisation.predictors, _effects(linearisation, level), level)
-    sets = {frozenset(members): (members, own) for own in effects[::-1] if len(members := _members(own, level))}
-    kept = list(reversed(sets.values()))
-    positions = np.concatenate([np.zeros(0, int), *(members for members, _ in kept)])
-    columns = {
-        "set": np.repeat(np.arange(len(kept)), [len(members) for members, _ in kept]).astype(int),
-        "feature": [training.column_labels[position] for position in positions],
-        "probability": np.concatenate([np.zeros(0), *(own[members] for members, own in kept)]),
-    }
-    return pd.DataFrame(columns, pd.Index(positions, name="position"))
+class Sets(NamedTuple):
+    table: pd.DataFrame
+    probabilities: Array  # that each input column matters
+
+    @classmethod
+    def of(cls, linearisation: Linearisation, level: float, prior: Any = None) -> Self:
+        training = linearisation.training
+        if training.low_rank_moves:
+            raise ValueError('A low-rank fit selects no columns. Use structure="sparse" to find sets of entries.')
+        with one_blas_thread():
+            effects = _effects(linearisation, level, None if prior is None else _checked_prior(prior, training))
+            effects = _confirmed(linearisation.predictors, effects, level)
+        found = ((members, effect) for effect in effects[::-1] if len(members := _members(effect, level)))
+        kept = list(reversed({frozenset(members): (members, effect) for members, effect in found}.values()))
+        positions = np.concatenate([np.zeros(0, int), *(members for members, _ in kept)])
+        sizes = np.array([len(members) for members, _ in kept], int)
+        columns = {
+            "set": np.repeat(np.arange(len(kept)), sizes),
+            "feature": [training.column_labels[position] for position in positions],
+            "probability": np.concatenate([np.zeros(0), *(effect[members] for members, effect in kept)]),
+            "purity": np.repeat([_purity(training, members) for members, _ in kept], sizes),
+        }
+        return cls(
+            pd.DataFrame(columns, pd.Index(positions, name="position")), 1 - np.prod(1 - effects.clip(0, 1), axis=0)
+        )
 
 
-def _effects(linearisation: Linearisation, level: float) -> list[Array]:
+def _checked_prior(prior: Any, training: Training) -> Array:
+    """With a mean of 1."""
+    labels = training.column_labels
+    if isinstance(prior, pd.Series) and not is_integer_dtype(prior.index):
+        if absent := [label for label in labels if label not in prior.index]:
+            raise ValueError(f"prior has no weight for {quoted(absent)}.")
+        prior = prior[labels]
+    weights = np.asarray(prior, float).ravel()
+    if len(weights) != len(labels):
+        raise ValueError(f"X has {len(labels):,} columns, but prior has {len(weights):,} weights.")
+    if (wrong := ~(np.isfinite(weights) & (weights >= 0))).any():
+        raise ValueError(
+            f"prior must be finite and not negative, but is {weights[wrong][0]} for {labels[wrong.argmax()]!r}."
+        )
+    if not weights.any():
+        raise ValueError("prior is zero for every column.")
+    return weights / weights.mean()
+
+
+def _purity(training: Training, members: Array) -> float:
+    """A factor counts by the level that is most like the other member."""
+    design, positions = training.design, training.columns.coefficients_of(members)
+    correlations = np.abs(weighted_gram(design.columns(positions), design.weights)) / design.total_weight
+    starts = np.unique(training.columns.owners[positions], return_index=True)[1]
+    closest = np.maximum.reduceat(np.maximum.reduceat(correlations, starts), starts, axis=1)
+    np.fill_diagonal(closest, 1)
+    return float(closest.min())
+
+
+def _effects(linearisation: Linearisation, level: float, prior: Array | None = None) -> Array:
     """For each single effect, the clearest first, the probability of each input column."""
-    training, variables = linearisation.training, linearisation.variables(np.zeros(0, int))
+    training, count = linearisation.training, linearisation.training.columns.count
+    favoured = np.zeros(0, int) if prior is None else largest(prior * (prior > 1), MOST_FAVOURED)
+    variables = linearisation.variables(favoured, prior)
     if variables.n < 1 or not len(variables.owners):
-        return []
-    selection, count = Selection(variables), training.columns.count
+        return np.zeros((0, count))
+    selection = Selection(variables)
     best = selection.best(np.ones(len(variables.owners), bool))
     inflation = linearisation.inflation(variables, best.residuals(variables))
     means = np.zeros((len(best.chosen) + SPARE_EFFECTS, len(variables.owners)))
     means[np.arange(len(best.chosen)), best.chosen] = best.coefficients
     probabilities, evidence = _single_effects(best.moments, variables, means, inflation)
+    probabilities = probabilities[np.argsort(-evidence)]
     gram, leads = best.moments.gram, probabilities.argmax(axis=1)
     is_close = gram[leads] ** 2 > LEAST_IN_A_SET**2 * np.outer(gram.diagonal()[leads], gram.diagonal())
     probabilities *= is_close | (variables.owners == variables.owners[leads, None])
 
-    def is_needed(own: Array) -> bool:
+    def chance_of_need(effect: Array) -> float:
         """Single effects explore one mode of the posterior. Quite another set of columns may explain y as well."""
-        shares = np.bincount(variables.owners, own, count)
+        shares = np.bincount(variables.owners, effect, count)
         if not len(members := _members(shares, level)):
-            return False
+            return 1.0
         # A near twin that just missed the set has had its share already, and is no alternative.
         weighed = np.union1d(members, np.flatnonzero(shares > (1 - level) / 10))
         lead = (selection.best(~np.isin(variables.owners, weighed)).cost - best.cost) / inflation
-        return bool(lead / 2 > np.log(shares.max() / (1 - level)))
+        chance = float(special.expit(lead / 2 - np.log(shares.max())))
+        return 1.0 if chance > level else chance
 
-    probabilities = probabilities[[effect for effect in np.argsort(-evidence) if is_needed(probabilities[effect])]]
+    probabilities *= np.array(list(map(chance_of_need, probabilities)))[:, None]
     if linearisation.tangent.is_at_fit and training.link.basis.block_sizes and len(linearisation.predictors) == 1:
-        _through_the_link(linearisation.predictors[0], variables, probabilities)
-    return [np.bincount(variables.owners, own, count) for own in probabilities]
+        for effect in progress(training.model, probabilities, "refitting with correlates"):
+            if effect.sum() >= level:
+                _through_the_link(linearisation.predictors[0], variables, effect)
+    return np.array([np.bincount(variables.owners, effect, count) for effect in probabilities])
 
 
-def _confirmed(predictors: list[Predictor], effects: list[Array], level: float) -> list[Array]:
+def _confirmed(predictors: list[Predictor], effects: Array, level: float) -> Array:
     """Single effects trust the likelihood, and a few rows with large noise can make a heavy-tailed column look sure.
 
-    So a column that is a set by itself must pass its test, with the leaders of the other sets held fixed.
+    So a column that is a set by itself must pass its test, with the leaders of the other sets held fixed. One that
+    fails is left an even chance.
     """
-    training, leaders = predictors[0].training, [int(effect.argmax()) for effect in effects]
-    if len(predictors) > 1 or not any(effect.max() >= level for effect in effects):
+    training, leaders, is_alone = predictors[0].training, effects.argmax(axis=1), effects.max(axis=1) >= level
+    if len(predictors) > 1 or not is_alone.any():
         return effects
-    is_held = (
-        np.isin(training.columns.owners, np.r_[leaders, training.adjusted_for]) & training.design.statistics.varies
-    )
+    held = np.r_[leaders[effects.sum(axis=1) >= level], training.adjusted_for]
+    is_held = np.isin(training.columns.owners, held) & training.design.statistics.varies
     p_values = simes(Slopes(predictors[0], Controls.of(training, np.flatnonzero(is_held)), None).tests())
-    return [effect for effect in effects if not (effect.max() >= level and p_values[effect.argmax()] > CONFIRMED)]
+    return effects * np.where(is_alone & (p_values[leaders] > CONFIRMED), min(0.5, level / 2), 1.0)[:, None]
 
 
 def _single_effects(moments: Moments, variables: Variables, means: Array, inflation: float) -> tuple[Array, Array]:
@@ -160,7 +224,7 @@ def _single_effects(moments: Moments, variables: Variables, means: Array, inflat
                 (moments.scores - fitted.sum(axis=0) + fitted[effect]) / noise,
                 1 / (sizes / noise + 1 / priors),
             )
-            factors = (np.log(variances / priors) + variances * scores**2) / 2
+            factors = (np.log(variances / priors) + variances * scores**2) / 2 + variables.log_priors
             size = int((averages := special.logsumexp(factors, axis=1)).argmax())
             evidence[effect] = averages[size] - np.log(variables.count)
             probabilities[effect] = special.softmax(factors[size]) * special.expit(evidence[effect])
@@ -172,26 +236,24 @@ def _single_effects(moments: Moments, variables: Variables, means: Array, inflat
     return probabilities, evidence
 
 
-def _through_the_link(predictor: Predictor, variables: Variables, probabilities: Array) -> None:
-    """Share each effect's probability anew among its close correlates, by refitting the model with each in turn.
+def _through_the_link(predictor: Predictor, variables: Variables, shares: Array) -> None:
+    """Share an effect's probability among its close correlates, in place, by refitting the model with each in turn.
 
     Two markers differ by a whole step in the rows where they differ at all, and no tangent follows a curve so far.
     """
-    training, design = predictor.training, predictor.training.design
+    training, design, lead = predictor.training, predictor.training.design, int(shares.argmax())
     used, values = np.flatnonzero(training.directions.any(axis=1)), design.columns(variables.columns)
-    for shares in progress(training.model, probabilities, "refitting with correlates"):
-        lead = int(shares.argmax())
-        correlations = design.weights * values[:, lead] @ values / design.total_weight
-        closeness = np.abs(correlations) * (variables.parts == variables.parts[lead])
-        close = largest(closeness * (closeness > LEAST_REFITTED), MOST_REFITS)
-        present = close[np.isin(variables.columns[close], used)]
-        if variables.parts[lead] < 0 or len(close) < 2 or len(present) != 1:
-            continue
-        lines, place, costs = design.columns(used), np.searchsorted(used, variables.columns[present[0]]), []
-        for column in (np.sign(correlations[close] * correlations[present]) * values[:, close]).T:
-            lines[:, place] = column
-            costs.append(_cost_of(predictor, lines, training.directions[used]))
-        shares[close] = shares[close].sum() * special.softmax(-np.array(costs) / 2)
+    correlations = design.weights * values[:, lead] @ values / design.total_weight
+    closeness = np.abs(correlations) * (variables.parts == variables.parts[lead])
+    close = largest(closeness * (closeness > LEAST_REFITTED), MOST_REFITS)
+    present = close[np.isin(variables.columns[close], used)]
+    if variables.parts[lead] < 0 or len(close) < 2 or len(present) != 1:
+        return
+    lines, place, costs = design.columns(used), np.searchsorted(used, variables.columns[present[0]]), []
+    for column in (np.sign(correlations[close] * correlations[present]) * values[:, close]).T:
+        lines[:, place] = column
+        costs.append(_cost_of(predictor, lines, training.directions[used]))
+    shares[close] = shares[close].sum() * special.softmax(variables.log_priors[close] - np.array(costs) / 2)
 
 
 def _cost_of(predictor: Predictor, lines: Array, directions: Array) -> float:

@@ -11,6 +11,7 @@ from steinindex._common.threads import one_blas_thread
 from steinindex._estimators.trainings import Trainings
 from steinindex._estimators.validation import require_share
 from steinindex._inference.band import KERNEL, Band
+from steinindex._inference.between import QUARTILES
 from steinindex._inference.estimates import Estimates, adjusted
 from steinindex._inference.inference import Inference
 from steinindex._inference.refit import refitted
@@ -19,7 +20,6 @@ from steinindex._inference.scales import Scale
 from steinindex._inference.table import NO_INDEX
 from steinindex._inference.working import Working
 
-QUARTILES = 0.25, 0.75
 TIED = "Most rows share one value of the index, so the two quantiles are the same."
 
 

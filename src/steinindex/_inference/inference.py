@@ -9,13 +9,13 @@ from steinindex._common.aliases import Array
 from steinindex._estimators.training import Training
 from steinindex._inference.background import Background
 from steinindex._inference.controls import Controls
-from steinindex._inference.estimates import Estimates, adjusted, simes
+from steinindex._inference.estimates import adjusted, simes
 from steinindex._inference.held import held_beside
 from steinindex._inference.linearised import Linearisation
 from steinindex._inference.predictor import Predictor
 from steinindex._inference.scales import Scale
 from steinindex._inference.second_test import CONFIRMED, second_test
-from steinindex._inference.slopes import Slopes
+from steinindex._inference.slopes import Effects, Slopes
 from steinindex._inference.tangent import Tangent
 from steinindex._inference.weights import Weights
 
@@ -26,7 +26,7 @@ BEYOND_DOUBT = 0.05  # a p-value, times the number of columns
 @dataclass(frozen=True, eq=False)
 class Inference:
     training: Training
-    _effects: dict[bool, Estimates] = field(default_factory=dict)
+    _effects: dict[bool, Effects] = field(default_factory=dict)
 
     @cached_property
     def predictor(self) -> Predictor:
@@ -46,8 +46,7 @@ class Inference:
         controls = Controls.of(training, self._unshrunk())
         return Slopes(predictor, controls, Background.of(training, self.linearisation.kernel, controls.values))
 
-    def effects(self, scale: Scale) -> Estimates:
-        """For each column of the design and each outcome. Ratios are in logs."""
+    def effects(self, scale: Scale) -> Effects:
         if scale.is_of_means not in self._effects:
             self._effects[scale.is_of_means] = self.slopes.effects(scale)
         return self._effects[scale.is_of_means]
@@ -105,7 +104,7 @@ class Inference:
         if self.weights is not None and not self.holds_all:
             of_weights = simes(self.weights.coefficients.p_values, columns.owners, columns.count)
             tests[:, 0] = np.where(np.isnan(tests[:, 0]), of_weights, tests[:, 0])
-        effects = self.effects(Scale(training.model, is_ratio=False))
+        effects = self.effects(Scale(training.model, is_ratio=False)).estimates
         return simes(np.column_stack([simes(effects.p_values, columns.owners, columns.count), tests]))
 
     def _unshrunk(self) -> Array:

@@ -40,6 +40,7 @@ class Variables:
     spectrum: Array | None  # None if no background is needed
     n: float  # independent rows, less what was projected out
     count: int  # of the variables, with those that were left out as hopeless
+    log_priors: Array  # of each, over that of an average column
 
 
 @dataclass(frozen=True, eq=False)
@@ -65,14 +66,14 @@ class Linearisation:
         """A fit that separates the classes has no curvature left, so a straight line stands in for it."""
         if any(map(_is_separated, self.predictors)):
             return Tangent.pooled([Tangent.straight(predictor) for predictor in self.predictors])
-        return Tangent.pooled([Tangent.of(predictor, with_risk_sets=False) for predictor in self.predictors])
+        return Tangent.pooled([Tangent.of(predictor, with_profile=False) for predictor in self.predictors])
 
     @cached_property
     def kernel(self) -> Array:
         return self.training.design.row_kernel()
 
-    def variables(self, wanted: Array) -> Variables:
-        """`wanted` are input columns that should be among them, the most pressing first."""
+    def variables(self, wanted: Array, prior: Array | None = None) -> Variables:
+        """`wanted` are input columns that should be among them, the most pressing first. `prior` has a mean of 1."""
         training, working, slopes = self.training, self.tangent.working, self.tangent.slopes
         owners, k = training.columns.owners, slopes.shape[2]
         wanted = wanted[~np.isin(wanted, list(self._chosen_terms))][: self._screen.room]
@@ -94,7 +95,8 @@ class Linearisation:
         n = working.units.repeats.sum() * working.n_outputs - self._nuisance.root.shape[1]
         count = max(int(self._is_open.sum()) * k, len(positions))
         described = positions, np.concatenate(parts), owners[positions], in_use
-        return Variables(table[:, 0], table[:, 1:], *described, spectrum, n, count)
+        log_priors = np.zeros(len(positions)) if prior is None else np.log(prior[owners[positions]] + 1e-300)
+        return Variables(table[:, 0], table[:, 1:], *described, spectrum, n, count, log_priors)
 
     def inflation(self, variables: Variables, residuals: Array) -> float:
         """How much more a typical score varies than it would with equal noise in independent rows."""

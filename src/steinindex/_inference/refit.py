@@ -22,7 +22,7 @@ def refitted(likelihood: Likelihood, eta: Array, values: Array, units: Units) ->
     gram = values.T @ (weights[:, None] * values)
     coefficients = np.linalg.solve(regularised(gram, 1e-8), values.T @ (weights[:, None] * eta))
     offset = eta - values @ coefficients
-    is_bounded = likelihood.inverse_link != "identity" or likelihood.name == "cox"
+    is_bounded = likelihood.inverse_link != "identity" or likelihood.name in ("cox", "ordinal")
     # Where events have small sampling weights, a prior on the scale of the mean weight would outweigh several of them.
     surprises = np.sum(likelihood.residuals(eta) ** 2, axis=1)
     typical_weight = min(weights @ surprises / (units.repeats @ surprises + 1e-300), 1.0)

@@ -4,7 +4,7 @@ Every estimate is Σᵢ aᵢ yᵢ for some dual vector a. Its variance is the sa
 the residuals e corrected for leverage.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
@@ -110,8 +110,20 @@ class Regression:
             found.put(span, errors.about(loadings[:, span].T @ self.coefficients))
         return found
 
-    def partials(self, questions: Sequence[Question]) -> list[Partial]:
-        """By Frisch, Waugh and Lovell's theorem. Questions that are asked together share their passes over the rows."""
+    def partials(self, questions: Iterable[Question]) -> Iterator[Partial]:
+        """Questions are asked in batches, as large as memory allows, which share their passes over the rows."""
+        batch, size = [], 0
+        for question in questions:
+            batch.append(question)
+            size += question.regressors.size + question.shift.size
+            if size > max(ENTRIES_AT_ONCE, self.functions.size // 4):
+                yield from self._partials(batch)
+                batch, size = [], 0
+        if batch:
+            yield from self._partials(batch)
+
+    def _partials(self, questions: Sequence[Question]) -> list[Partial]:
+        """By Frisch, Waugh and Lovell's theorem."""
         working, blocks = self.working, [np.hstack([each.regressors, each.shift]) for each in questions]
         table, places = np.hstack(blocks), block_spans(blocks)
         coefficients = self.inverse @ (self.functions.T @ working.curvature_times(table))
@@ -132,7 +144,9 @@ class Regression:
         block = self.inverse[np.ix_(dropped, dropped)]
         return coefficients - self.inverse[:, dropped] @ np.linalg.solve(block, coefficients[dropped])
 
-    def slopes(self, partial: Partial, loadings: Array | None = None) -> tuple[Array, Errors]:
+    def slopes(
+        self, partial: Partial, loadings: Array | None = None, influence: Array | None = None
+    ) -> tuple[Array, Errors]:
         """The coefficients of a question's regressors, or combinations of them: (estimates, outcomes)."""
         regressors, bent = partial.regressors, self.working.curvature_times(partial.regressors)
         root = inverse_root(regressors.T @ bent, partial.sizes)
@@ -140,8 +154,13 @@ class Regression:
         values = duals.T @ partial.residuals
         residuals = partial.residuals - bent @ values
         if loadings is not None:
-            return loadings.T @ values, self.errors(duals @ loadings, residuals)
+            return loadings.T @ values, self.errors(duals @ loadings, residuals, influence)
         return np.where(np.any(root, axis=1, keepdims=True), values, np.nan), self.errors(duals, residuals)
+
+    def basis_of(self, partial: Partial, count: int | None = None) -> Array:
+        """Orthonormal, for the first `count` regressors."""
+        regressors = partial.regressors[:, :count]
+        return regressors @ inverse_root(regressors.T @ self.working.curvature_times(regressors), partial.sizes[:count])
 
     def score_test(self, partial: Partial, count: int | None = None) -> float:
         """That the first `count` regressors have no coefficients, with the residuals that this would leave.
@@ -149,10 +168,7 @@ class Regression:
         Neither a few large residuals nor a few rows that happen to have none can make it significant, since it takes
         the larger of the sandwich and the pooled variance.
         """
-        regressors = partial.regressors[:, :count]
-        basis = regressors @ inverse_root(
-            regressors.T @ self.working.curvature_times(regressors), partial.sizes[:count]
-        )
+        basis = self.basis_of(partial, count)
         if not (size := basis.shape[1]):
             return np.nan
         scores, centred = basis.T @ partial.residuals[:, 0], self.working.centred(basis)
@@ -237,7 +253,7 @@ class Regression:
         parts = self._unshrunk(centred)[:, :, None] * residuals[:, None]
         parts = working.by_row(parts.reshape(len(parts), duals.shape[1] * residuals.shape[1]))
         if working.profile:
-            parts += working.through_risk_sets(duals, centred)
+            parts += working.through_profile(duals, centred)
         if influence is not None:
             parts += influence
         totals = working.units.totals(parts)

@@ -35,7 +35,7 @@ class Scale:
 
     @property
     def is_odds(self) -> bool:
-        return self.is_ratio and self.model.link_.inverse_link in ("expit", "softmax")
+        return self.is_ratio and self.model.link_.inverse_link in ("expit", "softmax", "cumulative_logit")
 
     @property
     def is_hazard(self) -> bool:
@@ -51,15 +51,23 @@ class Scale:
         return not (self.is_ratio or self.is_hazard)
 
     @property
-    def first_class(self) -> int:
-        """Of those that are reported. The first of two says nothing new, and odds are against the first."""
-        return int(is_classifier(self.model) and (self.is_ratio or len(self.model.classes_) == 2))
+    def is_cumulative(self) -> bool:
+        """Whether the effects are odds ratios for a higher class."""
+        return self.is_ratio and self.model.loss_ == "ordinal"
+
+    @property
+    def reported(self) -> Array:
+        """The positions of the classes that have effects. The reference has no odds, and of two it says nothing."""
+        if not is_classifier(self.model):
+            return np.zeros(1, int)
+        classes = self.model.classes_
+        return np.flatnonzero((classes != self.model.reference_) | (len(classes) > 2 and not self.is_ratio))
 
     @property
     def classes(self) -> Array | None:
         """Those that get a row each, if there are more than two."""
-        many = is_classifier(self.model) and len(self.model.classes_) > 2
-        return self.model.classes_[self.first_class :] if many else None
+        many = is_classifier(self.model) and len(self.model.classes_) > 2 and not self.is_cumulative
+        return self.model.classes_[self.reported] if many else None
 
     @property
     def count(self) -> int:
@@ -67,15 +75,15 @@ class Scale:
         return 1 if self.classes is None else len(self.classes)
 
     def means(self, eta: Array) -> Array:
-        return self.model.link_.mean(eta).reshape(len(eta), -1)[:, self.first_class :]
+        return self.model.link_.mean(eta).reshape(len(eta), -1)[:, self.reported]
 
     @property
     def to_odds(self) -> Array:
-        """η @ this is the log odds of each class against the first, or η itself."""
+        """η @ this is the log odds of each class against the reference, or η itself."""
         if self.model.link_.inverse_link != "softmax":
             return np.eye(1)
         logits = class_contrasts(len(self.model.classes_))
-        return logits[:, 1:] - logits[:, :1]
+        return logits[:, self.reported] - logits[:, self.model.classes_ == self.model.reference_]
 
 
 @dataclass(frozen=True, eq=False)
@@ -92,7 +100,7 @@ class Problem:
         training, likelihood, values = predictor.training, predictor.training.likelihood, controls.values
         if scale.is_of_means:
             means, sizes = scale.means(predictor.eta), training.numeric.sizes if training.numeric else np.ones(1)
-            observed = training.observed.reshape(len(means), -1)[:, scale.first_class :]
+            observed = training.observed[:, None] if training.numeric else training.indicators[:, scale.reported]
             working = Working.least_squares(observed - means, training.weights, training.units, sizes / sizes.mean())
             working, axes = working.whitened(whitening), np.ones((1, 1, 1))
             return cls(_regression(working, values, axes), means[:, None], lambda eta: scale.means(eta)[:, None], axes)

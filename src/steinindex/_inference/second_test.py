@@ -43,8 +43,8 @@ class Moments:
 class Forward:
     """Forward selection. `scores`, `information` and `rest` are what the chosen variables leave."""
 
-    def __init__(self, moments: Moments, n: float, penalty: float, allowed: Array, first: Array) -> None:
-        self.moments, self.n, self.penalty, self.allowed = moments, n, penalty, allowed
+    def __init__(self, moments: Moments, n: float, penalties: Array, allowed: Array, first: Array) -> None:
+        self.moments, self.n, self.penalties, self.allowed = moments, n, penalties, allowed
         self.scores, self.information, self.rest = moments.scores.copy(), moments.gram.diagonal().copy(), moments.total
         self.chosen: list[int] = []
         self._factor = np.zeros((0, len(self.scores)))
@@ -53,7 +53,7 @@ class Forward:
     @property
     def cost(self) -> float:
         return float(
-            self.n * np.log(self._floored(self.rest)) + self.moments.log_volume + self.penalty * len(self.chosen)
+            self.n * np.log(self._floored(self.rest)) + self.moments.log_volume + self.penalties[self.chosen].sum()
         )
 
     @property
@@ -67,7 +67,8 @@ class Forward:
         for _ in range(min(MOST_STEPS, int(self.n / 3))):
             savings = self.savings
             is_free = not savings[first].any()
-            best = int((savings * (self.allowed if is_free else first)).argmax())
+            gains = -self.n * np.log(self._floored(self.rest - savings)) - self.penalties
+            best = int(np.where((self.allowed if is_free else first) & (savings > 0), gains, -np.inf).argmax())
             if not (savings[best] and self.allowed[best]) or (is_free and len(self.chosen) > count):
                 break
             root = np.sqrt(self.information[best])
@@ -113,9 +114,14 @@ class Selection:
 
     def best(self, allowed: Array) -> Forward:
         """Where a link is steep in a narrow band, columns hide each other. So the fit's own are a second start."""
-        penalty, in_use = chance_gain(self.variables.count), self.variables.in_use
+        penalties, in_use = (
+            (chance_gain(self.variables.count) - 2 * self.variables.log_priors).clip(0),
+            self.variables.in_use,
+        )
         starts = np.zeros_like(in_use), in_use
-        models = (Forward(own, self.variables.n, penalty, allowed, first) for own in self._moments for first in starts)
+        models = (
+            Forward(own, self.variables.n, penalties, allowed, first) for own in self._moments for first in starts
+        )
         return min(models, key=lambda own: own.cost)
 
     def p_values(self, tested: Array, linearisation: Linearisation) -> Array:

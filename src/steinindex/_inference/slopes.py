@@ -9,21 +9,39 @@ rate and hazard ratios (Vansteelandt and Dukes, 2022).
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
+from typing import NamedTuple, Self
 
 import numpy as np
 
 from steinindex._common.aliases import Array
 from steinindex._common.linalg import weighted_mean
 from steinindex._design import Design
-from steinindex._estimators.training import progress
+from steinindex._estimators.training import Training, progress
 from steinindex._inference.background import Background
 from steinindex._inference.controls import Controls
 from steinindex._inference.estimates import Estimates
 from steinindex._inference.predictor import STEP, Predictor
-from steinindex._inference.regression import ENTRIES_AT_ONCE, Partial, Question, Regression
+from steinindex._inference.regression import Errors, Partial, Question, Regression
 from steinindex._inference.scales import Problem, Scale
 
 LEADING = 3  # indices whose products with a column are tested
+
+
+class Effects(NamedTuple):
+    """For each column of the design and each outcome. Ratios are in logs."""
+
+    estimates: Estimates
+    totals: dict[int, Array] | None  # if rows are in groups, each group's influence on a held column's effects
+
+    @classmethod
+    def unknown(cls, training: Training, count: int) -> Self:
+        return cls(Estimates.unknown(training.design.n_columns, count), None if training.units.groups is None else {})
+
+    def put(self, positions: Array, values: Array, errors: Errors) -> None:
+        self.estimates.put(positions, errors.about(values))
+        if self.totals is not None:
+            by_position = errors.totals.reshape(len(errors.totals), len(positions), -1).swapaxes(0, 1)
+            self.totals.update(zip(positions.tolist(), by_position, strict=True))
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,24 +59,25 @@ class Slopes:
         """The regression on the scale of η."""
         return Problem.of_likelihood(self.predictor, self.controls.values, self.whitening)
 
-    def effects(self, scale: Scale) -> Estimates:
-        """For each column of the design and each outcome, per unit of the column."""
-        controls, training = self.controls, self.predictor.training
-        problem = Problem.on_scale(scale, self.predictor, controls, self.whitening)
-        found = Estimates.unknown(training.design.n_columns, scale.count)
+    def problem(self, scale: Scale) -> Problem:
+        return Problem.on_scale(scale, self.predictor, self.controls, self.whitening)
+
+    def effects(self, scale: Scale) -> Effects:
+        """Per unit of each column."""
+        controls, training, problem = self.controls, self.predictor.training, self.problem(scale)
+        found, spreads = Effects.unknown(training, scale.count), training.design.statistics.scale
         if len(controls.held) < len(training.strongest):
-            found.put(slice(None), self._of_unheld(problem))
+            found.estimates.put(slice(None), self._of_unheld(problem).times(1 / spreads[:, None]))
 
         def question(column: int) -> Question:
-            lines = controls.values[:, controls.places(column, "line")]
+            lines = controls.values[:, controls.places(column, "line")] * spreads[controls.positions(column)]
             dropped = problem.coefficients_of(controls.places(column))
             return Question(problem.embed(lines), problem.shift(self._without(column)[0]), dropped)
 
         for column, partial in self._asked(problem.regression, question, "effects of columns"):
-            values, errors = problem.regression.slopes(partial)
-            found.put(controls.positions(column), errors.about(values))
-        found.put(self._aliased, Estimates.unknown(len(self._aliased), scale.count))
-        return found.times(1 / training.design.statistics.scale[:, None])
+            found.put(controls.positions(column), *problem.regression.slopes(partial))
+        found.estimates.put(self._aliased, Estimates.unknown(len(self._aliased), scale.count))
+        return found
 
     def tests(self) -> Array:
         """Two p-values for each input column that is held: of its part in the indices, and of any part at all."""
@@ -100,14 +119,10 @@ class Slopes:
     def _asked(
         self, regression: Regression, question: Callable[[int], Question], doing: str
     ) -> Iterator[tuple[int, Partial]]:
-        """For each held column. They are asked in batches, as large as memory allows."""
-        batch, size, columns = {}, 0, self.controls.columns
-        for column in progress(self.predictor.training.model, columns, doing):
-            batch[column] = question(column)
-            size += batch[column].regressors.size + batch[column].shift.size
-            if size > max(ENTRIES_AT_ONCE, regression.functions.size // 4) or column == columns[-1]:
-                yield from zip(batch, regression.partials(list(batch.values())), strict=True)
-                batch, size = {}, 0
+        """For each held column."""
+        columns = self.controls.columns
+        partials = regression.partials(map(question, progress(self.predictor.training.model, columns, doing)))
+        return zip(columns, partials, strict=True)
 
     @property
     def _aliased(self) -> Array:

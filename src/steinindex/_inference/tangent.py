@@ -17,11 +17,11 @@ class Tangent:
     is_at_fit: bool  # if not, it is a straight line from zero
 
     @classmethod
-    def of(cls, predictor: Predictor, with_risk_sets: bool = True) -> Self:
+    def of(cls, predictor: Predictor, with_profile: bool = True) -> Self:
         training = predictor.training
         if predictor.is_memorised:
             return cls.straight(predictor)
-        working = Working.of(training.likelihood, predictor.eta, training.units, with_risk_sets)
+        working = Working.of(training.likelihood, predictor.eta, training.units, with_profile)
         return cls(working, predictor.slopes if predictor.slopes.size else _each_output(predictor), True)
 
     @classmethod

@@ -26,7 +26,7 @@ class Working:
     weights: Array
     units: Units
     has_unit_dispersion: bool = False  # as classes and events have
-    profile: Profile | None = None  # Cox's risk sets, which tie the rows together
+    profile: Profile | None = None  # a baseline hazard or cutpoints, which tie the rows together
     whitening: Array | None = None  # (n, n); it makes rows independent that share random effects
 
     @classmethod
@@ -36,11 +36,11 @@ class Working:
         return cls(roots[:, :, None], roots * residuals, weights, units)
 
     @classmethod
-    def of(cls, likelihood: Likelihood, eta: Array, units: Units, with_risk_sets: bool = True) -> Self:
-        """Without its risk sets, Cox's likelihood is taken for that of independent events."""
+    def of(cls, likelihood: Likelihood, eta: Array, units: Units, with_profile: bool = True) -> Self:
+        """Without its profile, a likelihood is taken for that of independent rows."""
         profile = likelihood.profile(eta)
         residuals, curvature = likelihood.derivatives(eta)
-        if profile and not with_risk_sets:
+        if profile and not with_profile:
             curvature = likelihood.expected_curvature(eta)
         if isinstance(likelihood, HeavyTailed):
             curvature = curvature * _observed_share(likelihood, eta)
@@ -48,7 +48,7 @@ class Working:
         scaled = residuals[:, :, None] / lower if eta.shape[1] == 1 else np.linalg.solve(lower, residuals[:, :, None])
         roots, is_known = np.sqrt(likelihood.weights)[:, None, None], likelihood.is_of_classes or bool(profile)
         scaled = (roots * scaled).reshape(-1, 1)
-        return cls(roots * lower.mT, scaled, likelihood.weights, units, is_known, profile if with_risk_sets else None)
+        return cls(roots * lower.mT, scaled, likelihood.weights, units, is_known, profile if with_profile else None)
 
     @property
     def n_outputs(self) -> int:
@@ -76,19 +76,19 @@ class Working:
     def curvature_times(self, functions: Array) -> Array:
         if self.profile is None:
             return functions
-        return self.profile.curvature_times(functions / self._cox_roots) / self._cox_roots
+        return self.profile.curvature_times(functions / self._safe_roots) / self._safe_roots
 
     def centred(self, functions: Array) -> Array:
-        """Without what a baseline hazard would absorb."""
+        """Without what the profile would absorb."""
         if self.profile is None:
             return functions
-        return self.roots[:, 0] * self.profile.centred(functions / self._cox_roots)
+        return self.roots[:, 0] * self.profile.centred(functions / self._safe_roots)
 
-    def through_risk_sets(self, functions: Array, centred: Array) -> Array | float:
-        """What Lin and Wei's score residuals add to the product of a centred function and the residual."""
+    def through_profile(self, functions: Array, centred: Array) -> Array | float:
+        """What the profile's score residuals add to the product of a centred function and the residual."""
         if self.profile is None:
             return 0.0
-        exact = self.weights[:, None] * self.profile.score_residuals(functions / self._cox_roots)
+        exact = self.weights[:, None] * self.profile.score_residuals(functions / self._safe_roots)
         exact *= self.profile.self_correction if self.units.groups is None else 1
         return exact - centred * self.residuals
 
@@ -120,7 +120,7 @@ class Working:
         return embedded.reshape(len(self.roots), self.n_outputs, embedded.shape[1]).sum(axis=1)
 
     @cached_property
-    def _cox_roots(self) -> Array:
+    def _safe_roots(self) -> Array:
         return np.where(self.roots[:, 0] > 0, self.roots[:, 0], np.inf)
 
 

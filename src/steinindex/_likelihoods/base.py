@@ -3,14 +3,27 @@
 from abc import ABC, abstractmethod
 from dataclasses import KW_ONLY, dataclass, replace
 from functools import cached_property
-from typing import TYPE_CHECKING, ClassVar, Self
+from typing import ClassVar, Protocol, Self
 
 import numpy as np
 
 from steinindex._common.aliases import Array
 
-if TYPE_CHECKING:
-    from steinindex._likelihoods.cox import Profile
+
+class Profile(Protocol):
+    """What the rows share, at its best for one η: a baseline hazard or cutpoints. Arguments are changes of η."""
+
+    @property
+    def self_correction(self) -> Array | float:
+        """A factor on each row's score residual, for its own part in what is shared."""
+
+    def centred(self, changes: Array, /) -> Array: ...
+
+    def curvature_times(self, changes: Array, /) -> Array: ...
+
+    def score_residuals(self, changes: Array, /) -> Array: ...
+
+    def own_pull(self, functions: Array, draws: Array) -> Array: ...
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,7 +63,7 @@ class Likelihood(ABC):
         """By which held-out rows judge a prediction."""
         return self.deviances(eta)
 
-    def profile(self, eta: Array) -> "Profile | None":
+    def profile(self, eta: Array) -> Profile | None:
         """If something that the rows share is fitted anew for each η, what gives the curvature between rows."""
         return None
 

@@ -56,11 +56,11 @@ class Cox(Likelihood):
     def risk_sets(self) -> RiskSets:
         return RiskSets.of(self.weights * self.y > 0, self.time, self.entry, self.strata)
 
-    def profile(self, eta: Array) -> "Profile":
+    def profile(self, eta: Array) -> "BaselineFit":
         # A step of the search asks for the deviance, the derivatives and the information at one η.
         latest = vars(self).get("_latest")
         if latest is None or not np.array_equal(latest.eta, eta[:, 0]):
-            latest = vars(self)["_latest"] = Profile.at(self, eta[:, 0].copy())
+            latest = vars(self)["_latest"] = BaselineFit.at(self, eta[:, 0].copy())
         return latest
 
     def deviances(self, eta: Array) -> Array:
@@ -100,6 +100,11 @@ class Cox(Likelihood):
         """The log-rank scores."""
         return self.derivatives(np.zeros((len(self.y), 1)))[0], self.weights
 
+    def kaplan_meier(self) -> tuple[Array, Array]:
+        """The times of events, and the survival just after each. All strata are taken together."""
+        sets = replace(self, strata=0 * self.strata).risk_sets
+        return sets.times, np.cumprod(1 - sets.over_events(self.weights) / sets.over_members(self.weights)).clip(0)
+
     @cached_property
     def anchor(self) -> float:
         """The curvature, per row, of the penalty on the mean of η: what a known baseline would give."""
@@ -119,12 +124,12 @@ class Cox(Likelihood):
 
     @cached_property
     def _offsets(self) -> Array:
-        null = Profile.at(self, np.zeros(len(self.y)))
+        null = BaselineFit.at(self, np.zeros(len(self.y)))
         return 2 * special.kl_div(self.y, null.expected) - null.losses
 
 
 @dataclass(frozen=True, eq=False)
-class Profile:
+class BaselineFit:
     """The best baseline hazard for one η, and how it follows a change in η. `values` have a column for each change."""
 
     likelihood: Cox
@@ -179,12 +184,35 @@ class Profile:
         own = self.expected[:, None] * (self.centred(values) + 1e-9 * values)
         return weights[:, None] * (own + self.likelihood.anchor * level)
 
-    def score_residuals(self, values: Array) -> Array:
-        """Each row's influence on the score, ∫ (x − x̄(t)) dM(t), as in Lin and Wei's sandwich. Unweighted."""
-        means = self._means(values)
-        residuals = (self.likelihood.y - self.expected)[:, None] * values + self._accumulated(self._hazards * means)
-        residuals[self.likelihood.risk_sets.events] -= self._at_events(means)
+    def score_residuals(self, values: Array, clock: Array | float = 1.0) -> Array:
+        """Each row's influence on the score, ∫ g (x − x̄) dM, as in Lin and Wei's sandwich. Unweighted.
+
+        The `clock` is g, a factor for each risk set.
+        """
+        means, factors, events = self._means(values), self._by_step(clock), self.likelihood.risk_sets.events
+        residuals = (
+            self._accumulated(factors * self._hazards * means) - self._accumulated(factors * self._hazards) * values
+        )
+        residuals[events] += self._at_events(factors) * values[events] - self._at_events(factors * means)
         return residuals
+
+    def information_times(self, values: Array, clock: Array) -> Array:
+        """Like `curvature_times`, with each risk set counted by its factor."""
+        hazards = self._by_step(clock) * self._hazards
+        centred = self._accumulated(hazards) * values - self._accumulated(hazards * self._means(values))
+        return self.likelihood.weights[:, None] * centred
+
+    def weighted_means(self, values: Array) -> Array:
+        """For each risk set, the mean of those at risk times the set's part of the cumulative hazard."""
+        return self.likelihood.steps.summing @ (self._hazards * self._means(values))
+
+    @cached_property
+    def sizes(self) -> Array:
+        """The sum of the weighted hazard ratios in each risk set."""
+        return self.likelihood.risk_sets.over_events(self.likelihood.weights) / self.increments
+
+    def _by_step(self, clock: Array | float) -> Array:
+        return np.broadcast_to(clock, len(self.likelihood.risk_sets))[self.likelihood.steps.sets, None]
 
     @cached_property
     def _hazards(self) -> Array:

@@ -19,7 +19,7 @@ from steinindex._common.aliases import Array
 from steinindex._common.writing import write_together
 from steinindex._model_files.codec import Encoder, UnreadableError, decode
 
-FORMAT, FORMAT_VERSION = "steinindex model", 3
+FORMAT, FORMAT_VERSION = "steinindex model", 4
 MANIFEST = "manifest.json"
 FOREIGN = "is not a steinindex model file."
 DAMAGE = (

@@ -13,7 +13,7 @@ import pandas as pd
 from scipy import stats
 
 from steinindex._common.aliases import Array
-from steinindex._model_files import version_1, version_2
+from steinindex._model_files import version_1, version_2, version_3
 from steinindex._model_files.labels import LABELS
 from steinindex._model_files.records import built, fields_of
 from steinindex._model_files.schema import SCHEMA, name_of
@@ -129,6 +129,7 @@ def decode(root: Any, records: list[dict[str, Any]], arrays: Mapping[str, Array]
         fields = {key: value_of(node) for key, node in nodes.items()}
         kind, fields = version_1.migrated(kind, fields) if version == 1 else (kind, fields)
         fields = version_2.migrated(kind, fields) if version <= 2 else fields
+        fields = version_3.migrated(kind, fields) if version <= 3 else fields
         if kind not in SCHEMA:
             raise UnreadableError(f"holds a {kind}, which this steinindex does not know. A newer version may.")
         objects.append(built(SCHEMA[kind], fields))

@@ -43,8 +43,8 @@ _INDEX_MODEL = (
 )
 _INDEX_ESTIMATORS = {
     "IndexRegressor": f"{_INDEX_MODEL} loss variance_shape_ spread=_spread? estimators_? shares_indices_?",
-    "IndexClassifier": f"{_INDEX_MODEL} classes_",
-    "IndexSurvival": f"{_INDEX_MODEL} baselines_ fields=_fields",
+    "IndexClassifier": f"{_INDEX_MODEL} classes_ order reference order_ reference_",
+    "IndexSurvival": f"{_INDEX_MODEL} baselines_ fields=_fields cause competing_ errors=_errors",
 }
 _ESTIMATORS = {
     "FirstOrderStein": f"density alpha truncation center {_PROJECTION} coef_ rank_?",
@@ -82,7 +82,7 @@ SCHEMA: dict[str, Kind] = {
         "steinindex._predictor.link",
         "Link",
         "basis coefficients mixing low high trend bend_range inverse_link shift scale support ceiling has_terms "
-        "kernel?",
+        "kernel? cutpoints? ranks?",
     ),
     "links": Kind("steinindex._predictor.several", "Links", "links inputs width"),
     "kernel": Kind("steinindex._smooths", "Kernel", "mixing knots warps centres coefficients main_effects"),
@@ -95,6 +95,9 @@ SCHEMA: dict[str, Kind] = {
         "variance of_mean terms limits means logits quantiles is_whole is_binary",
     ),
     "baseline": Kind("steinindex._predictor.baseline", "Baseline", "times before after"),
+    "hazard_errors": Kind(
+        "steinindex._predictor.hazard_errors", "HazardErrors", "positions root origin of_curves strata"
+    ),
     "variance": Kind("steinindex._predictor.spread", "Variance", "power quadratic origin unit least"),
     "columns": Kind("steinindex._design.columns", "Columns", "count names levels baselines"),
     "reading": Kind("steinindex._design.reading", "Reading", "centre clip gap applies reach"),

@@ -1,4 +1,4 @@
-"""Bring the records of a version 2 file to the present schema."""
+"""Bring the records of a version 2 file to those of version 3."""
 
 import math
 from typing import Any

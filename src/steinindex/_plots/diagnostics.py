@@ -14,7 +14,8 @@ from steinindex._plots.points import binned, curvature, some_rows
 def residuals(training: Training, outcome: str, ax: Axes) -> Display:
     model, weights = training.model, training.weights
     predicted = model.link_(training.link_input).reshape(len(weights), -1)
-    errors, lines, points = training.observed.reshape(predicted.shape) - predicted, [], None
+    observed = training.indicators if is_classifier(model) else training.observed
+    errors, lines, points = observed.reshape(predicted.shape) - predicted, [], None
     if is_survival := model.loss_ == "cox":
         errors = errors * curvature(training)[:, None]
     ax.axhline(0, color="0.7", linewidth=0.8)
@@ -28,6 +29,7 @@ def residuals(training: Training, outcome: str, ax: Axes) -> Display:
         )
     if len(lines) > 1:
         legend(ax, lines, model.classes_)
+    outcome = "probability" if model.loss_ == "ordinal" else outcome
     label(ax, f"predicted {shortened(outcome, 40)}", "events − expected" if is_survival else "observed − predicted")
     return Display(ax, points_=points, means_=lines)
 

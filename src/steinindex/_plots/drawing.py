@@ -47,3 +47,14 @@ def shown_classes(model: Any) -> range:
 def class_colour(position: int, model: Any) -> Any:
     count = len(getattr(model, "classes_", ()))
     return "C0" if count <= 2 else f"C{position}" if count <= 10 else colormaps["turbo"](position / (count - 1))
+
+
+def added_to(model: Any, target: str) -> str:
+    """The label of an axis in the units of η."""
+    name = shortened(target, 24)
+    scales = {
+        "identity": "the log hazard" if model.loss_ == "cox" else name,
+        "exp": f"log {name}",
+        "softplus": f"{name} (softplus scale)",
+    }
+    return f"added to {scales.get(model.link_.inverse_link, 'the log odds')}"

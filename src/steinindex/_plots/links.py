@@ -8,7 +8,6 @@ from matplotlib.axes import Axes
 from matplotlib.colors import ListedColormap
 from matplotlib.lines import Line2D
 from scipy.spatial import KDTree
-from sklearn.base import is_classifier
 
 from steinindex._common.aliases import Array
 from steinindex._common.wording import shortened
@@ -28,16 +27,16 @@ def link(
     moved = np.where(np.arange(len(band.origin)) == component, band.indices, band.origin)
     model, weights, index = training.model, training.weights, band.indices[:, component]
     terms = training.link_input[:, len(band.origin) :]
-    heights = training.observed + model.link_(moved) - model.link_(np.hstack([band.indices, terms]))
+    heights = training.observed + training.link(moved) - training.link(np.hstack([band.indices, terms]))
     lines, bands, points, ends = [], [], [], table[f"index_{component + 1}"].iloc[[0, -1]].to_numpy()
     ax.set_xlim(ends + np.array([-0.04, 0.04]) * np.ptp(ends))
-    if is_classifier(model):
+    if training.has_class_curves:
         curves = [own for _, own in table.groupby("class", sort=False)]
         shown = {position: curves[position] for position in shown_classes(model)}
         for position in shown:
             middles, shares, _ = binned(index, heights[:, position], weights)
             points.append(ax.scatter(middles, shares.clip(0, 1), s=16, color=class_colour(position, model), zorder=3))
-    elif model.loss_ == "cox":  # a single row says too little of its hazard
+    elif training.numeric is None:  # a single row says too little of its hazard or its odds
         shown, (middles, means, _) = {0: table}, binned(index, heights, weights * curvature(training))
         points.append(ax.scatter(middles, means, s=16, color="0.45", zorder=3))
     else:
@@ -63,7 +62,7 @@ def surface(training: Training, outcome: str, axes: list[int], ax: Axes) -> Disp
     points = np.tile(training.origin, (grid[..., 0].size, 1))
     points[:, axes] = grid.reshape(-1, 2)
     far = KDTree(seen / seen.std(axis=0)).query(grid / seen.std(axis=0))[0] > SURFACE_REACH
-    heights = model.link_(points).reshape(*far.shape, -1)
+    heights = training.link(points).reshape(*far.shape, -1)
     if is_regions := heights.shape[2] > 2:
         colours = [class_colour(position, model) for position in range(heights.shape[2])]
         heights, observed = heights.argmax(axis=2), observed.argmax(axis=1)
@@ -74,7 +73,7 @@ def surface(training: Training, outcome: str, axes: list[int], ax: Axes) -> Disp
         scale = {"cmap": "viridis", "vmin": heights[~far].min(), "vmax": heights[~far].max()}
     masked, opacity = np.ma.masked_array(heights, far), 0.3 if is_regions else 1
     mesh = ax.pcolormesh(grid[..., 0], grid[..., 1], masked, alpha=opacity, rasterized=True, **scale)
-    observed = model.link_(training.link_input[rows]) if model.loss_ == "cox" else observed
+    observed = training.link(training.link_input[rows]) if model.loss_ in ("cox", "ordinal") else observed
     few = some_rows(np.ones(len(rows)), SURFACE_POINTS)
     first, second = seen[few].T
     dots = ax.scatter(first, second, 14, observed[few], edgecolors="w", linewidths=0.3, rasterized=True, **scale)

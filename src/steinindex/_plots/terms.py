@@ -9,7 +9,7 @@ from matplotlib.ticker import MaxNLocator
 from steinindex._common.wording import shortened
 from steinindex._inference.inference import Inference
 from steinindex._inference.term_band import seen_numbers, term_table
-from steinindex._plots.drawing import Display, class_colour, label, legend
+from steinindex._plots.drawing import Display, added_to, class_colour, label, legend
 from steinindex._plots.points import BINS, some_rows
 
 
@@ -42,12 +42,5 @@ def term(inference: Inference, key: Any, target: str, level: float | None, ax: A
     ax.axhline(0, color="0.7", linewidth=0.8, zorder=0)
     if len(lines) > 1:
         legend(ax, lines, model.classes_)
-    name = shortened(target, 24)
-    scales = {
-        "identity": "the log hazard" if model.loss_ == "cox" else name,
-        "exp": f"log {name}",
-        "softplus": f"{name} (softplus scale)",
-    }
-    of_column = shortened(inference.training.column_labels[column])
-    label(ax, of_column, f"added to {scales.get(model.link_.inverse_link, 'the log odds')}")
+    label(ax, shortened(inference.training.column_labels[column]), added_to(model, target))
     return Display(ax, lines_=lines, bands_=bands, points_=points)

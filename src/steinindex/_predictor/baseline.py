@@ -25,10 +25,7 @@ class Baseline:
     @classmethod
     def of(cls, times: Array, increments: Array, events: Array) -> Self:
         """The times that are kept have equal numbers of `events` between them, so every large step is among them."""
-        after, kept = np.cumsum(increments), np.arange(len(times))
-        if len(times) > MOST_TIMES:
-            counts = np.cumsum(events)
-            kept = np.unique(np.searchsorted(counts, np.linspace(0, counts[-1], MOST_TIMES)))
+        after, kept = np.cumsum(increments), kept_steps(events, MOST_TIMES)
         return cls(times[kept], np.r_[0, after][kept], after[kept])
 
     def __call__(self, times: Any) -> Array:
@@ -41,5 +38,17 @@ class Baseline:
         shares = (times - start).clip(0, width) / np.where(width > 0, width, 1.0)
         return (times >= start) * (self.after[last] + shares * (self.before[following] - self.after[last]))
 
+    @property
+    def grid(self) -> Array:
+        """The times at which it bends or steps, each with the moment before."""
+        return np.union1d(self.times, np.nextafter(self.times, -np.inf))
+
     def __repr__(self) -> str:
         return f"Baseline({len(self.times)} times)"
+
+
+def kept_steps(events: Array, most: int) -> Array:
+    if len(events) <= most:
+        return np.arange(len(events))
+    counts = np.cumsum(events)
+    return np.unique(np.searchsorted(counts, np.linspace(0, counts[-1], most)))

@@ -8,7 +8,7 @@ from scipy import special
 
 from steinindex._common.aliases import Array
 from steinindex._common.linalg import in_row_blocks, regularised, weighted_covariance
-from steinindex._likelihoods import INVERSE_LINKS, Likelihood, class_contrasts
+from steinindex._likelihoods import INVERSE_LINKS, Likelihood, class_contrasts, class_probabilities
 from steinindex._smooths.basis import Basis
 from steinindex._smooths.kernel import Kernel
 from steinindex._smooths.smoother import Smooth
@@ -41,6 +41,8 @@ class Link:
     ceiling: float = np.inf  # the η past which a mean no longer grows exponentially
     has_terms: bool = False
     kernel: Kernel | None = None  # added to the function of the basis
+    cutpoints: Array | None = None  # of ordered classes, whose inverse link is "cumulative_logit"
+    ranks: Array | None = None  # the place of each class in that order
 
     @classmethod
     def from_smooth(cls, smooth: Smooth, indices: Array, likelihood: Likelihood) -> Self:
@@ -74,6 +76,11 @@ class Link:
         """The same function, of indices that give its own when multiplied by this matrix."""
         return replace(self, mixing=to_own @ self.mixing)
 
+    @property
+    def curve(self) -> Self:
+        """What is drawn and described: the link itself, or for ordered classes their one log odds."""
+        return self if self.cutpoints is None else replace(self, inverse_link="identity", cutpoints=None, ranks=None)
+
     def __call__(self, indices: Any) -> Array:
         return self.mean(self.linear_predictor(indices))
 
@@ -81,11 +88,15 @@ class Link:
         """From η as `linear_predictor` gives it, along the last axis."""
         if self.inverse_link == "softmax":
             return special.softmax(eta @ class_contrasts(eta.shape[-1] + 1), axis=-1)
+        if self.cutpoints is not None:
+            return class_probabilities(eta[..., 0], self.cutpoints)[..., self.ranks]
         mean = INVERSE_LINKS[self.inverse_link].mean(self.damped(eta[..., 0]))
         return (self.shift + self.scale * mean).clip(*self.support)
 
     def eta_of(self, mean: Array) -> Array:
-        """The inverse of `mean`, for a link without a ceiling."""
+        """The inverse of `mean`, for a link without a ceiling. A stack mixes ordered classes by η itself."""
+        if self.cutpoints is not None:
+            return mean[:, None]
         if self.inverse_link == "softmax":
             return np.log(mean.clip(1e-300)) @ np.linalg.pinv(class_contrasts(mean.shape[1]))
         return INVERSE_LINKS[self.inverse_link].inverse((mean[:, None] - self.shift) / self.scale)

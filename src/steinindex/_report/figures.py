@@ -37,6 +37,7 @@ def index_pictures(analysis: Analysis, first_position: int) -> Iterator[Picture]
     """For each leading index, what it is made of and what it does."""
     model, k = analysis.model, analysis.model.n_components_
     dots = "the observed share in bins of rows" if is_classifier(model) else "rows"
+    dots = "what the classes in bins of rows show" if model.loss_ == "ordinal" else dots
     dots = "what the events in bins of rows show" if analysis.scale.is_hazard else dots
     for a in range(analysis.n_leading):
         name = "the mixture" if analysis.is_mixture else "the index" if k == 1 else f"index {a + 1}"
@@ -51,7 +52,7 @@ def index_pictures(analysis: Analysis, first_position: int) -> Iterator[Picture]
         yield _picture(draw, caption)
     if analysis.n_leading > 1:
         caption = "The prediction over the first two indices. Dots are a sample of the rows"
-        caption += "." if analysis.scale.is_hazard else ", coloured by what was observed."
+        caption += "." if model.loss_ in ("cox", "ordinal") else ", coloured by what was observed."
         yield _picture(partial(_plots.surface, analysis.training, analysis.outcome, [0, 1]), caption)
 
 
@@ -60,6 +61,16 @@ def term_pictures(analysis: Analysis) -> Iterator[Picture]:
     for column in analysis.leading_terms:
         draw = partial(_plots.term, analysis.inference, columns.key(column), analysis.target, analysis.level)
         yield _picture(draw, f"The term of {names[column]}: {analysis.term_shape(column)}.", height=0.85 * HEIGHT)
+
+
+def pair_pictures(analysis: Analysis) -> Iterator[Picture]:
+    """The strongest interaction, unless η has several outputs."""
+    if len(table := analysis.clear_pairs) and analysis.training.eta.shape[1] == 1:
+        caption = (
+            f"How {table['feature'].iloc[0]} and {table['other'].iloc[0]} interact, with the other features taken out. "
+            "Without an interaction the lines would be parallel. Bars are two standard errors."
+        )
+        yield _picture(partial(_plots.interaction, analysis.pairs, table.index[0], analysis.target), caption)
 
 
 def set_pictures(analysis: Analysis, first_position: int) -> Iterator[Picture]:

@@ -15,7 +15,7 @@ from steinindex._text.findings import Findings, ResponseFindings
 from steinindex._text.methods import methods
 from steinindex._text.scores import against_linear, scores_table
 from steinindex._text.summaries import MOST_SETS
-from steinindex._text.tables import effects_table, shares_table
+from steinindex._text.tables import effects_table, shares_table, subgroups_table
 
 ADVICE = re.compile(r" \([^()]*--[a-z][^()]* overrides?\)")  # for whoever typed the command, and not for a reader
 
@@ -45,6 +45,8 @@ def _contents(findings: ResponseFindings, dataset: Dataset, first_position: int)
         "notes": [ADVICE.sub("", note) for note in dataset.notes],
         "shares": shares_table(analysis) if analysis.has_shares else None,
         "effects": effects_table(analysis),
+        "subgroups": subgroups_table(analysis),
+        "pair_pictures": list(figures.pair_pictures(analysis)),
         "model": " ".join(of_model(analysis)),
         "link": analysis.link,
         "index_pictures": list(figures.index_pictures(analysis, first_position)),

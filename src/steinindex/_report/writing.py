@@ -36,6 +36,9 @@ def write_report(
     groups: Any = None,
     exposure: Any = None,
     scale: str | None = None,
+    by: Any = None,
+    between: Any = None,
+    prior: Any = None,
     folds: int | None = None,
     overwrite: bool = False,
 ) -> Path:
@@ -43,7 +46,7 @@ def write_report(
 
     Parameters
     ----------
-    model, X, y, sample_weight, groups, exposure, scale
+    model, X, y, sample_weight, groups, exposure, scale, by, between, prior
         As for `summary`.
     path : str or path
         The file. It appears whole or not at all, and loads nothing from elsewhere.
@@ -79,7 +82,8 @@ def write_report(
     preparer = steps[0] if len(steps) == 1 and isinstance(steps[0], TablePreparer) else None
     origin = (preparer and preparer.origin) or {}
     target = str(getattr(y, "name", None) or origin.get("target") or target_name(estimator, y))
-    analyses = Analysis.of_each(trainings, target, names, scale_name=scale, has_exposure=exposure is not None)
+    questions: dict[str, Any] = {"scale_name": scale, "by": by, "between": between, "prior": prior}
+    analyses = Analysis.of_each(trainings, target, names, has_exposure=exposure is not None, **questions)
     design = analyses[0].training.design
     notes = list(origin.get("notes", []))
     if steps and preparer is None and folds != 0:

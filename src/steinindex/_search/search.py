@@ -61,6 +61,15 @@ class Result:
         return max(structure.ranks) if isinstance(structure, LowRank) else None
 
     @property
+    def eta_as_for_new_rows(self) -> Array:
+        """Of the fitted rows, where the stack mixes η. A shrunk fit orders its own rows too well."""
+        stack = self.stack
+        eta = np.sum([share * stack.members[name].model.eta for name, share in stack.shares.items()], axis=0)
+        if len(stack.members) > 1 or self.model.structure == "dense":
+            eta[self.held_rows, 0] = stack.held_out_means["stack"]
+        return eta
+
+    @property
     def held_rows(self) -> Array:
         """Those of the held-out predictions. A row may come more than once."""
         return self.sample[self.stack.folds.rows]

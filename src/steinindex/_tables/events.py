@@ -1,6 +1,7 @@
 """The status column of a table of survival times."""
 
 import re
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -26,8 +27,8 @@ def event_option(table: Table, typed: str) -> tuple[str, list[str]]:
     return table.find(column, "--event"), [code.strip() for code in codes.split(",")]
 
 
-def events_of(table: Table, typed: str, notes: list[str]) -> Array:
-    """1 for an event, 0 for a censored time, and NaN where the status is missing."""
+def events_of(table: Table, typed: str, competing: Sequence[str], notes: list[str]) -> Array:
+    """1 for an event, 2 for a competing one, 0 for a censored time, and NaN where the status is missing."""
     name, wanted = event_option(table, typed)
     labels = as_labels(table.column(name), table.spelling_of(name), is_target=True)
     keys = np.array([level_key(label) for label in labels], object)
@@ -35,15 +36,21 @@ def events_of(table: Table, typed: str, notes: list[str]) -> Array:
     # cBioPortal writes a code and its meaning together, as in 1:DECEASED. Either part names it.
     parts = {part: key for key in present if re.match(r"\d:", key) for part in key.split(":", 1)}
     meant = parts | {key: key for key in present}
-    if unknown := [code for code in wanted if level_key(code) not in meant]:
-        raise ValueError(f"--event: {name!r} has no value {quoted(unknown)}. Its values are {quoted(present)}.")
-    codes = [meant.get(code, code) for code in map(level_key, wanted or [_usual_event(name, present)])]
+    for option, given in ("--event", wanted), ("--competing", competing):
+        if unknown := [code for code in given if level_key(code) not in meant]:
+            raise ValueError(f"{option}: {name!r} has no value {quoted(unknown)}. Its values are {quoted(present)}.")
+    rivals = [meant[level_key(code)] for code in competing]
+    usual = wanted or [_usual_event(name, [key for key in present if key not in rivals])]
+    codes = [meant.get(code, code) for code in map(level_key, usual)]
+    if both := [code for code in codes if code in rivals]:
+        raise ValueError(f"{quoted(both)} in {name!r} cannot be both the event and a competing one.")
     if not (happened := np.isin(keys, codes)).any():
         raise ValueError(f"--event: {name!r} is {quoted(present)} in every row, so there are no events.")
-    others = [key for key in present if key not in codes]
-    censored = f", and {quoted(others)} for a censored time" * bool(others)
+    others = [key for key in present if key not in (*codes, *rivals)]
+    censored = f", {quoted(rivals)} for a competing one" * bool(rivals)
+    censored += f", and {quoted(others)} for a censored time" * bool(others)
     notes.append(f"Took {quoted(codes)} in {name!r} for the event{censored} (--event COLUMN=CODE overrides).")
-    return np.where(keys == "", np.nan, happened)
+    return np.where(keys == "", np.nan, happened + 2 * np.isin(keys, rivals))
 
 
 def _usual_event(name: str, present: list[str]) -> str:

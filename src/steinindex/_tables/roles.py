@@ -19,6 +19,7 @@ class Roles:
     target: str | None = None
     further_targets: Sequence[str] = ()
     event: str | None = None
+    competing: Sequence[str] = ()  # codes in the column of the event
     entry: str | None = None
     strata: str | None = None
     task: str | None = None

@@ -65,14 +65,14 @@ def several_targets(table: Table, names: Sequence[str], roles: Roles, notes: lis
 
 def survival_times(table: Table, named: dict[str, str], roles: Roles, notes: list[str]) -> tuple[Array, Array]:
     """The y of `IndexSurvival`, and the mask of the rows to use."""
-    name, status = named["--target"], events_of(table, str(roles.event), notes)
+    name, status = named["--target"], events_of(table, str(roles.event), roles.competing, notes)
     time = one_target(table, name, replace(roles, task="regression"), notes)[0]
     used = rows_with_values(table, ~np.isnan(time), name, roles, notes)
     notes += dropping(table, used & np.isnan(status), f"no value of {named['--event']!r}", roles)
     used = used & ~np.isnan(status)
     if (wrong := used & (time < 0)).any():
         raise refuse(table.column(name), int(wrong.argmax()), "times of 0 or more", "It was given as --target.")
-    fields = {"event": status == 1, "time": time}
+    fields = {"event": np.nan_to_num(status).astype(int) if roles.competing else status == 1, "time": time}
     if "--entry" in named:
         fields["entry"] = per_row_values(table, named["--entry"], "entry", used)
         if (wrong := used & (fields["entry"] >= time)).any():

@@ -92,7 +92,7 @@ def of_stack(model: Any) -> list[str]:
     shares, alone, mixed = model.members_, model.held_out_scores_["index"], model.held_out_scores_["stack"]
     if shares["index"] == 1:
         return []
-    measure = {"log_loss": "an accuracy", "cox": "a concordance"}.get(model.loss_, "an R²")
+    measure = {"log_loss": "an accuracy", "ordinal": "an accuracy", "cox": "a concordance"}.get(model.loss_, "an R²")
     subject = "the index model" if model.support_.any() else "a constant"
     members = listed(f"{MEMBERS.get(name, subject)} ({share:.0%})" for name, share in shares.items() if share >= 0.005)
     return [
@@ -105,7 +105,7 @@ def share_of_score(model: Any, training: Training) -> float | None:
     """How much of the stack's held-out lead over a constant the index model has. None if there is none to share."""
     chance = 0.5 if model.loss_ == "cox" else 0.0
     if training.likelihood.is_of_classes and training.numeric is None:
-        chance = float(weighted_mean(training.observed, training.weights).max())
+        chance = float(weighted_mean(training.indicators, training.weights).max())
     alone, mixed = (model.held_out_scores_[name] - chance for name in ("index", "stack"))
     return float(np.clip(alone / mixed, 0, 1)) if model.members_["index"] < 1 and mixed > LEAST_LEAD else None
 

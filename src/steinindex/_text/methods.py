@@ -17,6 +17,7 @@ SCALES = {
     "softplus": "The mean of {}, on a softplus scale that keeps its sign,",
     "expit": "The log odds of {}",
     "softmax": "The log odds of {}",
+    "cumulative_logit": "The log odds of a higher {}",
 }
 LOSSES = {
     "squared_error": "least squares",
@@ -26,6 +27,7 @@ LOSSES = {
     "tweedie": "Tweedie quasi-likelihood, in which the variance is a power of the mean",
     "binomial": "binomial quasi-likelihood, for proportions",
     "log_loss": "logistic likelihood",
+    "ordinal": "the likelihood of cumulative logits, in which the odds are proportional",
     "cox": "Cox's partial likelihood, with Efron's rule for ties",
 }
 GAPS = (
@@ -59,6 +61,8 @@ def methods(analysis: Analysis) -> str:
         f"{', plus '.join(parts) or 'a constant'}, by {LOSSES[model.loss_]} (steinindex {version('steinindex')})."
     ]
     sentences += _of_follow_up(training.likelihood, units.repeats)
+    if getattr(model, "competing_", None) is not None:
+        sentences.append("Events of other causes counted as censored, so the hazard is that of this cause alone.")
     sentences += ["The indices were fitted to all the responses at once."] * bool(analysis.shares_indices and k)
     if adjusted.any():
         names = listed(analysis.names_of(np.flatnonzero(adjusted)), 20)
@@ -77,6 +81,12 @@ def methods(analysis: Analysis) -> str:
     if "sample_weight" in model.fitted_with_:
         sentences.append(f"Rows carried {model.weight_kind} weights.")
     sentences.append(EFFECTS if analysis.inference.holds_all else WIDE_EFFECTS)
+    if analysis.by is not None:
+        sentences.append(
+            f"That was repeated in each subgroup of {analysis.by_name}, and they were compared by Wald's test."
+        )
+    if analysis.prior is not None:
+        sentences.append("Credible sets used the prior weights that were given.")
     dependence = (
         "treat rows as independent"
         if units.groups is None
@@ -102,5 +112,6 @@ def _of_follow_up(likelihood: Likelihood, repeats: Array) -> list[str]:
         f"The data hold {counted(events, 'event')} and {censored}.",
         *[f"Each of {strata:,} strata had a baseline hazard of its own."] * (strata > 1),
         *["A row was at risk only after its time of entry."] * bool(np.isfinite(likelihood.entry).any()),
-        "Hazards were taken to be proportional over time, and censoring to say nothing of the risk.",
+        "Censoring was taken to say nothing of the risk.",
+        "Hazards were taken to be proportional, which was checked by Grambsch and Therneau's score test.",
     ]

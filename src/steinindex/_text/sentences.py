@@ -11,6 +11,7 @@ from steinindex._common.wording import counted, listed, number, p_text
 from steinindex._design.columns import NO_VALUE
 from steinindex._text.description import share_of_score
 from steinindex._text.grammar import feature_noun, has
+from steinindex._text.questions import of_hazards, of_interactions, of_subgroups
 
 MOST_SENTENCES = 4  # on single effects, and likewise on credible sets
 MOST_NAMED = 30  # in one sentence
@@ -28,6 +29,7 @@ def findings(analysis: Analysis) -> list[str]:
     # Where no effect is clear, what is sure comes first.
     if not analysis.is_mixture and not (analysis.clear & ~analysis.adjusted_for).any():
         sentences = sentences[1:] + sentences[:1]
+    sentences += [*of_subgroups(analysis), *of_interactions(analysis), *of_hazards(analysis)]
     return sentences + _of_first_index(analysis) + of_rows(analysis)
 
 
@@ -115,9 +117,9 @@ def readable_step(analysis: Analysis, position: int) -> float:
     return float(10 ** np.floor(np.log10(2 * analysis.training.design.statistics.scale[position])))
 
 
-def readable_row(analysis: Analysis, position: int) -> pd.Series:
-    """A row of the effects, for a readable step if it is of a number."""
-    row = analysis.clearest.iloc[position].copy()
+def readable_row(analysis: Analysis, position: int, row: pd.Series | None = None) -> pd.Series:
+    """A coefficient's row of the effects, or another row of it, for a readable step if it is of a number."""
+    row = (analysis.clearest.iloc[position] if row is None else row).copy()
     step = 1.0 if comparison(analysis, position) else readable_step(analysis, position)
     if analysis.scale.is_ratio:
         with np.errstate(over="ignore", divide="ignore", invalid="ignore"):
@@ -138,6 +140,8 @@ def comparison(analysis: Analysis, position: int) -> tuple[str, str] | None:
     if (levels := columns.levels.get(column)) is not None:
         first, other = (levels[code] for code in (0, position - columns.coefficients_of(column)[0] + 1))
         return NO_VALUE if other is None else str(other), str(first)
+    if not np.isnan((row := analysis.clearest.iloc[position]).get("start", np.nan)):
+        return f"{row['end']:g}", f"{row['start']:g}"
     values = design.raw_columns(np.array([position]))[design.weights > 0, 0]
     low, high = np.fmin.reduce(values), np.fmax.reduce(values)
     return (f"{high:g}", f"{low:g}") if high - low == 1 and not ((low < values) & (values < high)).any() else None
@@ -147,6 +151,8 @@ def measure(analysis: Analysis) -> str:
     """What an effect is, as the head of a column."""
     if analysis.scale.is_ratio and analysis.scale.is_hazard:
         return "hazard ratio"
+    if analysis.scale.is_cumulative:
+        return "odds ratio of a higher class"
     if analysis.scale.is_ratio:
         is_rate = analysis.has_exposure or analysis.model.loss_ in ("poisson", "negative_binomial")
         return "odds ratio" if analysis.scale.is_odds else "rate ratio" if is_rate else "ratio of means"
@@ -182,10 +188,14 @@ def _change(analysis: Analysis, row: Any, when: str, against: str = "") -> str:
     """The outcome is higher or lower `when` something holds, and perhaps `against` something else."""
     model, subject, unit, factor = analysis.model, analysis.outcome, "", 1
     if is_classifier(model):
-        label = f"{analysis.target} being {row['class'] if 'class' in row else model.classes_[1]}"
-        other = f" rather than {model.classes_[0]}" * ("class" in row)
+        label = (
+            f"{analysis.target} being {row['class'] if 'class' in row else model.classes_[analysis.scale.reported[0]]}"
+        )
+        other = f" rather than {model.reference_}" * ("class" in row)
         subject = f"The odds of {label}{other}" if analysis.scale.is_ratio else f"The probability of {label}"
         unit, factor = " percentage points", 100
+    if analysis.scale.is_cumulative:
+        subject = f"The odds of a higher {analysis.target}"
     if analysis.scale.is_hazard:
         subject = "The hazard" if analysis.scale.is_ratio else "The log hazard"
     ends = np.array([row["lower"], row["upper"]])

@@ -13,7 +13,7 @@ from steinindex._text import sentences
 from steinindex._text.description import members_of, of_lesser_parts, of_model, sharing
 from steinindex._text.layout import TextTable, paragraph_html, paragraph_text
 from steinindex._text.methods import methods
-from steinindex._text.tables import effects_table, shares_table, weights_table
+from steinindex._text.tables import effects_table, shares_table, subgroups_table, weights_table
 
 MOST_SETS = 8
 
@@ -52,6 +52,9 @@ def summary(
     *,
     level: float = 0.95,
     scale: str | None = None,
+    by: Any = None,
+    between: Any = None,
+    prior: Any = None,
     sample_weight: Any = None,
     groups: Any = None,
     exposure: Any = None,
@@ -63,8 +66,11 @@ def summary(
 
     Parameters
     ----------
-    model, X, y, level, scale, sample_weight, groups, exposure
-        As for `effects`. The scale is "ratio" for survival, and otherwise "response", unless it is given.
+    model, X, y, level, scale, by, between, sample_weight, groups, exposure
+        As for `effects`. The scale is "ratio" for survival and ordered classes, and otherwise "response", unless it
+        is given. `by` adds a table of the subgroups to that of all rows.
+    prior : array, optional
+        As for `credible_sets`.
 
     Returns
     -------
@@ -83,6 +89,7 @@ def summary(
     require_share("level", level)
     trainings = Trainings.of(model, X, y, sample_weight, groups, exposure)
     options: dict[str, Any] = {"scale_name": scale, "level": level, "has_exposure": exposure is not None}
+    options |= {"by": by, "between": between, "prior": prior}
     analyses = Analysis.of_each(trainings, target_name(trainings.model, y), **options)
     if not trainings.names:
         return summary_of(analyses[0])
@@ -100,7 +107,7 @@ def heading(analysis: Analysis) -> str:
 
 def summary_of(analysis: Analysis) -> Summary:
     model, findings = analysis.model, sentences.findings(analysis)
-    parts: list[TextTable | str] = ["\n".join(findings)]
+    parts: list[TextTable | str | None] = ["\n".join(findings)]
     if analysis.has_shares:
         parts.append(shares_table(analysis))
     parts.append(" ".join(of_model(analysis)))
@@ -111,7 +118,7 @@ def summary_of(analysis: Analysis) -> Summary:
     if terms := analysis.leading_terms:
         lines = [f"  {analysis.training.column_labels[column]}: {analysis.term_shape(column)}" for column in terms]
         parts.append("\n".join(["Terms, the strongest first:", *lines]))
-    parts += [of_lesser_parts(analysis), effects_table(analysis)]
+    parts += [of_lesser_parts(analysis), effects_table(analysis), subgroups_table(analysis)]
     if analysis.stand_ins:
         title = f"These cannot be told apart. On each line one matters, with a probability of {analysis.level:.0%}:"
         parts.append("\n".join([title, *_at_most([f"  {members_of(own)}" for own in analysis.stand_ins], MOST_SETS)]))

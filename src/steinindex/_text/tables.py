@@ -25,14 +25,13 @@ def effects_table(analysis: Analysis) -> TextTable:
     common = common if len(common) == 1 else set()
     for position in shown:
         row, column = readable_row(analysis, position), analysis.owners[position]
-        values = comparison(analysis, position)
         remarks = ["Adjusted for."] * bool(adjusted[column]) + [row["note"]] * (not common)
         remarks += [HIDDEN] * bool(analysis.matters[column] and not analysis.clear[column])
         near = min(abs(row["estimate"] - 1), 1) if analysis.scale.is_ratio else None
         rows.append(
             [
                 analysis.training.column_labels[column] + marks.of(remarks),
-                f"{values[0]} vs {values[1]}" if values else f"per {step_text(readable_step(analysis, position))}",
+                _compared(analysis, position),
             ]
             + [str(row["class"]) for _ in range(has_classes)]
             + [number(row["estimate"], near), number(row["std_error"]), _interval(row, near)]
@@ -46,12 +45,49 @@ def effects_table(analysis: Analysis) -> TextTable:
         )
     title = f"Each effect is the {measure(analysis)}" + ", with the other features held fixed" * (len(adjusted) > 1)
     title += ". Each feature is shown for the class that it moves most clearly" * has_classes
-    title += f", against {analysis.model.classes_[0]}" if has_classes and analysis.scale.is_ratio else ""
-    if hasattr(analysis.model, "classes_") and not has_classes:
-        title += f". The outcome is {analysis.target} being {analysis.model.classes_[1]}"
+    title += f", against {analysis.model.reference_}" if has_classes and analysis.scale.is_ratio else ""
+    if analysis.scale.is_cumulative:
+        title += f". The order is {' < '.join(map(str, analysis.model.order_))}"
+    elif hasattr(analysis.model, "classes_") and not has_classes:
+        title += f". The outcome is {analysis.target} being {analysis.model.classes_[analysis.scale.reported[0]]}"
     header = ["feature", "compared", *["class"] * has_classes, "ratio" if analysis.scale.is_ratio else "effect"]
     header += ["std. error", _interval_head(analysis), "p", "adjusted p"]
     return TextTable(f"{title}:", header, rows, notes, 2 + has_classes)
+
+
+def subgroups_table(analysis: Analysis) -> TextTable | None:
+    """For the features that lead the table of effects, and any whose effect differs."""
+    if (table := analysis.subgroups) is None:
+        return None
+    labels, rows, marks = analysis.training.labels, [], _Footnotes()
+    differing = table["feature"][table["p_heterogeneity"] < (1 - analysis.level) / len(labels)].map(labels.index)
+    for position in list(dict.fromkeys([*differing, *analysis.listed]))[:MOST_WEIGHTS]:
+        is_shown = table["feature"] == labels[position]
+        outcome = [str(analysis.clearest["class"][position])] if "class" in table else []
+        is_shown &= table["class"] == analysis.clearest["class"][position] if outcome else True
+        for count, (_, found) in enumerate(table[is_shown].iterrows()):
+            row = readable_row(analysis, position, found)
+            near = min(abs(row["estimate"] - 1), 1) if analysis.scale.is_ratio else None
+            names = [
+                analysis.training.column_labels[analysis.owners[position]],
+                _compared(analysis, position),
+                *outcome,
+            ]
+            rows.append(
+                [name * (not count) for name in names]
+                + [str(row["group"]) + marks.of([row["note"]]), number(row["estimate"], near), _interval(row, near)]
+                + [p_text(row["p_value"]), p_text(row["p_heterogeneity"]) * (not count)]
+            )
+    header = ["feature", "compared", *["class"] * ("class" in table), analysis.by_name]
+    numbers = ["ratio" if analysis.scale.is_ratio else "effect", _interval_head(analysis), "p", "p of a difference"]
+    return TextTable(
+        f"Effects within the subgroups of {analysis.by_name}:", header + numbers, rows, marks.notes, len(header)
+    )
+
+
+def _compared(analysis: Analysis, position: int) -> str:
+    values = comparison(analysis, position)
+    return f"{values[0]} vs {values[1]}" if values else f"per {step_text(readable_step(analysis, position))}"
 
 
 def weights_table(analysis: Analysis) -> TextTable:
