@@ -7,6 +7,7 @@ nav:
       - genes.md
       - mixtures.md
       - survival.md
+      - questions.md
       - table.md
       - neuron.md
       - phase-retrieval.md

@@ -139,6 +139,8 @@ def test_twins_under_a_curved_link_have_the_odds_of_their_nonlinear_fits():
 
     model = IndexRegressor(1, structure="sparse", loss="squared_error").fit(X, y)
     (shared,) = (
-        own for own in credible._effects(Inference(Training.of(model, X, y)).linearisation, 0.95) if own[1] < 0.5
+        own
+        for own in credible._effects(Inference(Training.of(model, X, y)).linearisation, 0.95)
+        if own[[0, 2]].sum() > 0.5
     )
     assert np.log(shared[0] / shared[2]) == pytest.approx(300 * np.log(cost(2) / cost(0)), rel=0.25)

@@ -1,6 +1,6 @@
 """Write version 3 files of stacks, with all that each should answer.
 
-Run `python -m model_files.make_version_3` in tests/, and only while version 3 is the current format.
+Run `python -m model_files.make_version_3` in tests/, with commit 24bce29 installed.
 """
 
 import warnings

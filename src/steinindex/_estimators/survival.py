@@ -34,7 +34,6 @@ from steinindex._likelihoods import Cox, Likelihood
 from steinindex._predictor.baseline import Baseline
 from steinindex._predictor.hazard_errors import HazardErrors
 from steinindex._predictor.incidence import Causes, incidence, time_of_incidence
-from steinindex._predictor.stack import disagreement
 from steinindex._search.search import Result
 
 ROWS_PER_COEFFICIENT, MOST_COEFFICIENTS = 10, 60  # whose errors an interval allows for
@@ -178,8 +177,8 @@ class IndexSurvival(IndexModel):
     def predict_survival_interval(self, X: Any, times: Any, level: float = 0.95, strata: Any = None) -> Array:
         """Pointwise confidence intervals for `predict_survival`, of shape (n, times, 2).
 
-        They allow for the errors of the baseline, of the coefficients and of the curves, for how far the members of
-        the stack disagree, and for gaps in X. Of many columns, only the most important count.
+        They allow for the errors of the baseline, of the coefficients and of the curves, and for gaps in X. Of many
+        columns, only the most important count.
         """
         require_share("level", level)
         require_same_order(X, strata=strata)
@@ -269,8 +268,6 @@ class IndexSurvival(IndexModel):
         directions[errors.positions] = errors.root[:-1]
         projections = replace(self._reader, directions=directions).read(design).indices
         variances = np.zeros((len(risk), len(times))) + self._gap_variances(design)[:, None]
-        if self._stack:
-            variances += disagreement(self._stack, rows.indices[:, self.n_components_ :], rows.numbers)[:, None]
         for code, members in _rows_by_code(codes).items():
             variances[members] += errors.variances(projections[members], risk[members], times, labels[code])
         return self._hazards(risk, times, codes, labels), np.sqrt(variances)

@@ -29,6 +29,7 @@ EFFECT_SIZES = np.geomspace(1e-4, 1, 9)  # prior variances, as shares of the res
 MOST_ROUNDS = 100
 LEAST_REFITTED = 0.6  # the correlation below which a column is plainly another, however the link bends
 LEAST_IN_A_SET = 0.3  # and that below which it may not pad out a set that falls short of its level
+TWIN = 0.9  # a correlation
 MOST_FAVOURED = 200  # columns that are examined for their prior weight alone
 MOST_REFITS = 40  # for each effect
 TOLERANCE = 1e-3  # of a probability
@@ -199,7 +200,18 @@ def _confirmed(predictors: list[Predictor], effects: Array, level: float) -> Arr
     held = np.r_[leaders[effects.sum(axis=1) >= level], training.adjusted_for]
     is_held = np.isin(training.columns.owners, held) & training.design.statistics.varies
     p_values = simes(Slopes(predictors[0], Controls.of(training, np.flatnonzero(is_held)), None).tests())
-    return effects * np.where(is_alone & (p_values[leaders] > CONFIRMED), min(0.5, level / 2), 1.0)[:, None]
+    failed = [place for place in np.flatnonzero(is_alone) if p_values[leaders[place]] > CONFIRMED]
+    for place in failed:
+        effects[place] *= 1.0 if _has_twin_in_model(training, leaders[place]) else level / 2
+    return effects
+
+
+def _has_twin_in_model(training: Training, column: int) -> bool:
+    """Such a twin has taken the column's effect, so that its test can show nothing."""
+    design, positions = training.design, training.columns.coefficients_of(column)
+    correlations = np.abs(design.transpose_dot(design.columns(positions))[0]) / design.total_weight
+    correlations[positions] = 0
+    return bool((correlations[training.directions.any(axis=1)] > TWIN).any())
 
 
 def _single_effects(moments: Moments, variables: Variables, means: Array, inflation: float) -> tuple[Array, Array]:
@@ -227,7 +239,9 @@ def _single_effects(moments: Moments, variables: Variables, means: Array, inflat
             factors = (np.log(variances / priors) + variances * scores**2) / 2 + variables.log_priors
             size = int((averages := special.logsumexp(factors, axis=1)).argmax())
             evidence[effect] = averages[size] - np.log(variables.count)
-            probabilities[effect] = special.softmax(factors[size]) * special.expit(evidence[effect])
+            # An effect that is best taken for negligible would only hand the prior back.
+            presence = 0.0 if size == 0 and evidence[effect] < 1 else special.expit(evidence[effect])
+            probabilities[effect] = special.softmax(factors[size]) * presence
             means[effect] = probabilities[effect] * variances[size] * scores
             squares[effect] = probabilities[effect] * ((variances[size] * scores) ** 2 + variances[size])
             fitted[effect] = gram @ means[effect]

@@ -141,7 +141,7 @@ class Slopes:
             changes = problem.predicted(predictor.eta + change) - problem.predicted(predictor.eta - change)
             slope = np.linalg.solve(problem.axes[0], np.average(changes, 0, training.weights)) / (2 * STEP * spread)
             values = values + np.outer(predictor.directions[:, a], slope)
-        return steps._replace(value=values)
+        return Estimates(values, steps.std_error.reshape(values.shape), steps.df.reshape(values.shape))
 
 
 def added(regression: Regression, design: Design, slopes: Array, background: Background | None) -> Estimates:

@@ -30,15 +30,6 @@ class Predictor:
 
 def mixed_mean(members: Sequence[Predictor], indices: Array, numbers: dict[int, Array]) -> Array:
     """`indices` are those of all the members, side by side."""
-    return np.tensordot([member.share for member in members], _means(members, indices, numbers), 1)
-
-
-def disagreement(members: Sequence[Predictor], indices: Array, numbers: dict[int, Array]) -> Array:
-    """The variance of their means, under their shares."""
-    shares, means = np.array([member.share for member in members]), _means(members, indices, numbers)
-    return shares @ (means - shares @ means) ** 2
-
-
-def _means(members: Sequence[Predictor], indices: Array, numbers: dict[int, Array]) -> Array:
     spans = block_spans([member.directions for member in members])
-    return np.array([member.mean(indices[:, span], numbers) for member, span in zip(members, spans, strict=True)])
+    means = [member.share * member.mean(indices[:, span], numbers) for member, span in zip(members, spans, strict=True)]
+    return np.sum(means, axis=0)
