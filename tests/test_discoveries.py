@@ -109,7 +109,7 @@ def test_identical_columns_share_their_probability_under_every_likelihood(kind):
         "three classes": np.digitize(u + e, [-1, 1]),
     }[kind]
     table = credible_sets((IndexClassifier if "classes" in kind else IndexRegressor)().fit(X, y), X, y)
-    assert table.columns.tolist() == ["set", "feature", "probability"]
+    assert table.columns.tolist() == ["set", "feature", "probability", "purity"]
     assert sorted(members(table), key=min) == [{0, 8, 9}, {1}]
     assert_allclose(table.probability[[0, 8, 9]], 1 / 3, atol=0.01)
 

@@ -45,7 +45,7 @@ def test_report_states_the_findings_and_keeps_names_as_text(tmp_path):
     assert all(name in page.text for name in [*NAMES, y.name, "using 4 of 4", "predicts better than a linear model"])
     first = effects(model, X, y).iloc[0]
     assert f"{first['lower']:#.3g} to {first['upper']:#.3g}".replace("-", "−") in page.text
-    assert len(page.pictures) == 3
+    assert len(page.pictures) == 4
     assert all(name in page.pictures[0] for name in NAMES[:3])
 
 

@@ -284,4 +284,4 @@ def _members(probabilities: Array, level: float) -> Array:
     """The fewest columns that reach the level, and any that tie with the last; or none."""
     order = np.argsort(-probabilities.round(6), kind="stable")
     count = np.searchsorted(np.cumsum(probabilities[order]), level)
-    return order[probabilities[order] >= probabilities[order[count]] * (1 - 1e-3)] if count < len(order) else order[:0]
+    return order[probabilities[order] >= probabilities[order[count]] * (1 - 1e-4)] if count < len(order) else order[:0]

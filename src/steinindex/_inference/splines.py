@@ -78,4 +78,4 @@ class LinkBasis:
 
 def spline_size(rows: float) -> int:
     """Enough functions to leave little bias, since a band must not hide a bend that the data cannot prove."""
-    return int(min(1.6 * rows**0.25, rows / 10, 16))
+    return int(min(2 * rows**0.25, rows / 10, 16))
