@@ -59,7 +59,7 @@ def test_a_wide_table_and_many_terms_are_cut_short():
     wide = rng.standard_normal((N, 300))
     y = wide[:, 200] + np.cos(wide[:, :12]) @ np.linspace(3, 1, 12) + 0.3 * NOISE
     text = str(summary(IndexRegressor(1, adjust_for=range(12), structure="sparse").fit(wide, y), wide, y))
-    assert text.index("\n  [200]") < text.index("\n  [0] (a")
+    assert text.index("\n  [200]") < text.index("\n  [0] (")
     assert "Not shown: 287 further effects, none of them clear." in text
     assert text.count("hump-shaped") == 7
     assert "Less is added by the terms of" in text

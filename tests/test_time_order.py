@@ -6,7 +6,7 @@ import numpy as np
 from scipy import signal
 from sklearn.model_selection import KFold, ShuffleSplit, TimeSeriesSplit
 
-from steinindex import IndexRegressor, NoSignalWarning, effects
+from steinindex import IndexClassifier, IndexRegressor, NoSignalWarning, effects
 from steinindex.datasets import make_index_model, subspace_sine
 
 
@@ -18,6 +18,13 @@ def in_time(X, y):
 def test_unrelated_walks_have_no_clear_effect():
     walks = np.random.default_rng(0).standard_normal((4, 300, 6)).cumsum(axis=1)
     assert not any((in_time(own[:, 1:], own[:, 0]).p_adjusted < 0.05).any() for own in walks)
+
+
+def test_classes_that_drift_seldom_show_a_signal():
+    walks = [np.random.default_rng(seed).standard_normal((300, 4)).cumsum(axis=0) for seed in range(20, 44)]
+    with warnings.catch_warnings(action="ignore"):
+        fits = [IndexClassifier(cv=KFold(5)).fit(walk[:, 1:], walk[:, 0] > np.median(walk[:, 0])) for walk in walks]
+    assert sum(model.support_.any() for model in fits) <= 3
 
 
 def test_errors_allow_for_autocorrelation():

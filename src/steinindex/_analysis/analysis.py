@@ -110,13 +110,14 @@ class Analysis:
         return str(self.training.column_labels[self.training.column_of(self.by, "by")])
 
     @cached_property
-    def pairs(self) -> Pairs:
-        return Pairs(self.inference)
+    def interactions(self) -> pd.DataFrame:
+        """The regression behind the table is large, and is not kept."""
+        return Pairs.of_summary(self.inference).table
 
     @property
     def clear_pairs(self) -> pd.DataFrame:
         """The rows of `interactions` that are clear, the strongest first."""
-        table = self.pairs.table
+        table = self.interactions
         return table[table["p_adjusted"] < 1 - self.level].sort_values("strength", ascending=False, kind="stable")
 
     @cached_property
@@ -267,7 +268,7 @@ class Analysis:
         """Empty if the model's weights are of low rank or those of a mixture."""
         if self.model.structure_ == "low_rank" or self.adjusted_for.all() or self.is_mixture:
             return Sets(pd.DataFrame(columns=["set", "feature", "probability", "purity"]), np.zeros(0))
-        return Sets.of(self.inference.linearisation, self.level, self.prior)
+        return Sets.of(self.inference.linearisation, self.level, self.prior, self.inference.p_features)
 
     @property
     def sets(self) -> pd.DataFrame:

@@ -67,7 +67,7 @@ def _of_response(findings: ResponseFindings, dataset: Dataset) -> dict[str, Any]
         "scale": analysis.scale_name,
         "effects": rows_of(analysis.effects, analysis.listed),
         "subgroups": None if (table := analysis.subgroups) is None else _records(table[table["feature"].isin(listed)]),
-        "interactions": _records(analysis.pairs.table),
+        "interactions": _records(analysis.interactions),
         "proportional_hazards": None if analysis.hazards is None else _records(analysis.hazards),
         "weights": rows_of(analysis.weights.dropna(subset="estimate"), selected),
         "index_effects": _records(analysis.index_effects) if analysis.is_mixture else None,

@@ -155,3 +155,18 @@ def regularised(matrix: Array, share: float = 1e-10) -> Array:
     """A positive semi-definite matrix made safe to invert."""
     diagonal = matrix.diagonal()
     return matrix + np.diag(share * diagonal + 1e-13 * diagonal.mean() + 1e-50)
+
+
+def side_by_side(blocks: Sequence[Array]) -> Array:
+    """`hstack`, with each column together in memory, so that a few of them are quick to write and to read."""
+    table = np.empty((len(blocks[0]), sum(block.shape[1] for block in blocks)), order="F")
+    for block, span in zip(blocks, block_spans(blocks), strict=True):
+        for rows in row_blocks(len(block)) if block.flags.c_contiguous and block.shape[1] > 4 else [slice(None)]:
+            table[rows, span] = block[rows]
+    return table
+
+
+def row_products(first: Array, second: Array) -> Array:
+    """Each column of the first times each of the second, in that order, and with each product together in memory."""
+    products = np.multiply(first.T[:, None], second.T[None], order="C")
+    return products.reshape(first.shape[1] * second.shape[1], len(first)).T

@@ -1,14 +1,14 @@
 """What is held fixed: a line in each held column, and as many of their curves and products as the rows allow."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple, Self
 
 import numpy as np
 
 from steinindex._common.aliases import Array
-from steinindex._common.linalg import regularised, weighted_gram, weighted_mean
+from steinindex._common.linalg import regularised, side_by_side, weighted_gram, weighted_mean
 from steinindex._design.dependence import within
 from steinindex._estimators.training import Training
 from steinindex._inference.predictor import MOST_ENTRIES
@@ -42,20 +42,22 @@ class Controls:
 
     @classmethod
     def of(cls, training: Training, held: Array) -> Self:
-        lines, owners = training.design.columns(held), training.columns.owners[held].tolist()
-        parts = [Functions("level", _levels(training))]
-        parts += [Functions("line", lines[:, [place]], owner) for place, owner in enumerate(owners)]
-        straight = cls._joined(training, held, parts)
-        parts += [*straight._gaps(), *straight._curves()]
-        additive = cls._joined(training, held, parts)
-        return cls._joined(training, held, [*parts, *additive._products()])
+        levels, owners = _levels(training), np.full((len(held), 2), NOBODY)
+        owners[:, 0] = training.columns.owners[held]
+        kinds = np.repeat(["level", "line"], [levels.shape[1], len(held)])
+        owners = np.vstack([np.full((levels.shape[1], 2), NOBODY), owners])
+        controls = cls(training, held, side_by_side([levels, training.design.columns(held)]), kinds, owners)
+        controls = controls._with([*controls._gaps(), *controls._curves()])
+        return controls._with(list(controls._products()))
 
-    @classmethod
-    def _joined(cls, training: Training, held: Array, parts: list[Functions]) -> Self:
+    def _with(self, parts: list[Functions]) -> Self:
+        if not parts:
+            return self
         sizes = [part.values.shape[1] for part in parts]
-        kinds = np.repeat([part.kind for part in parts], sizes)
-        owners = np.repeat([(part.column, part.other) for part in parts], sizes, axis=0)
-        return cls(training, held, np.hstack([part.values for part in parts]), kinds, owners)
+        kinds = np.r_[self.kinds, np.repeat([part.kind for part in parts], sizes)]
+        owners = np.vstack([self.owners, np.repeat([(part.column, part.other) for part in parts], sizes, axis=0)])
+        values = side_by_side([self.values, *(part.values for part in parts)])
+        return replace(self, values=values, kinds=kinds, owners=owners)
 
     @cached_property
     def lines(self) -> Array:
@@ -70,6 +72,11 @@ class Controls:
     def columns(self) -> list[int]:
         """The input columns that are held."""
         return np.unique(self.training.columns.owners[self.held]).tolist()
+
+    @property
+    def additive(self) -> Array:
+        """The values without the products, which come last."""
+        return self.values[:, : np.count_nonzero(self.kinds != "product")]
 
     def places(self, column: int, *kinds: str) -> Array:
         """Of a column's functions of these kinds, or of all that change with it."""
@@ -96,9 +103,12 @@ class Controls:
         )
         return Regression(working, working.embed_each(self.values))
 
+    def departures(self, column: int) -> Array:
+        """z = x − x̂ for an input column's lines, where x̂ is their regression on the functions of the other columns."""
+        return self._departures[:, self.places(column, "line") - self.lines[0]]
+
     @cached_property
-    def departures(self) -> Array:
-        """z = x − x̂ for each line, where x̂ is its regression on the functions of the other columns."""
+    def _departures(self) -> Array:
         loadings = np.zeros((len(self.kinds), len(self.lines)))
         for column in self.columns:
             lines = self.places(column, "line")
@@ -106,7 +116,7 @@ class Controls:
             units[lines, np.arange(len(lines))] = 1
             # The regression on everything is exact, and dropping the column's own functions leaves that on the rest.
             loadings[:, lines - self.lines[0]] = units - self.plain.without(self.places(column), units)
-        return self.values @ loadings
+        return (loadings.T @ self.values.T).T
 
     @cached_property
     def effective_rows(self) -> float:

@@ -100,13 +100,14 @@ class Sets(NamedTuple):
     probabilities: Array  # that each input column matters
 
     @classmethod
-    def of(cls, linearisation: Linearisation, level: float, prior: Any = None) -> Self:
+    def of(cls, linearisation: Linearisation, level: float, prior: Any = None, p_features: Array | None = None) -> Self:
+        """`p_features`, if they are at hand, spare the tests of the columns that they confirm."""
         training = linearisation.training
         if training.low_rank_moves:
             raise ValueError('A low-rank fit selects no columns. Use structure="sparse" to find sets of entries.')
         with one_blas_thread():
             effects = _effects(linearisation, level, None if prior is None else _checked_prior(prior, training))
-            effects = _confirmed(linearisation.predictors, effects, level)
+            effects = _confirmed(linearisation.predictors, effects, level, p_features)
         found = ((members, effect) for effect in effects[::-1] if len(members := _members(effect, level)))
         kept = list(reversed({frozenset(members): (members, effect) for members, effect in found}.values()))
         positions = np.concatenate([np.zeros(0, int), *(members for members, _ in kept)])
@@ -188,13 +189,14 @@ def _effects(linearisation: Linearisation, level: float, prior: Array | None = N
     return np.array([np.bincount(variables.owners, effect, count) for effect in probabilities])
 
 
-def _confirmed(predictors: list[Predictor], effects: Array, level: float) -> Array:
+def _confirmed(predictors: list[Predictor], effects: Array, level: float, p_features: Array | None) -> Array:
     """Single effects trust the likelihood, and a few rows with large noise can make a heavy-tailed column look sure.
 
     So a column that is a set by itself must pass its test, with the leaders of the other sets held fixed. One that
     fails is left an even chance.
     """
     training, leaders, is_alone = predictors[0].training, effects.argmax(axis=1), effects.max(axis=1) >= level
+    is_alone &= True if p_features is None else ~(p_features[leaders] < CONFIRMED)
     if len(predictors) > 1 or not is_alone.any():
         return effects
     held = np.r_[leaders[effects.sum(axis=1) >= level], training.adjusted_for]
@@ -237,11 +239,13 @@ def _single_effects(moments: Moments, variables: Variables, means: Array, inflat
                 1 / (sizes / noise + 1 / priors),
             )
             factors = (np.log(variances / priors) + variances * scores**2) / 2 + variables.log_priors
-            size = int((averages := special.logsumexp(factors, axis=1)).argmax())
-            evidence[effect] = averages[size] - np.log(variables.count)
+            largest_factor = factors.max()
+            ratios = np.exp(factors - largest_factor)
+            size = int((sums := ratios.sum(axis=1)).argmax())
+            evidence[effect] = largest_factor + np.log(sums[size] / variables.count)
             # An effect that is best taken for negligible would only hand the prior back.
             presence = 0.0 if size == 0 and evidence[effect] < 1 else special.expit(evidence[effect])
-            probabilities[effect] = special.softmax(factors[size]) * presence
+            probabilities[effect] = presence * ratios[size] / sums[size]
             means[effect] = probabilities[effect] * variances[size] * scores
             squares[effect] = probabilities[effect] * ((variances[size] * scores) ** 2 + variances[size])
             fitted[effect] = gram @ means[effect]

@@ -69,7 +69,7 @@ def hazards_table(inference: Inference) -> pd.DataFrame:
 def _scores(inference: Inference, likelihood: Cox, lines: Array) -> tuple[Array, Array]:
     """Of each line times the clock, and their covariance, with all the coefficients that are constant held free."""
     training, controls = inference.training, inference.slopes.controls
-    values, weights, units = controls.values[:, controls.kinds != "product"], training.weights, training.units
+    values, weights, units = controls.additive, training.weights, training.units
     profile = likelihood.profile(refitted(likelihood, inference.predictor.eta, values, units))
     times, survival = likelihood.kaplan_meier()
     clock = 1 - np.r_[1, survival][np.searchsorted(times, likelihood.risk_sets.times)]

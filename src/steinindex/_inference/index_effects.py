@@ -145,10 +145,10 @@ def _p_index(inference: Inference) -> float:
         training.likelihood, refitted(training.likelihood, constant, terms, training.units), training.units
     )
     regression, total = Regression(null, null.embed_each(terms)), null.embed_each(design.dot(1.0 * is_open[:, None]))
-    (of_total,) = regression.partials([Question(total, np.zeros(null.residuals.shape), np.zeros(0, int))])
+    (of_total,) = regression.partials([Question(total)])
     singly = regression.each_added(design, np.eye(null.n_outputs)[None])[0].p_values[is_open]
     tests = [
-        np.array([regression.score_test(of_total)]),
+        regression.score_tests(of_total, 1).p_values[1:],
         adjusted(singly.ravel()),
         adjusted(inference.p_features[np.unique(columns.owners[is_open])]),
     ]

@@ -3,13 +3,13 @@
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import combinations
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
 
 from steinindex._common.aliases import Array
-from steinindex._common.linalg import block_spans
+from steinindex._common.linalg import block_spans, row_products, side_by_side
 from steinindex._common.threads import one_blas_thread
 from steinindex._estimators.training import Training, progress
 from steinindex._estimators.trainings import Trainings
@@ -20,7 +20,8 @@ from steinindex._inference.regression import Question, Regression
 from steinindex._inference.splines import Spline, spline_size
 from steinindex._inference.working import Working
 
-MOST_COLUMNS = 20
+FEWEST_COLUMNS, MOST_COLUMNS = 5, 20
+SUMMARY_ENTRIES = 2_000_000  # rows times pairs
 MOST_LEVELS = 12  # of a factor that takes part
 MOST_HELD = 12  # pairs
 HELD_BELOW = 0.1  # the adjusted p-value of a pair that is held fixed while the others are tested
@@ -70,6 +71,13 @@ def interactions(
 @dataclass(frozen=True, eq=False)
 class Pairs:
     inference: Inference
+    most_columns: int = MOST_COLUMNS
+
+    @classmethod
+    def of_summary(cls, inference: Inference) -> Self:
+        """Each pair costs passes over the rows, so very many rows leave room for fewer columns."""
+        n_pairs = SUMMARY_ENTRIES / len(inference.training.weights)
+        return cls(inference, int(np.clip(np.sqrt(2 * n_pairs), FEWEST_COLUMNS, MOST_COLUMNS)))
 
     @property
     def training(self) -> Training:
@@ -105,14 +113,15 @@ class Pairs:
         is_open = training.model.selected_.ravel() | self.inference.holds_all
         strongest = pd.unique(training.columns.owners[training.strongest]).tolist()
         held = (column for column in strongest if is_open[column] and 0 < len(controls.positions(column)) < MOST_LEVELS)
-        return sorted(list(held)[:MOST_COLUMNS])
+        return sorted(list(held)[: self.most_columns])
 
-    def _lines(self, column: int) -> Array:
+    @cached_property
+    def _lines(self) -> dict[int, Array]:
         controls = self.inference.slopes.controls
-        return controls.values[:, controls.places(column, "line")]
+        return {column: controls.values[:, controls.places(column, "line")] for column in self._columns}
 
     def _curves(self, column: int, size: int) -> Array:
-        line = self._lines(column)[:, 0]
+        line = self._lines[column][:, 0]
         return Spline.of(line, self.training.weights, size * (column not in self.training.columns.levels))(line)
 
     @cached_property
@@ -129,7 +138,7 @@ class Pairs:
         )
         curves = [self._curves(column, size) for column in self._columns]
         owners = np.r_[controls.owners[is_kept, 0], np.repeat(self._columns, [curve.shape[1] for curve in curves])]
-        return np.hstack([controls.values[:, is_kept], *curves]), owners
+        return side_by_side([*(controls.values[:, at : at + 1] for at in np.flatnonzero(is_kept)), *curves]), owners
 
     @cached_property
     def _additive(self) -> tuple[Regression, Array]:
@@ -142,25 +151,22 @@ class Pairs:
 
     def _products(self, pair: Pair) -> Array:
         """Embedded. Those of the lines come first."""
-        first, second = ((self._lines(column), self._bends[column]) for column in pair)
-        blocks = [(a[:, :, None] * b[:, None]).reshape(len(a), -1) for a in first for b in second]
-        return self._additive[0].working.embed_each(np.hstack(blocks))
+        first, second = ((self._lines[column], self._bends[column]) for column in pair)
+        return self._additive[0].working.embed_each(side_by_side([row_products(a, b) for a in first for b in second]))
 
     def _tests(self, pairs: list[Pair], held: list[Pair]) -> tuple[Array, Array]:
         """The strength and the p-value of each pair."""
-        strengths, p_values = np.zeros(len(pairs)), np.zeros((len(pairs), 2))
+        squares, p_values = np.zeros(len(pairs)), np.zeros((len(pairs), 2))
         if not pairs:
-            return strengths, strengths
+            return squares, squares
         training, regression = self.training, self._additive[0]
         working, blocks = regression.working, [regression.functions, *map(self._products, held)]
-        regression = Regression(working, np.hstack(blocks)) if held else regression
+        regression = Regression(working, side_by_side(blocks)) if held else regression
         places = dict(zip(held, (np.arange(span.start, span.stop) for span in block_spans(blocks)[1:]), strict=True))
-        no_shift, none = np.zeros(working.residuals.shape), np.zeros(0, int)
-        questions = (Question(self._products(pair), no_shift, places.get(pair, none)) for pair in pairs)
+        questions = (Question(self._products(pair), dropped=places.get(pair, np.zeros(0, int))) for pair in pairs)
         partials = progress(training.model, regression.partials(questions), "pairs of columns", len(pairs))
         for place, ((first, second), partial) in enumerate(zip(pairs, partials, strict=True)):
-            n_straight = working.n_outputs * self._lines(first).shape[1] * self._lines(second).shape[1]
-            p_values[place] = [regression.score_test(partial, count) for count in (n_straight, None)]
-            strengths[place] = np.linalg.norm(regression.basis_of(partial).T @ partial.residuals)
+            n_straight = working.n_outputs * self._lines[first].shape[1] * self._lines[second].shape[1]
+            p_values[place], squares[place] = regression.score_tests(partial, n_straight)
         unit = np.abs(training.link.units).max() if working.n_outputs == 1 else 1.0
-        return unit * strengths / np.sqrt(working.total_curvature), simes(p_values)
+        return unit * np.sqrt(squares / working.total_curvature), simes(p_values)

@@ -58,11 +58,24 @@ class Predictor:
         return self.slopes_at(self.indices)
 
     def slopes_at(self, indices: Array) -> Array:
-        """Of η in each index: (n, outputs, k)."""
+        """Of η in each index: (n, outputs, k). They are chords, since between few values a link may swing at will."""
         link, slopes = self.training.link, np.zeros((*self.eta.shape, indices.shape[1]))
-        for a, step in enumerate(np.diag(STEP * self.training.spreads[: indices.shape[1]])):
-            slopes[:, :, a] = (link.of_indices(indices + step) - link.of_indices(indices - step)) / (2 * step[a])
+        for a, (low, high, step) in enumerate(self._spacings):
+            below, above = indices.copy(), indices.copy()
+            middles = indices[:, a].clip(low, high)
+            below[:, a], above[:, a] = np.maximum(middles - step, low), np.minimum(middles + step, high)
+            slopes[:, :, a] = (link.of_indices(above) - link.of_indices(below)) / (above - below + 1e-300)[:, [a]]
         return slopes
+
+    @cached_property
+    def _spacings(self) -> list[tuple[float, float, float]]:
+        """For each index, its range and half a chord's length, which takes a typical row to another value."""
+        found = []
+        for index, spread in zip(self.indices[self.training.weights > 0].T, self.training.spreads, strict=False):
+            ordered = np.sort(index)
+            following = np.searchsorted(ordered, ordered + STEP * spread).clip(max=len(ordered) - 1)
+            found.append((ordered[0], ordered[-1], max(STEP * spread, np.median(ordered[following] - ordered))))
+        return found
 
     def is_small(self, moves: Array) -> bool:
         """Whether the link's tangent will do for these changes of the indices."""

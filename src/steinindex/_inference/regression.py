@@ -10,11 +10,11 @@ from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
-from scipy import stats
-from scipy.linalg import lapack
+from scipy import special
+from scipy.linalg import blas, lapack
 
 from steinindex._common.aliases import Array
-from steinindex._common.linalg import block_spans, in_row_blocks, inverse_cholesky
+from steinindex._common.linalg import block_spans, in_row_blocks, inverse_cholesky, row_products, side_by_side
 from steinindex._design import Design
 from steinindex._design.storage import spans
 from steinindex._inference.estimates import Estimates
@@ -30,8 +30,8 @@ class Question(NamedTuple):
     """The coefficients of some regressors, with all the regression's functions held fixed but those `dropped`."""
 
     regressors: Array  # embedded
-    shift: Array  # added to the working residuals; embedded, with a column for each outcome
-    dropped: Array
+    shift: Array | float = 0.0  # added to the working residuals; embedded, with a column for each outcome
+    dropped: Array = np.zeros(0, int)
 
 
 class Partial(NamedTuple):
@@ -40,6 +40,11 @@ class Partial(NamedTuple):
     regressors: Array
     residuals: Array
     sizes: Array  # the regressors' squared lengths before
+
+
+class Tests(NamedTuple):
+    p_values: Array
+    explained: float  # the sum of squares that all the regressors would save
 
 
 class Errors(NamedTuple):
@@ -115,8 +120,8 @@ class Regression:
         batch, size = [], 0
         for question in questions:
             batch.append(question)
-            size += question.regressors.size + question.shift.size
-            if size > max(ENTRIES_AT_ONCE, self.functions.size // 4):
+            size += question.regressors.size + self.working.residuals.size
+            if size > max(ENTRIES_AT_ONCE, self.functions.size // 6):
                 yield from self._partials(batch)
                 batch, size = [], 0
         if batch:
@@ -124,23 +129,28 @@ class Regression:
 
     def _partials(self, questions: Sequence[Question]) -> list[Partial]:
         """By Frisch, Waugh and Lovell's theorem."""
-        working, blocks = self.working, [np.hstack([each.regressors, each.shift]) for each in questions]
-        table, places = np.hstack(blocks), block_spans(blocks)
+        working, blocks = self.working, []
+        for question in questions:
+            blocks += [question.regressors, np.broadcast_to(question.shift, working.residuals.shape)]
+        table, places = side_by_side(blocks), block_spans(blocks)
+        sizes = np.einsum("ip,ip->p", table, table)
         coefficients = self.inverse @ (self.functions.T @ working.curvature_times(table))
-        for question, span in zip(questions, places, strict=True):
-            coefficients[:, span.stop - question.shift.shape[1] : span.stop] += self.coefficients
-            coefficients[:, span] = self.without(question.dropped, coefficients[:, span])
-        table -= self.functions @ coefficients
-        found = []
-        for question, span in zip(questions, places, strict=True):
-            regressors, shift = np.hsplit(table[:, span], [question.regressors.shape[1]])
-            sizes = np.einsum("ip,ip->p", question.regressors, question.regressors)
-            found.append(Partial(regressors, working.residuals + working.curvature_times(shift), sizes))
-        return found
+        for question, regressors, shift in zip(questions, places[::2], places[1::2], strict=True):
+            coefficients[:, shift] += self.coefficients
+            both = slice(regressors.start, shift.stop)
+            coefficients[:, both] = self.without(question.dropped, coefficients[:, both])
+        table = blas.dgemm(-1.0, self.functions, coefficients, 1.0, table, overwrite_c=True)
+        return [
+            Partial(
+                table[:, regressors], working.residuals + working.curvature_times(table[:, shift]), sizes[regressors]
+            )
+            for regressors, shift in zip(places[::2], places[1::2], strict=True)
+        ]
 
     def without(self, dropped: Array, coefficients: Array) -> Array:
         """What coefficients become when some of the functions are dropped."""
-        dropped = dropped[self.inverse.diagonal()[dropped] > 0]
+        if not len(dropped := dropped[self.inverse.diagonal()[dropped] > 0]):
+            return coefficients
         block = self.inverse[np.ix_(dropped, dropped)]
         return coefficients - self.inverse[:, dropped] @ np.linalg.solve(block, coefficients[dropped])
 
@@ -157,25 +167,28 @@ class Regression:
             return loadings.T @ values, self.errors(duals @ loadings, residuals, influence)
         return np.where(np.any(root, axis=1, keepdims=True), values, np.nan), self.errors(duals, residuals)
 
-    def basis_of(self, partial: Partial, count: int | None = None) -> Array:
-        """Orthonormal, for the first `count` regressors."""
-        regressors = partial.regressors[:, :count]
-        return regressors @ inverse_root(regressors.T @ self.working.curvature_times(regressors), partial.sizes[:count])
+    def score_tests(self, partial: Partial, count: int) -> Tests:
+        """That the first `count` regressors have no coefficients, and that none has, with the residuals of the null.
 
-    def score_test(self, partial: Partial, count: int | None = None) -> float:
-        """That the first `count` regressors have no coefficients, with the residuals that this would leave.
-
-        Neither a few large residuals nor a few rows that happen to have none can make it significant, since it takes
+        Neither a few large residuals nor a few rows that happen to have none can make one significant, since it takes
         the larger of the sandwich and the pooled variance.
         """
-        basis = self.basis_of(partial, count)
-        if not (size := basis.shape[1]):
-            return np.nan
-        scores, centred = basis.T @ partial.residuals[:, 0], self.working.centred(basis)
-        totals = self._totals(basis, centred, partial.residuals)[:, :, 0]
-        pooled = self._dispersions(partial.residuals)[0] * centred.T @ centred
-        statistic = min(scores @ np.linalg.pinv(each, 1e-10, True) @ scores for each in (totals.T @ totals, pooled))
-        return float(stats.chi2.sf(statistic, size))
+        working, regressors = self.working, partial.regressors
+        information = regressors.T @ working.curvature_times(regressors)
+        # The root is triangular, so its first columns are a basis of the first regressors.
+        root = inverse_root(information, partial.sizes)
+        centred = working.centred(regressors)
+        totals = self._totals(regressors, centred, partial.residuals)[:, :, 0]
+        pooled = self._dispersions(partial.residuals)[0] * (centred.T @ centred if working.profile else information)
+        scores, sizes = (
+            partial.residuals[:, 0] @ regressors @ root,
+            np.array([root[:count].any(axis=1).sum(), len(root.T)]),
+        )
+        statistics = [
+            _nested_statistics(scores, root.T @ variance @ root)[sizes] for variance in (totals.T @ totals, pooled)
+        ]
+        p_values = np.where(sizes, special.chdtrc(sizes, np.minimum(*statistics)), np.nan)
+        return Tests(p_values, float(scores @ scores))
 
     def each_added(self, design: Design, slopes: Array) -> tuple[Estimates, Array]:
         """The coefficients that each column of Z would get, times each of the `slopes`, if it alone were added.
@@ -187,7 +200,7 @@ class Regression:
         def of_some(values: Array) -> Array:
             added = working.embed_each(values, slopes)
             sizes = np.einsum("ip,ip->p", added, added).reshape(-1, k) + 1e-300
-            added -= self.functions @ (self.inverse @ (self.functions.T @ working.curvature_times(added)))
+            added = added - self.functions @ (self.inverse @ (self.functions.T @ working.curvature_times(added)))
             bent, added = working.curvature_times(added).reshape(shape[0], -1, k), added.reshape(shape[0], -1, k)
             information = np.einsum("ija,ijb->jab", added, bent)
             least = np.linalg.eigvalsh(information / np.sqrt(sizes[:, :, None]) / np.sqrt(sizes[:, None]))[:, 0]
@@ -250,8 +263,7 @@ class Regression:
 
     def _totals(self, duals: Array, centred: Array, residuals: Array, influence: Array | None = None) -> Array:
         working = self.working
-        parts = self._unshrunk(centred)[:, :, None] * residuals[:, None]
-        parts = working.by_row(parts.reshape(len(parts), duals.shape[1] * residuals.shape[1]))
+        parts = working.by_row(row_products(self._unshrunk(centred), residuals))
         if working.profile:
             parts += working.through_profile(duals, centred)
         if influence is not None:
@@ -314,8 +326,15 @@ def inverse_root(gram: Array, sizes: Array) -> Array:
     scaled = gram / lengths / lengths[:, None]
     kept = _independent(scaled)
     root = np.zeros((len(gram), kept.sum()))
-    root[kept] = inverse_cholesky(scaled[np.ix_(kept, kept)]).T / lengths[kept, None]
+    root[kept] = inverse_cholesky(scaled[kept][:, kept]).T / lengths[kept, None]
     return root
+
+
+def _nested_statistics(scores: Array, covariance: Array) -> Array:
+    """sᵀV⁻¹s for the first 0, 1, 2, … scores. One whose variance the earlier ones exhaust adds nothing."""
+    root, squares = inverse_root(covariance, covariance.diagonal().clip(0)), np.zeros(len(scores) + 1)
+    squares[1:][root.any(axis=1)] = (scores @ root) ** 2
+    return squares.cumsum()
 
 
 def _independent(gram: Array) -> Array:

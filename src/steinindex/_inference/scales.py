@@ -114,8 +114,7 @@ class Problem:
             return (np.log((scale.means(eta) / average).clip(LEAST_MEAN)) if is_relinked else eta)[:, :, None]
 
         # Products could fit a rare level's few events, which would then set that level's weights. They take one step.
-        additive = values[:, controls.kinds != "product"]
-        eta = refitted(likelihood, predicted(predictor.eta)[:, :, 0], additive, training.units)
+        eta = refitted(likelihood, predicted(predictor.eta)[:, :, 0], controls.additive, training.units)
         working = Working.of(likelihood, eta, training.units, whitening is None).whitened(whitening)
         axes = np.linalg.inv(scale.to_odds).T[None]
         return cls(_regression(working, values, axes), eta[:, :, None], predicted, axes)

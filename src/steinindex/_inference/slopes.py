@@ -14,7 +14,7 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from steinindex._common.aliases import Array
-from steinindex._common.linalg import weighted_mean
+from steinindex._common.linalg import side_by_side, weighted_mean
 from steinindex._design import Design
 from steinindex._estimators.training import Training, progress
 from steinindex._inference.background import Background
@@ -25,6 +25,7 @@ from steinindex._inference.regression import Errors, Partial, Question, Regressi
 from steinindex._inference.scales import Problem, Scale
 
 LEADING = 3  # indices whose products with a column are tested
+MOST_LEVELS = 30  # of a factor that is also tested through the indices; with more, that would only dilute its test
 
 
 class Effects(NamedTuple):
@@ -72,7 +73,9 @@ class Slopes:
         def question(column: int) -> Question:
             lines = controls.values[:, controls.places(column, "line")] * spreads[controls.positions(column)]
             dropped = problem.coefficients_of(controls.places(column))
-            return Question(problem.embed(lines), problem.shift(self._without(column)[0]), dropped)
+            return Question(
+                problem.embed(lines), problem.shift(self._without(column, controls.departures(column))[0]), dropped
+            )
 
         for column, partial in self._asked(problem.regression, question, "effects of columns"):
             found.put(controls.positions(column), *problem.regression.slopes(partial))
@@ -86,35 +89,40 @@ class Slopes:
         n_slopes = predictor.directions.shape[1] or predictor.eta.shape[1]
 
         def question(column: int) -> Question:
-            eta, moves = self._without(column)
-            departures = controls.departures[:, controls.places(column, "line") - controls.lines[0]]
+            departures = controls.departures(column)
+            eta, moves = self._without(column, departures)
+            shift, dropped = problem.shift(eta), problem.coefficients_of(controls.places(column))
+            if departures.shape[1] > MOST_LEVELS:
+                return Question(problem.embed(departures), shift, dropped)
             indices = predictor.indices + moves
             slopes = predictor.slopes if predictor.is_small(moves) else predictor.slopes_at(indices)
             in_indices = problem.working.embed_each(departures, slopes if slopes.size else None)
             shapes = [departures, controls.values[:, controls.places(column, "curve")]]
             if departures.shape[1] == 1 and training.model.link != "linear":
-                others = np.hstack([indices[:, :LEADING], eta[:, :1]])
-                others = others - weighted_mean(others, training.weights)
+                others = side_by_side([indices[:, :LEADING], eta[:, :1]])
+                others -= weighted_mean(others, training.weights)
                 shapes.append(departures * others * (others.std(axis=0) > 1e-9))
-            regressors = np.hstack([in_indices, problem.embed(np.hstack(shapes))])
-            return Question(regressors, problem.shift(eta), problem.coefficients_of(controls.places(column)))
+            return Question(side_by_side([in_indices, *map(problem.embed, shapes)]), shift, dropped)
 
         p_values = np.full((training.columns.count, 2), np.nan)
         for column, partial in self._asked(problem.regression, question, "tests of columns"):
-            counts = n_slopes * len(controls.positions(column)), None
-            p_values[column] = [problem.regression.score_test(partial, count) for count in counts]
+            p_values[column] = problem.regression.score_tests(
+                partial, n_slopes * len(controls.positions(column))
+            ).p_values
         p_values[training.columns.owners[self._aliased]] = np.nan
         return p_values
 
-    def _without(self, column: int) -> tuple[Array, Array]:
+    def _without(self, column: int, departures: Array) -> tuple[Array, Array]:
         """η with x̂ for the column, and how far that moves the indices."""
-        controls, training = self.controls, self.predictor.training
-        places, positions = controls.places(column, "line"), controls.positions(column)
-        lines = controls.values[:, places]
-        expected = lines - controls.departures[:, places - controls.lines[0]]
-        moves, statistics = (expected - lines) @ self.predictor.directions[positions], training.design.statistics
-        numbers = statistics.mean[positions[0]] + statistics.scale[positions[0]] * expected[:, 0]
-        return self.predictor.moved(column, moves, None if column in training.columns.levels else numbers), moves
+        training, positions = self.predictor.training, self.controls.positions(column)
+        moves, numbers = -departures @ self.predictor.directions[positions], None
+        if column in training.terms and column not in training.columns.levels:
+            line, statistics = (
+                self.controls.values[:, self.controls.places(column, "line")[0]],
+                training.design.statistics,
+            )
+            numbers = statistics.mean[positions[0]] + statistics.scale[positions[0]] * (line - departures[:, 0])
+        return self.predictor.moved(column, moves, numbers), moves
 
     def _asked(
         self, regression: Regression, question: Callable[[int], Question], doing: str

@@ -23,7 +23,8 @@ class Spline:
     @classmethod
     def of(cls, values: Array, weights: Array, size: int) -> Self:
         """With up to `size` functions."""
-        knots = _knots(values[weights > 0], weights[weights > 0], size + 2)
+        rows = np.flatnonzero(weights)
+        knots = _knots(values[rows], weights[rows], size + 2) if size else values[:0]
         if len(knots) < 3:
             return cls(None, np.zeros((2, 0)))
         curve = CubicSpline(knots, np.eye(len(knots))[:, 1:-1], bc_type="natural")
@@ -36,8 +37,10 @@ class Spline:
             return np.zeros((len(values), 0))
         ends = self.curve.x[[0, -1]]
         inside = values.clip(*ends)
-        beyond = (values - inside)[:, None] * self.curve(ends, 1)[1 * (values > inside)]
-        return self.curve(inside) + beyond - self.line[0] - values[:, None] * self.line[1]
+        straight = np.array(
+            [np.minimum(values - inside, 0), np.maximum(values - inside, 0), np.ones(len(values)), values]
+        )
+        return self.curve(inside) + straight.T @ np.vstack([self.curve(ends, 1), -self.line])
 
 
 def _knots(values: Array, weights: Array, count: int) -> Array:
@@ -78,4 +81,4 @@ class LinkBasis:
 
 def spline_size(rows: float) -> int:
     """Enough functions to leave little bias, since a band must not hide a bend that the data cannot prove."""
-    return int(min(2 * rows**0.25, rows / 10, 16))
+    return int(min(2 * rows**0.25, rows / 10, 12))

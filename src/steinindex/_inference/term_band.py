@@ -135,8 +135,7 @@ def term_estimates(inference: Inference, column: int, numbers: Array) -> tuple[A
         at_numbers[:, 0] = 0
     problem = inference.slopes.at_fit
     dropped = problem.coefficients_of(controls.places(column))
-    no_shift = np.zeros(problem.working.residuals.shape)
-    (partial,) = problem.regression.partials([Question(problem.embed(at_rows), no_shift, dropped)])
+    (partial,) = problem.regression.partials([Question(problem.embed(at_rows), dropped=dropped)])
     steps, errors = problem.regression.slopes(partial, np.kron(at_numbers.T, units))
     start = term.at(numbers).reshape(len(numbers), -1) * (not inference.predictor.is_memorised)
     return start + steps.reshape(start.shape), errors

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from steinindex._common.aliases import Array
-from steinindex._common.linalg import block_spans
+from steinindex._common.linalg import block_spans, side_by_side
 from steinindex._design.storage import spans
 from steinindex._inference.estimates import Estimates
 from steinindex._inference.ratios import Ratios, Shares, length_of_rest, sum_of_rest
@@ -125,9 +125,10 @@ class Weights:
             entries = np.eye(len(self.inside)) if moves is None else moves[self.inside]
             weighted = self.tangent.working.weights[:, None] * self._centred
             along = np.linalg.lstsq(weighted.T @ self._centred, weighted.T @ values)[0]
-            rest = values - self._centred @ along
+            rest = values - (along.T @ self._centred.T).T
             is_move = np.abs(rest).max(axis=0, initial=0) > 1e-7 * np.abs(values).max(axis=0, initial=0)
-            found.append((rest * is_move, (entries - self._start[self.inside, :k] @ along) * is_move))
+            rest[:, ~is_move] = 0
+            found.append((rest, (entries - self._start[self.inside, :k] @ along) * is_move))
         return found
 
     @cached_property
@@ -152,7 +153,7 @@ class Weights:
             link = LinkBasis.of(self._centred, working.weights, size)(self._centred)
             functions += [working.embed_each(link), working.embed_each(self._centred, slopes)]
         functions += [working.embed_each(values, slopes[:, :, [a]]) for a, (values, _) in enumerate(self._moves)]
-        return Regression(working, np.hstack(functions))
+        return Regression(working, side_by_side(functions))
 
     @cached_property
     def _directions(self) -> list[Direction]:
@@ -182,6 +183,6 @@ class Weights:
         """Of a stretch of the whole direction under the same link. Its error says whether the index matters at all."""
         working = self._terms.working
         stretch = working.embed_each(self._centred[:, [a]], self.tangent.slopes[:, :, [a]])
-        (partial,) = self._terms.partials([Question(stretch, np.zeros(stretch.shape), NONE)])
+        (partial,) = self._terms.partials([Question(stretch)])
         information = partial.regressors.T @ working.curvature_times(partial.regressors)
         return partial.regressors / (information + 1e-12 * partial.sizes + 1e-300)

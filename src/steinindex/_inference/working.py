@@ -7,6 +7,7 @@ from typing import Self
 import numpy as np
 
 from steinindex._common.aliases import Array
+from steinindex._common.linalg import row_products
 from steinindex._design.dependence import within
 from steinindex._design.units import Units
 from steinindex._likelihoods import HeavyTailed, Likelihood, Profile
@@ -70,6 +71,9 @@ class Working:
     def embed_each(self, values: Array, slopes: Array | None = None) -> Array:
         """Each column of `values` in each output, or times each of the `slopes`, of shape (n, outputs, k)."""
         slopes = np.eye(self.n_outputs)[None] if slopes is None else slopes
+        if self.n_outputs == 1 and self.whitening is None:
+            factors = self.roots[:, 0] * slopes[:, 0]
+            return values if factors.shape[1] == 1 and (factors == 1).all() else row_products(values, factors)
         changes = values[:, None, :, None] * slopes[:, :, None, :]
         return self.embed(changes.reshape(len(values), self.n_outputs, values.shape[1] * slopes.shape[2]))
 

@@ -16,6 +16,7 @@ from sklearn.base import is_classifier
 from steinindex import _plots, plot
 from steinindex._analysis.analysis import Analysis
 from steinindex._common.wording import counted
+from steinindex._inference.interactions import Pairs
 
 # Text stays text, so that the browser finds fonts for any script. The salt makes the file the same on every run.
 STYLE: Any = [
@@ -70,7 +71,8 @@ def pair_pictures(analysis: Analysis) -> Iterator[Picture]:
             f"How {table['feature'].iloc[0]} and {table['other'].iloc[0]} interact, with the other features taken out. "
             "Without an interaction the lines would be parallel. Bars are two standard errors."
         )
-        yield _picture(partial(_plots.interaction, analysis.pairs, table.index[0], analysis.target), caption)
+        pairs = Pairs.of_summary(analysis.inference)
+        yield _picture(partial(_plots.interaction, pairs, table.index[0], analysis.target), caption)
 
 
 def set_pictures(analysis: Analysis, first_position: int) -> Iterator[Picture]:

@@ -154,10 +154,12 @@ def _given_sites(
     design, usual = problem.design, variances.min()
     own = np.flatnonzero(variances > usual * (1 + 1e-9))
     weights = 1 / (usual * problem.spectrum + noise)
-    weighted, excess = weights[:, None] * design[:, own], variances[own] - usual
-    root = inverse_cholesky(design[:, own].T @ weighted + np.diag(1 / excess + 1e-12 * (weights @ squares[:, own])))
+    roots, excess = np.sqrt(weights)[:, None], variances[own] - usual
+    rooted = roots * design.take(own, axis=1)
+    gram = rooted.T @ rooted
+    root = inverse_cholesky(gram + np.diag(1 / excess + 1e-12 * gram.diagonal()))
     # By Woodbury's identity, the response has the precision diag(weights) − low @ lowᵀ.
-    low, errors = weighted @ root.T, problem.response - design @ means
+    low, errors = roots * (rooted @ root.T), problem.response - design @ means
     narrow = linalg.qr(low.T, mode="r")[0][: len(low)].T if len(own) > len(low) else low  # the same low @ lowᵀ
     pulls, loadings = design.T @ (weights[:, None] * errors - low @ (low.T @ errors)), narrow.T @ design
     information = weights @ squares - np.einsum("ij,ij->j", loadings, loadings)

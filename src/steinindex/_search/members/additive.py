@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
+from scipy.linalg import blas
 
 from steinindex._common.aliases import Array
 from steinindex._common.linalg import quadratic_sum
@@ -232,6 +233,6 @@ def _surviving(fit: Fit, inflations: Array, rounds: Sequence[tuple[list[list[int
                 own = entries(group)
                 regression = np.linalg.solve(covariance[np.ix_(own, own)], covariance[own]).T
                 flat -= regression @ flat[own]
-                covariance -= regression @ covariance[own]
+                covariance = blas.dgemm(-1.0, covariance[own].T, regression.T, 1.0, covariance.T, overwrite_c=True).T
                 kept[group] = False
     return kept

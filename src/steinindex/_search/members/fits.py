@@ -104,9 +104,9 @@ class Fits:
     @cached_property
     def prior(self) -> Plain | Shrunk:
         """The constant, if the data have no direction to offer."""
-        null, fewest = self.constant.fit, max(self.plan.fewest_indices, self.plan.shrinkage == "always")
+        fewest = max(self.plan.fewest_indices, self.plan.shrinkage == "always")
         if self.whole and isinstance(self.whole.prior, Shrunk):
-            return self.whole.prior.repeated(null, fewest) or self.constant
+            return self.whole.prior.repeated(self._least_squares, fewest) or self.constant
         return shrunk_fit(self._least_squares, fewest, self.plan.most_indices) or self.constant
 
     @cached_property

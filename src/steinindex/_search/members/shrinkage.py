@@ -28,9 +28,9 @@ class Shrunk:
     link: str  # the kind that was allowed
     rounds: int = 1
 
-    def repeated(self, null: Fit, fewest: int) -> "Shrunk | None":
-        """From a fold's fit without indices. It starts afresh, since these sites show what held-out rows favour."""
-        return shrunk_fit(Regression.least_squares(null), fewest, self.fit.k, constants.FOLD_SWEEPS[: self.rounds])
+    def repeated(self, regression: Regression, fewest: int) -> "Shrunk | None":
+        """From a fold's least squares. It starts afresh, since these sites show what held-out rows favour."""
+        return shrunk_fit(regression, fewest, self.fit.k, constants.FOLD_SWEEPS[: self.rounds])
 
     @property
     def task(self) -> Task:

@@ -57,6 +57,12 @@ class Members:
         task, folds = self.fits.task, self.folds
         return folds.lead(folds.losses(task, other.held_out) - folds.losses(task, member.held_out), task)
 
+    def gain(self, member: Member, other: Member) -> float:
+        """Likewise, in twice the log likelihood."""
+        task, weights = self.fits.task, self.fits.task.likelihood.weights
+        less, more = (float(weights @ self.folds.losses(task, each.held_out)) for each in (member, other))
+        return task.likelihood.cost(more) - task.likelihood.cost(less)
+
     @cached_property
     def _fits_in_folds(self) -> list[Fits]:
         return [self.fits.on_shares(shares) for shares in self.folds.training.T]

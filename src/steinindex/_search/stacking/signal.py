@@ -26,7 +26,9 @@ def has_signal(index: Member, members: Members) -> bool:
             return has_trends(constant, constants.SIGNAL_LEVEL / 2)
     elif (centres := _centres(members)) is not None and has_trends(constant, constants.SIGNAL_LEVEL / 2, centres):
         return True
-    return members.lead(index, members.constant) > constants.SIGNAL_MARGIN
+    # A few clusters can agree on a trifling gain by chance. Even of independent rows, a gain g has an error of 2√g.
+    is_sizeable = members.gain(index, members.constant) > (2 * constants.SIGNAL_MARGIN) ** 2
+    return is_sizeable and members.lead(index, members.constant) > constants.SIGNAL_MARGIN
 
 
 def _centres(members: Members) -> Array | None:
