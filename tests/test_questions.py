@@ -194,3 +194,9 @@ def test_the_command_asks_them_too(tmp_path, capsys):
     assert {row["group"] for row in found["subgroups"]} == {"f", "m"}
     assert (found["interactions"][0]["feature"], found["interactions"][0]["other"]) == ("dose", "sex")
     assert found["probabilities"]["copy"] == pytest.approx(0.8, abs=0.03)
+
+
+def test_a_column_that_one_subgroup_lacks_is_shown_without_an_effect():
+    frame = X.assign(idle=X.idle * (X.sex == "f"))
+    text = str(summary(IndexRegressor(**STRAIGHT).fit(frame, Y), frame, Y, by="sex"))
+    assert "(a) Collinear with other columns in these rows" in text

@@ -56,7 +56,7 @@ def test_odds_ratios_name_the_class():
 
 
 def test_a_wide_table_and_many_terms_are_cut_short():
-    wide = rng.standard_normal((N, 300))
+    wide = np.random.default_rng(1).standard_normal((N, 300))
     y = wide[:, 200] + np.cos(wide[:, :12]) @ np.linspace(3, 1, 12) + 0.3 * NOISE
     text = str(summary(IndexRegressor(1, adjust_for=range(12), structure="sparse").fit(wide, y), wide, y))
     assert text.index("\n  [200]") < text.index("\n  [0] (")

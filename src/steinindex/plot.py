@@ -25,7 +25,8 @@ from sklearn.utils.validation import check_is_fitted
 from steinindex import _plots
 from steinindex._analysis.naming import outcome_of, target_name
 from steinindex._common.wording import quoted
-from steinindex._estimators.training import Training, coefficient_labels, last_step
+from steinindex._estimators.pipelines import coefficient_labels, last_step
+from steinindex._estimators.training import Training
 from steinindex._estimators.validation import require_count, require_share
 from steinindex._inference.band import Band
 from steinindex._inference.inference import Inference

@@ -14,7 +14,7 @@ from steinindex._cli.inputs import read_beside, read_options, require_writable
 from steinindex._cli.results import component_columns, csv_bytes, warnings_as_notes
 from steinindex._common.aliases import Array
 from steinindex._common.writing import write_together
-from steinindex._estimators.training import last_step
+from steinindex._estimators.pipelines import last_step
 from steinindex._likelihoods import SCALING_LOSSES
 from steinindex._model_files import load
 from steinindex._tables import TablePreparer, csv_text, read_table

@@ -18,8 +18,9 @@ from steinindex._common.warning_types import NoSignalWarning
 from steinindex._design import Design
 from steinindex._design.remote import is_dask
 from steinindex._design.units import Units
+from steinindex._estimators.pipelines import last_step, progress, require_index_model
 from steinindex._estimators.planning import folds_for, forced_columns, plan_for
-from steinindex._estimators.training import Training, last_step, progress, require_index_model
+from steinindex._estimators.training import Training
 from steinindex._estimators.trainings import Trainings
 from steinindex._estimators.validation import as_evidence, require_count, require_share
 from steinindex._likelihoods import Combinations, Response

@@ -1,15 +1,12 @@
 """The record that a fit hands to inference: the index model, and its training data as the fit read them."""
 
-from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import cached_property
 from numbers import Integral
-from typing import Any, Self, TypeVar
+from typing import Any, Self
 
 import numpy as np
 from sklearn.base import is_classifier, is_regressor
-from sklearn.pipeline import Pipeline
-from tqdm.auto import tqdm
 
 from steinindex._common.aliases import Array
 from steinindex._common.linalg import weighted_covariance, weighted_mean
@@ -20,7 +17,8 @@ from steinindex._design.copies import merged_copies
 from steinindex._design.dependence import FEWEST_GROUPS, runs_of, within
 from steinindex._design.outliers import read_again
 from steinindex._design.units import Units
-from steinindex._estimators.index_model import LEAST_ROWS, IndexModel
+from steinindex._estimators.index_model import LEAST_ROWS
+from steinindex._estimators.pipelines import coefficient_labels, feature_labels, last_step, require_index_model
 from steinindex._estimators.planning import holds_out_periods, named_columns
 from steinindex._estimators.responses import are_several, checked_responses, responses_like
 from steinindex._estimators.survival import IndexSurvival
@@ -42,48 +40,7 @@ from steinindex._search.structures.sparse import Sparse
 from steinindex._smooths import Term
 from steinindex._solvers.unfolding import square_unfolding
 
-Step = TypeVar("Step")
 _NONE = np.zeros(0, int)
-
-
-def last_step(model: Any, X: Any = None) -> tuple[Any, Any, Any]:
-    """The estimator that ends a pipeline, X as that step sees it, and the names of its columns, or None."""
-    names = None
-    while isinstance(model, Pipeline):
-        for _, step in model.steps[:-1]:
-            if step not in (None, "passthrough"):
-                names = getattr(step, "feature_names_in_", names)
-                names = step.get_feature_names_out(names) if hasattr(step, "get_feature_names_out") else None
-                X = X if X is None else step.transform(X)
-        model = model[-1]
-    return model, X, getattr(model, "feature_names_in_", names)
-
-
-def feature_labels(names: Any, shape: tuple[int, ...]) -> list[Any]:
-    """Names if there are any, and otherwise what indexes a sample."""
-    if names is not None:
-        return list(names)
-    return list(range(shape[0]) if len(shape) == 1 else np.ndindex(shape))
-
-
-def coefficient_labels(model: Any, names: Any) -> list[Any]:
-    """For the entries of a component. `names` are those of the input columns."""
-    if isinstance(model, IndexModel) and model._columns.levels:
-        return list(model.coefficient_names_)
-    return feature_labels(names, model.components_.shape[1:])
-
-
-def progress(model: Any, steps: Iterable[Step], doing: str, total: int | None = None) -> Iterable[Step]:
-    """With a progress bar, if the model is verbose."""
-    return tqdm(steps, doing, total, leave=False, disable=not model.verbose)
-
-
-def require_index_model(model: Any) -> None:
-    if not isinstance(model, IndexModel):
-        raise TypeError(
-            f"Expected an IndexRegressor, IndexClassifier or IndexSurvival, or a Pipeline of one; "
-            f"got {type(model).__name__}."
-        )
 
 
 def checked_target(model: Any, y: Any, design: Design) -> Array:

@@ -6,8 +6,9 @@ from typing import Any, Self
 
 import pandas as pd
 
+from steinindex._estimators.pipelines import last_step, progress, require_index_model
 from steinindex._estimators.responses import leaders
-from steinindex._estimators.training import Training, last_step, progress, require_index_model
+from steinindex._estimators.training import Training
 
 
 @dataclass(frozen=True, eq=False)

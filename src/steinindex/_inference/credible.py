@@ -11,7 +11,8 @@ from steinindex._common.aliases import Array
 from steinindex._common.linalg import weighted_gram
 from steinindex._common.threads import one_blas_thread
 from steinindex._common.wording import quoted
-from steinindex._estimators.training import Training, progress
+from steinindex._estimators.pipelines import progress
+from steinindex._estimators.training import Training
 from steinindex._estimators.trainings import Trainings
 from steinindex._estimators.validation import require_share
 from steinindex._inference.controls import Controls

@@ -11,7 +11,8 @@ import pandas as pd
 from steinindex._common.aliases import Array
 from steinindex._common.linalg import block_spans, row_products, side_by_side
 from steinindex._common.threads import one_blas_thread
-from steinindex._estimators.training import Training, progress
+from steinindex._estimators.pipelines import progress
+from steinindex._estimators.training import Training
 from steinindex._estimators.trainings import Trainings
 from steinindex._inference.estimates import adjusted, simes
 from steinindex._inference.inference import Inference

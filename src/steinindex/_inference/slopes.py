@@ -16,7 +16,8 @@ import numpy as np
 from steinindex._common.aliases import Array
 from steinindex._common.linalg import side_by_side, weighted_mean
 from steinindex._design import Design
-from steinindex._estimators.training import Training, progress
+from steinindex._estimators.pipelines import progress
+from steinindex._estimators.training import Training
 from steinindex._inference.background import Background
 from steinindex._inference.controls import Controls
 from steinindex._inference.estimates import Estimates

@@ -15,8 +15,9 @@ from steinindex._analysis.naming import target_name
 from steinindex._common.writing import require_free, write_together
 from steinindex._design.columns import as_frame
 from steinindex._design.remote import as_dask_array, is_dask
+from steinindex._estimators.pipelines import last_step
 from steinindex._estimators.responses import responses_like
-from steinindex._estimators.training import checked_target, last_step
+from steinindex._estimators.training import checked_target
 from steinindex._estimators.trainings import Trainings
 from steinindex._report.page import report_html
 from steinindex._scoring.cross_validation import cross_validate

@@ -9,7 +9,7 @@ from steinindex._common.aliases import Array
 from steinindex._common.wording import counted, listed
 from steinindex._likelihoods import Cox, Likelihood
 from steinindex._text.grammar import feature_noun
-from steinindex._text.sentences import of_rows
+from steinindex._text.rows import of_rows
 
 SCALES = {
     "identity": "The mean of {}",

@@ -8,15 +8,15 @@ from sklearn.base import is_classifier
 
 from steinindex._analysis.analysis import LEADING, Analysis
 from steinindex._common.wording import counted, listed, number, p_text
-from steinindex._design.columns import NO_VALUE
 from steinindex._text.description import share_of_score
 from steinindex._text.grammar import feature_noun, has
 from steinindex._text.questions import of_hazards, of_interactions, of_subgroups
+from steinindex._text.readable import comparison, readable_row, readable_step, step_text
+from steinindex._text.rows import of_rows
 
 MOST_SENTENCES = 4  # on single effects, and likewise on credible sets
 MOST_NAMED = 30  # in one sentence
 MAIN_SHARE = 0.8  # of the squared length of a direction
-ENDS = ["estimate", "lower", "upper"]
 
 
 def findings(analysis: Analysis) -> list[str]:
@@ -83,82 +83,6 @@ def _of_first_index(analysis: Analysis) -> list[str]:
     return [sentence]
 
 
-def of_rows(analysis: Analysis) -> list[str]:
-    """Gaps, rows that were left out, and groups that were too few."""
-    training, sentences = analysis.training, []
-    shares = training.gap_shares
-    if len(gappy := np.argsort(-shares, kind="stable")[: np.count_nonzero(shares)]):
-        parts = [
-            f"{name} ({_percent(share)})" for name, share in zip(analysis.names_of(gappy), shares[gappy], strict=True)
-        ]
-        sentences.append(
-            f"Some rows have no value of {listed(parts)}. They were kept, and the effects allow for the gaps."
-        )
-    if count := training.n_without_y:
-        sentences.append(f"{counted(count, 'row')} without a value of {analysis.target} took no part.")
-    if count := training.n_set_aside:
-        sentences.append(f"{counted(count, 'row')} whose {analysis.target} looks like a code or a slip took no part.")
-    if count := training.n_copies:
-        sentences.append(f"Exact copies of a row were counted once, which leaves out {counted(count, 'row')}.")
-    if training.centres is not None:
-        sentences.append(
-            f"The {len(np.unique(training.centres[training.weights > 0]))} groups are too few for cluster errors, so "
-            "they were adjusted for as a factor, and the effects are those within them."
-        )
-    return sentences
-
-
-def _percent(share: float) -> str:
-    return "under 1%" if share < 0.005 else f"{share:.0%}"
-
-
-def readable_step(analysis: Analysis, position: int) -> float:
-    """The change in a number that its effect is shown for: a power of ten that is near its standard deviation."""
-    return float(10 ** np.floor(np.log10(2 * analysis.training.design.statistics.scale[position])))
-
-
-def readable_row(analysis: Analysis, position: int, row: pd.Series | None = None) -> pd.Series:
-    """A coefficient's row of the effects, or another row of it, for a readable step if it is of a number."""
-    row = (analysis.clearest.iloc[position] if row is None else row).copy()
-    step = 1.0 if comparison(analysis, position) else readable_step(analysis, position)
-    if analysis.scale.is_ratio:
-        with np.errstate(over="ignore", divide="ignore", invalid="ignore"):
-            row["std_error"] *= step * np.float64(row["estimate"]) ** (step - 1)
-            row[ENDS] = row[ENDS].to_numpy(float) ** step
-    else:
-        row[[*ENDS, "std_error"]] *= step
-    return row
-
-
-def step_text(step: float) -> str:
-    return "unit" if step == 1 else f"{step:,.0f} units" if 1 < step < 1e10 else f"{step:g} units"
-
-
-def comparison(analysis: Analysis, position: int) -> tuple[str, str] | None:
-    """The two values of its column that a coefficient's effect compares, or None if the effect is per unit."""
-    columns, design, column = analysis.training.columns, analysis.training.design, analysis.owners[position]
-    if (levels := columns.levels.get(column)) is not None:
-        first, other = (levels[code] for code in (0, position - columns.coefficients_of(column)[0] + 1))
-        return NO_VALUE if other is None else str(other), str(first)
-    if not np.isnan((row := analysis.clearest.iloc[position]).get("start", np.nan)):
-        return f"{row['end']:g}", f"{row['start']:g}"
-    values = design.raw_columns(np.array([position]))[design.weights > 0, 0]
-    low, high = np.fmin.reduce(values), np.fmax.reduce(values)
-    return (f"{high:g}", f"{low:g}") if high - low == 1 and not ((low < values) & (values < high)).any() else None
-
-
-def measure(analysis: Analysis) -> str:
-    """What an effect is, as the head of a column."""
-    if analysis.scale.is_ratio and analysis.scale.is_hazard:
-        return "hazard ratio"
-    if analysis.scale.is_cumulative:
-        return "odds ratio of a higher class"
-    if analysis.scale.is_ratio:
-        is_rate = analysis.has_exposure or analysis.model.loss_ in ("poisson", "negative_binomial")
-        return "odds ratio" if analysis.scale.is_odds else "rate ratio" if is_rate else "ratio of means"
-    return "change in probability" if is_classifier(analysis.model) else f"change in {analysis.outcome}"
-
-
 def _tally(analysis: Analysis) -> str:
     """How many of the features that were not adjusted for have a clear effect."""
     own, target = ~analysis.adjusted_for, analysis.target
@@ -186,32 +110,33 @@ def _after_adjusting(analysis: Analysis) -> str:
 
 def _change(analysis: Analysis, row: Any, when: str, against: str = "") -> str:
     """The outcome is higher or lower `when` something holds, and perhaps `against` something else."""
-    model, subject, unit, factor = analysis.model, analysis.outcome, "", 1
-    if is_classifier(model):
-        label = (
-            f"{analysis.target} being {row['class'] if 'class' in row else model.classes_[analysis.scale.reported[0]]}"
-        )
-        other = f" rather than {model.reference_}" * ("class" in row)
-        subject = f"The odds of {label}{other}" if analysis.scale.is_ratio else f"The probability of {label}"
-        unit, factor = " percentage points", 100
-    if analysis.scale.is_cumulative:
-        subject = f"The odds of a higher {analysis.target}"
-    if analysis.scale.is_hazard:
-        subject = "The hazard" if analysis.scale.is_ratio else "The log hazard"
-    ends = np.array([row["lower"], row["upper"]])
+    estimate, ends = row["estimate"], np.array([row["lower"], row["upper"]])
     if analysis.scale.is_ratio:
-        subject = f"The odds of {subject}" if analysis.scale.is_odds and not is_classifier(model) else subject
-        verb, near = "are" if analysis.scale.is_odds else "is", min(abs(row["estimate"] - 1), 1)
-        size = f"{verb} {number(row['estimate'], near)} times as high {when}" + f" as {against}" * bool(against)
+        verb, near = "are" if analysis.scale.is_odds else "is", min(abs(estimate - 1), 1)
+        size, joint = f"{verb} {number(estimate, near)} times as high", "as"
     else:
-        ends, near = np.sort(factor * np.sign(row["estimate"]) * ends), None
-        direction = "higher" if row["estimate"] > 0 else "lower"
-        size = f"is {number(factor * abs(row['estimate']))}{unit} {direction} {when}" + f" than {against}" * bool(
-            against
-        )
+        factor, unit = (100, " percentage points") if is_classifier(analysis.model) else (1, "")
+        ends, near = np.sort(factor * np.sign(estimate) * ends), None
+        size, joint = f"is {number(factor * abs(estimate))}{unit} {'higher' if estimate > 0 else 'lower'}", "than"
+    sentence = f"{_subject(analysis, row)} {size} {when}" + f" {joint} {against}" * bool(against)
     if np.isnan(ends).any():
-        return f"{subject} {size}."
-    return f"{subject} {size} ({100 * analysis.level:g}% interval {number(ends[0], near)} to {number(ends[1], near)})."
+        return f"{sentence}."
+    return f"{sentence} ({100 * analysis.level:g}% interval {number(ends[0], near)} to {number(ends[1], near)})."
+
+
+def _subject(analysis: Analysis, row: Any) -> str:
+    """What an effect changes."""
+    model, scale = analysis.model, analysis.scale
+    if scale.is_hazard:
+        return "The hazard" if scale.is_ratio else "The log hazard"
+    if scale.is_cumulative:
+        return f"The odds of a higher {analysis.target}"
+    if not is_classifier(model):
+        return f"The odds of {analysis.outcome}" if scale.is_odds else analysis.outcome
+    event = f"{analysis.target} being {row['class'] if 'class' in row else model.classes_[scale.reported[0]]}"
+    if not scale.is_ratio:
+        return f"The probability of {event}"
+    return f"The odds of {event}" + f" rather than {model.reference_}" * ("class" in row)
 
 
 def _of_effect(analysis: Analysis, position: int) -> str:

@@ -7,7 +7,7 @@ import numpy as np
 from steinindex._analysis.analysis import MOST_LISTED, Analysis
 from steinindex._common.wording import counted, number, p_text
 from steinindex._text.layout import TextTable
-from steinindex._text.sentences import comparison, measure, readable_row, readable_step, step_text
+from steinindex._text.readable import comparison, measure, readable_row, readable_step, step_text
 
 MOST_LEVELS = 10  # of one factor, in a table that cannot show every row
 HIDDEN = "It matters, by the test that allows for curves and interactions."
