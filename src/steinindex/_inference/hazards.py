@@ -21,7 +21,7 @@ def proportional_hazards(model: Any, X: Any, y: Any, *, sample_weight: Any = Non
     """For each column, a test that its hazard ratio stays the same over time.
 
     It is Grambsch and Therneau's score test of the column times the Kaplan–Meier transform of time, as in R's
-    `cox.zph`. The columns' curves are held fixed too, so that a bend is not taken for a change over time.
+    `cox.zph`. The model's curves are held fixed too, so that a bend is not taken for a change over time.
 
     Parameters
     ----------
@@ -69,7 +69,12 @@ def hazards_table(inference: Inference) -> pd.DataFrame:
 def _scores(inference: Inference, likelihood: Cox, lines: Array) -> tuple[Array, Array]:
     """Of each line times the clock, and their covariance, with all the coefficients that are constant held free."""
     training, controls = inference.training, inference.slopes.controls
-    values, weights, units = controls.additive, training.weights, training.units
+    # The curves stay as the model has them. Unpenalised, they would make the test too eager with few events.
+    values, weights, units = (
+        controls.values[:, ~np.isin(controls.kinds, ("curve", "product"))],
+        training.weights,
+        training.units,
+    )
     profile = likelihood.profile(refitted(likelihood, inference.predictor.eta, values, units))
     times, survival = likelihood.kaplan_meier()
     clock = 1 - np.r_[1, survival][np.searchsorted(times, likelihood.risk_sets.times)]

@@ -21,7 +21,8 @@ from steinindex._inference.regression import Question, Regression
 from steinindex._inference.splines import Spline, spline_size
 from steinindex._inference.working import Working
 
-FEWEST_COLUMNS, MOST_COLUMNS = 5, 20
+MOST_COLUMNS = 20
+SUMMARY_COLUMNS = 5, 10  # the fewest and the most
 SUMMARY_ENTRIES = 2_000_000  # rows times pairs
 MOST_LEVELS = 12  # of a factor that takes part
 MOST_HELD = 12  # pairs
@@ -76,9 +77,10 @@ class Pairs:
 
     @classmethod
     def of_summary(cls, inference: Inference) -> Self:
-        """Each pair costs passes over the rows, so very many rows leave room for fewer columns."""
-        n_pairs = SUMMARY_ENTRIES / len(inference.training.weights)
-        return cls(inference, int(np.clip(np.sqrt(2 * n_pairs), FEWEST_COLUMNS, MOST_COLUMNS)))
+        """Each pair costs passes over the rows, so many rows or classes leave room for fewer columns."""
+        n_rows, n_outputs = inference.training.eta.shape
+        n_pairs = SUMMARY_ENTRIES / (n_rows * n_outputs**2)
+        return cls(inference, int(np.clip(np.sqrt(2 * n_pairs), *SUMMARY_COLUMNS)))
 
     @property
     def training(self) -> Training:

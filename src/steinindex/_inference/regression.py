@@ -163,9 +163,13 @@ class Regression:
         duals = regressors @ (root @ root.T)
         values = duals.T @ partial.residuals
         residuals = partial.residuals - bent @ values
-        if loadings is not None:
-            return loadings.T @ values, self.errors(duals @ loadings, residuals, influence)
-        return np.where(np.any(root, axis=1, keepdims=True), values, np.nan), self.errors(duals, residuals)
+        if loadings is None:
+            return np.where(np.any(root, axis=1, keepdims=True), values, np.nan), self.errors(duals, residuals)
+        size = ENTRIES_AT_ONCE // residuals.size if influence is None else loadings.shape[1]
+        parts = [
+            self.errors(duals @ loadings[:, span], residuals, influence) for span in spans(loadings.shape[1], size)
+        ]
+        return loadings.T @ values, Errors(*(np.concatenate(each, axis=-2) for each in zip(*parts, strict=True)))
 
     def score_tests(self, partial: Partial, count: int) -> Tests:
         """That the first `count` regressors have no coefficients, and that none has, with the residuals of the null.
