@@ -1,6 +1,5 @@
 """`selection_frequencies`."""
 
-import warnings
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Any, Self
@@ -13,8 +12,8 @@ from sklearn.utils.parallel import Parallel, delayed
 
 from steinindex._common.aliases import Array
 from steinindex._common.linalg import weighted_covariance
-from steinindex._common.threads import SharedSetting, one_blas_thread
-from steinindex._common.warning_types import NoSignalWarning
+from steinindex._common.threads import one_blas_thread
+from steinindex._common.warning_types import NO_SIGNAL_IGNORED
 from steinindex._design import Design
 from steinindex._design.remote import is_dask
 from steinindex._design.units import Units
@@ -33,7 +32,6 @@ from steinindex._search.structures.structured import Plan, first_index, grown
 
 LEAST_CORRELATION = 0.5  # for one column to stand in for another
 MOST_COMPARED = 500  # of the most frequent columns
-_QUIETLY = SharedSetting(lambda: warnings.catch_warnings(action="ignore", category=NoSignalWarning))
 
 
 def selection_frequencies(
@@ -88,7 +86,7 @@ def selection_frequencies(
         raise ValueError('A low-rank fit selects no columns. Use structure="sparse" to see which entries are stable.')
     if not hasattr(estimator, "components_"):
         X, given = last_step(model, X)[1], {} if exposure is None else {"exposure": exposure}
-        with _QUIETLY.held():
+        with NO_SIGNAL_IGNORED.held():
             model = clone(estimator).set_params(structure="sparse").fit(X, y, sample_weight, groups, **given)
     seed, found = check_random_state(random_state).randint(2**31), []
     for _, trainings in Trainings.of(model, X, y, sample_weight, groups, exposure).of_indices():

@@ -1,6 +1,5 @@
 """IndexSurvival."""
 
-import warnings
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
@@ -13,7 +12,7 @@ from sklearn.base import clone
 from sklearn.utils.validation import check_is_fitted
 
 from steinindex._common.aliases import Array
-from steinindex._common.warning_types import NoSignalWarning
+from steinindex._common.warning_types import NO_SIGNAL_IGNORED
 from steinindex._common.wording import quoted
 from steinindex._design import Design
 from steinindex._design.dependence import FEWEST_GROUPS
@@ -26,7 +25,7 @@ from steinindex._estimators.survival_times import (
     cox_likelihood,
     require_comparisons,
     strata_of,
-    structured,
+    with_events,
     within_strata,
 )
 from steinindex._estimators.validation import checked_groups, checked_weights, require_same_order, require_share
@@ -139,9 +138,9 @@ class IndexSurvival(IndexModel):
         self._remember(design, groups)
         self._fields, self.competing_ = times.dtype.names, None
         if (competes := times["event"] == 2).any():
-            others = structured({name: times[name] for name in self._fields or ()} | {"event": competes})
+            others = with_events(times, competes)
             # That other causes have no signal is no reason to warn of this one.
-            with warnings.catch_warnings(action="ignore", category=NoSignalWarning):
+            with NO_SIGNAL_IGNORED.held():
                 self.competing_ = clone(self).set_params(cause=None).fit(X, others, sample_weight, groups)
         return self
 

@@ -58,6 +58,11 @@ def structured(fields: dict[str, Array]) -> Array:
     return times
 
 
+def with_events(times: Array, events: Array) -> Array:
+    """The same times, with every row outside this mask censored."""
+    return structured({name: times[name] for name in times.dtype.names or ()} | {"event": events})
+
+
 def strata_of(times: Array) -> tuple[Array, list[Any]]:
     """Each row's code, and the labels in sorted order. Without strata the only label is None."""
     if "stratum" not in (times.dtype.names or ()):

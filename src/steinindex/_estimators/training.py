@@ -134,6 +134,11 @@ class Training:
     def weights(self) -> Array:
         return self.likelihood.weights
 
+    @property
+    def rows_are_alike(self) -> bool:
+        """Whether the draws are independent and of equal weight."""
+        return self.units.groups is None and np.allclose(self.weights, self.units.repeats)
+
     @cached_property
     def observed(self) -> Array:
         """What `link` predicts: y, y per unit of exposure, each class's indicator, or a working η."""
@@ -236,6 +241,16 @@ class Training:
         return (self.model.components_.reshape(-1, self.design.n_columns) * self.design.statistics.scale).T
 
     @cached_property
+    def indexed(self) -> Array:
+        """The input column of each coefficient that some index uses."""
+        return self.columns.owners[self.directions.any(axis=1)]
+
+    @cached_property
+    def only_in_terms(self) -> Array:
+        """The input columns that have a term and no weight."""
+        return np.setdiff1d(list(self.terms), self.indexed)
+
+    @cached_property
     def indices(self) -> Array:
         """In the units of `transform`."""
         design, used = self.design, np.flatnonzero(self.directions.any(axis=1))
@@ -257,6 +272,11 @@ class Training:
     @cached_property
     def eta(self) -> Array:
         return self.link.of_indices(self.indices) + self.term_eta
+
+    @property
+    def constant_eta(self) -> Array:
+        """That of the best model without any column."""
+        return np.tile(self.likelihood.constant(), (self.design.n_rows, 1))
 
     @cached_property
     def link_input(self) -> Array:

@@ -68,11 +68,12 @@ def effects(
         A row for each column, or each level but the first, with its `feature`, `estimate`, `std_error`, `lower`,
         `upper` and `p_value`. `p_adjusted` controls the false discovery rate (Benjamini–Hochberg), for the columns
         of `adjust_for` apart from the others.
-        NaN stands where nothing valid exists, and `note` says why. With two classes the effects are on the second.
-        With more, the rows repeat for each `class`, and odds are against the model's `reference_`. Ordered classes
-        have one odds ratio, that of a higher class. Several responses have such a table each, with its own adjustment,
-        under a column `response`. With `by` the rows repeat for each `group`, and `p_heterogeneity` tests that the
-        effect is the same in all. With `between`, `start` and `end` are the two values, or NaN for an effect per unit.
+        NaN stands where nothing valid exists, and `note` says why. With two classes the effects are on the one that
+        is not the model's `reference_`. With more, the rows repeat for each `class`, and odds are against the model's
+        `reference_`. Ordered classes have one odds ratio, that of a higher class. Several responses have such a table
+        each, with its own adjustment, under a column `response`. With `by` the rows repeat for each `group`, and
+        `p_heterogeneity` tests that the effect is the same in all. With `between`, `start` and `end` are the two
+        values, or NaN for an effect per unit.
 
     Examples
     --------

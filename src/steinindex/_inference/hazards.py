@@ -70,11 +70,8 @@ def _scores(inference: Inference, likelihood: Cox, lines: Array) -> tuple[Array,
     """Of each line times the clock, and their covariance, with all the coefficients that are constant held free."""
     training, controls = inference.training, inference.slopes.controls
     # The curves stay as the model has them. Unpenalised, they would make the test too eager with few events.
-    values, weights, units = (
-        controls.values[:, ~np.isin(controls.kinds, ("curve", "product"))],
-        training.weights,
-        training.units,
-    )
+    values = controls.values[:, ~np.isin(controls.kinds, ("curve", "product"))]
+    weights, units = training.weights, training.units
     profile = likelihood.profile(refitted(likelihood, inference.predictor.eta, values, units))
     times, survival = likelihood.kaplan_meier()
     clock = 1 - np.r_[1, survival][np.searchsorted(times, likelihood.risk_sets.times)]
@@ -84,7 +81,7 @@ def _scores(inference: Inference, likelihood: Cox, lines: Array) -> tuple[Array,
     basis = values @ root
     overlaps = basis.T @ profile.information_times(lines, clock)
     parts = weights[:, None] * (profile.score_residuals(lines, clock) - profile.score_residuals(basis) @ overlaps)
-    if units.groups is None and np.allclose(weights, units.repeats):
+    if training.rows_are_alike:
         return parts.sum(axis=0), lines.T @ profile.information_times(lines, clock**2) - overlaps.T @ overlaps
     totals = units.totals(parts)
     return parts.sum(axis=0), totals.T @ totals

@@ -134,16 +134,12 @@ def _p_index(inference: Inference) -> float:
     share. The tests of `infer` show one that has no trend.
     """
     training, columns, design = inference.training, inference.training.columns, inference.training.design
-    indexed = columns.owners[training.directions.any(axis=1)]
-    termed = np.setdiff1d(list(training.terms), indexed)
-    is_open = design.statistics.varies & ~np.isin(columns.owners, termed)
+    is_open = design.statistics.varies & ~np.isin(columns.owners, training.only_in_terms)
     if not is_open.any():
         return np.nan
-    terms = inference.slopes.controls.of_terms(termed, indexed)
-    constant = np.tile(training.likelihood.constant(), (design.n_rows, 1))
-    null = Working.of(
-        training.likelihood, refitted(training.likelihood, constant, terms, training.units), training.units
-    )
+    terms = inference.slopes.controls.of_terms(training.only_in_terms, training.indexed)
+    eta = refitted(training.likelihood, training.constant_eta, terms, training.units)
+    null = Working.of(training.likelihood, eta, training.units)
     regression, total = Regression(null, null.embed_each(terms)), null.embed_each(design.dot(1.0 * is_open[:, None]))
     (of_total,) = regression.partials([Question(total)])
     singly = regression.each_added(design, np.eye(null.n_outputs)[None])[0].p_values[is_open]

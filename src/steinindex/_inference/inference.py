@@ -62,9 +62,7 @@ class Inference:
         is_followed = not self.predictor.is_memorised or (training.has_trend and training.link.kernel is None)
         if not (training.directions.size and is_followed):
             return None
-        columns = training.columns
-        has_only_a_term = np.setdiff1d(list(training.terms), columns.owners[training.directions.any(axis=1)])
-        excluded = np.isin(columns.owners, has_only_a_term) | ~training.design.statistics.varies
+        excluded = np.isin(training.columns.owners, training.only_in_terms) | ~training.design.statistics.varies
         return Weights(self.slopes, self.tangent, excluded)
 
     @cached_property
@@ -78,8 +76,7 @@ class Inference:
         On wide data the second test is the one that allows for the search. It takes rows to be independent and of
         equal weight, and where they are, the first test has only to confirm it.
         """
-        first, second, training = self._first_tests, self.least_p, self.training
-        are_alike = training.units.groups is None and np.allclose(training.weights, training.units.repeats)
+        first, second, are_alike = self._first_tests, self.least_p, self.training.rows_are_alike
         return np.where(are_alike & (second > 0) & (first < CONFIRMED), second, np.maximum(first, second))
 
     @cached_property

@@ -147,8 +147,7 @@ class Pairs:
     def _additive(self) -> tuple[Regression, Array]:
         """Also returns its η."""
         training, values = self.training, self._functions[0]
-        start = np.tile(training.likelihood.constant(), (len(values), 1))
-        eta = refitted(training.likelihood, start, values, training.units)
+        eta = refitted(training.likelihood, training.constant_eta, values, training.units)
         working = Working.of(training.likelihood, eta, training.units)
         return Regression(working, working.embed_each(values)), eta
 

@@ -121,7 +121,7 @@ class Linearisation:
     def _is_open(self) -> Array:
         """Mask of the design's columns that could enter an index."""
         training, owners = self.training, self.training.columns.owners
-        has_only_a_term = np.setdiff1d(list(self._chosen_terms), owners[training.directions.any(axis=1)])
+        has_only_a_term = np.setdiff1d(list(self._chosen_terms), training.indexed)
         return training.design.statistics.varies & ~np.isin(owners, np.r_[training.adjusted_for, has_only_a_term])
 
     @cached_property

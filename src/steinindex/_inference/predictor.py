@@ -42,8 +42,7 @@ class Predictor:
 
     @cached_property
     def eta(self) -> Array:
-        training = self.training
-        return np.tile(training.likelihood.constant(), (len(training.eta), 1)) if self.is_memorised else training.eta
+        return self.training.constant_eta if self.is_memorised else self.training.eta
 
     @cached_property
     def directions(self) -> Array:

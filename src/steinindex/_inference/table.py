@@ -103,7 +103,7 @@ def weights_table(inferences: list[Inference], level: float, standardize: bool, 
     with one_blas_thread():
         weights, p_features = _pooled(inferences) if len(inferences) > 1 else _alone(inferences[0])
         numbers, notes = _entries(inferences[0], weights, p_features[owners], scale, level, shares)
-    is_open = np.isin(owners, owners[training.directions.any(axis=1)]) | ~np.isin(owners, list(training.terms))
+    is_open = ~np.isin(owners, training.only_in_terms)
     numbers[:, ~is_open], notes[~is_open] = np.nan, TERM
     numbers[:, ~training.design.statistics.varies] = np.nan
     notes[~training.design.statistics.varies] = constant_note(training)

@@ -10,7 +10,7 @@ import pandas as pd
 from sklearn.base import clone
 
 from steinindex._common.aliases import Array
-from steinindex._estimators.survival_times import structured
+from steinindex._estimators.survival_times import with_events
 from steinindex._scoring.folds import folds_of, independent_units
 from steinindex._scoring.linear import linear_like
 from steinindex._scoring.measures import Amounts, Classes, HeldOut, Scores, Times
@@ -38,8 +38,7 @@ def cross_validate(
             estimator.set_params(order=order, reference=None)
     if dataset.is_survival:  # the score ranks this cause alone
         times = np.asarray(dataset.y)
-        fields = {name: times[name] for name in times.dtype.names or ()}
-        dataset = replace(dataset, y=structured(fields | {"event": times["event"] == 1}))
+        dataset = replace(dataset, y=with_events(times, times["event"] == 1))
         estimators[0].set_params(cause=None)
     if isinstance(X := dataset.encoded, pd.DataFrame) and _needs_no_frame(model, X):
         dataset = replace(dataset, encoded=X.to_numpy())
